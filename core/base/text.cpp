@@ -1,0 +1,92 @@
+#include "core/base/text.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <numeric>
+
+#include "core/base/errors.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+constexpr size_t longest_quote = 80;
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string folded(std::string_view text) {
+  std::string result;
+  for (const unsigned char letter : text) {
+    if (std::isspace(letter) == 0) result += static_cast<char>(std::tolower(letter));
+  }
+  return result;
+}
+
+std::string in_quotes(std::string_view text) {
+  if (text.size() <= longest_quote) return fmt::format("\"{}\"", text);
+  size_t cut = longest_quote;
+  while (cut > 0 && (static_cast<unsigned char>(text[cut]) & 0xC0U) == 0x80U) --cut;  // Not inside a UTF-8 sequence.
+  return fmt::format("\"{}...\"", text.substr(0, cut));
+}
+
+std::string unknown_name(std::string_view what, std::string_view name, const std::vector<std::string>& known) {
+  const std::string start = fmt::format("unknown {} {}", what, in_quotes(name));
+  if (known.empty()) return start + "; there are none here";
+  const std::string wanted = folded(name.substr(0, longest_quote));
+  const auto distance = [&](const std::string& other) {
+    return edit_distance(wanted, folded(other.substr(0, longest_quote)));
+  };
+  const std::string& nearest = *std::ranges::min_element(known, {}, distance);
+  constexpr size_t longest_list = 16;
+  if (distance(nearest) * 2 <= wanted.size() || known.size() > longest_list) {
+    return fmt::format("{}; did you mean {}?", start, in_quotes(nearest));
+  }
+  std::vector<std::string> choices(known.size());
+  std::ranges::transform(known, choices.begin(), in_quotes);
+  return fmt::format("{}; expected one of {}", start, fmt::join(choices, ", "));
+}
+
+void refuse_unknown(std::string_view what, std::string_view name, const std::vector<std::string>& known) {
+  throw Refusal(unknown_name(what, name, known));
+}
+
+std::string describe_ranks(std::vector<int> ranks) {
+  constexpr size_t most_ranges = 8;
+  std::ranges::sort(ranks);
+  std::vector<std::string> ranges;
+  size_t next = 0;
+  while (next < ranks.size() && ranges.size() < most_ranges) {
+    const int first = ranks[next++];
+    while (next < ranks.size() && ranks[next] <= ranks[next - 1] + 1) ++next;
+    const int last = ranks[next - 1];
+    ranges.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
+  }
+  const std::string rest = next < ranks.size() ? fmt::format(" and {} more", ranks.size() - next) : "";
+  return fmt::format("{} {}{}", ranks.size() == 1 ? "rank" : "ranks", fmt::join(ranges, ", "), rest);
+}
+
+std::string describe_bytes(double bytes) {
+  constexpr std::array<std::string_view, 6> units{"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
+  size_t unit = 0;
+  for (; bytes >= 1024 && unit + 1 < units.size(); ++unit) bytes /= 1024;
+  return fmt::format("{:.4g} {}", bytes, units[unit]);
+}
+
+}  // namespace shardsim::internal

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/dims.hpp"
+
+namespace shardsim::internal {
+
+/// Indices of mesh dimensions. In a group over several, the first varies slowest.
+using MeshDims = InlineVector<int, limits::mesh_dims>;
+
+/// An immutable strided layout over a rank map that it shares with the meshes derived from it. A derived mesh still
+/// covers every rank, as parallel *copies* of itself. Cheap to copy, and safe to share between threads.
+class Mesh {
+ public:
+  /// `names` may be empty, which names the dimensions "0", "1", ...; empty `ranks` means 0, 1, 2, ...
+  explicit Mesh(const Dims& shape, std::vector<std::string> names = {}, std::vector<int> ranks = {});
+
+  Mesh slice(const std::vector<std::string>& names) const;
+  /// A 1-D mesh over `names`, whose dimension is called `name`.
+  Mesh flatten(const std::vector<std::string>& names, const std::string& name) const;
+  Mesh unflatten(std::string_view dim, const Dims& shape, const std::vector<std::string>& names) const;
+  static Mesh concatenate(const std::vector<Mesh>& meshes);
+
+  int ndim() const { return shape().size(); }
+  const Dims& shape() const;
+  const std::vector<std::string>& names() const;
+  /// Refuses an unknown name, and suggests the nearest.
+  int dim_named(std::string_view name) const;
+  MeshDims all_dims() const;
+  /// Ranks in one copy.
+  int size() const;
+  /// Ranks in all copies.
+  int world_size() const;
+
+  /// These take time that does not depend on the number of ranks.
+  int coordinate(int rank, int dim) const;
+  Dims coordinates(int rank) const;
+  int group_size(const MeshDims& dims) const;
+  /// The place of `rank` in its group over `dims`.
+  int index_in_group(int rank, const MeshDims& dims) const;
+  /// Member `index` of the group over `dims` that `rank` is in.
+  int member(int rank, const MeshDims& dims, int index) const;
+
+  /// The ranks that differ from `rank` only along `dims`, in mesh order.
+  std::vector<int> group(int rank, const MeshDims& dims) const;
+  /// Every such group, of every copy, once.
+  std::vector<std::vector<int>> groups(const MeshDims& dims) const;
+
+  /// Compares rank maps and layouts, not names.
+  friend bool operator==(const Mesh& a, const Mesh& b);
+  /// Stored, so free.
+  uint64_t hash() const;
+
+ private:
+  struct Data;
+  explicit Mesh(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
+
+  std::shared_ptr<const Data> data_;
+};
+
+}  // namespace shardsim::internal

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shardsim::internal {
+
+/// Masked is a Sum that a lookup in a sharded table has left.
+enum class Reduction : uint8_t { Sum, Avg, Max, Min, Product, Norm, Masked };
+
+/// What one mesh dimension does to a tensor. Fields that its kind does not use keep their defaults.
+struct Placement {
+  enum class Kind : uint8_t { Replicate, Shard, Partial };
+
+  Kind kind = Kind::Replicate;
+  Reduction reduction = Reduction::Sum;
+  /// May be negative until a Layout has seen it.
+  int dim = 0;
+  /// Above 1 for a strided shard.
+  int64_t split_factor = 1;
+  /// The p of a pending norm.
+  double order = 0;
+
+  static Placement replicate() { return {}; }
+  static Placement shard(int dim, int64_t split_factor = 1) { return {Kind::Shard, Reduction::Sum, dim, split_factor}; }
+  static Placement partial(Reduction reduction = Reduction::Sum) { return {Kind::Partial, reduction}; }
+  static Placement norm(double order) { return {Kind::Partial, Reduction::Norm, 0, 1, order}; }
+
+  bool is_replicate() const { return kind == Kind::Replicate; }
+  bool is_shard() const { return kind == Kind::Shard; }
+  bool is_partial() const { return kind == Kind::Partial; }
+  bool is_partial(Reduction wanted) const { return is_partial() && reduction == wanted; }
+  /// A Partial whose value is a linear function of its pieces.
+  bool is_linear_partial() const {
+    return is_partial(Reduction::Sum) || is_partial(Reduction::Avg) || is_partial(Reduction::Masked);
+  }
+
+  friend bool operator==(const Placement&, const Placement&) = default;
+};
+
+using Placements = std::vector<Placement>;
+
+/// The shards for which a rule holds, from the weakest demand to the strongest.
+enum class Condition : uint8_t { Always, Nonempty, Even };
+
+/// A rule on a mesh: for each operand and each output, one placement a mesh dimension.
+struct Rule {
+  std::vector<Placements> inputs;
+  std::vector<Placements> outputs;
+
+  friend bool operator==(const Rule&, const Rule&) = default;
+};
+
+std::string_view name_of(Reduction reduction);
+/// The short spellings: "S(0)", "[S(0), R]", and "S(0), R -> S(0)" (with brackets only on an N-D mesh).
+std::string to_string(const Placement& placement);
+std::string to_string(const Placements& placements);
+std::string to_string(const Rule& rule);
+
+/// These read the short spellings and PyTorch's long and printed ones, in any letter case and spacing.
+Reduction parse_reduction(std::string_view text);
+Placement parse_placement(std::string_view text);
+/// One placement, or several with commas between, with or without brackets or parentheses round them.
+Placements parse_placements(std::string_view text);
+Rule parse_rule(std::string_view text);
+
+}  // namespace shardsim::internal

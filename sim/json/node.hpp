@@ -1,0 +1,85 @@
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/base/errors.hpp"
+#include "core/base/scalar.hpp"
+
+namespace shardsim::internal {
+
+/// Bad input, with its place: `mlp.json:14:31: steps[2].op: unknown op ...` (exit status 2).
+class InputError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A value in a JSON document that knows its file, line, column and path. It keeps the document alive, and is cheap
+/// to copy and safe to read from any thread. A getter throws InputError, saying what it expected, for another type.
+class Node {
+ public:
+  /// Accepts a byte order mark, UTF-16, comments and trailing commas. Refuses a repeated key, and a size or nesting
+  /// past the limits. `file` is the name for messages.
+  static Node parse(std::string text, std::string file);
+
+  bool is_null() const;
+  bool is_bool() const;
+  bool is_number() const;
+  bool is_string() const;
+  bool is_array() const;
+  bool is_object() const;
+
+  bool as_bool() const;
+  /// Takes 4.0 for 4.
+  int64_t as_integer() const;
+  /// Refuses an integer outside [low, high].
+  int64_t as_integer(int64_t low, int64_t high) const;
+  /// A bool, an integer, a float, or "inf", "-inf" or "nan".
+  Scalar as_scalar() const;
+  const std::string& as_string() const;
+
+  /// An array's items; any other value counts as a list of one.
+  std::vector<Node> items() const;
+  /// An object's keys and values, in the file's order.
+  std::vector<std::pair<std::string, Node>> members() const;
+  std::optional<Node> find(std::string_view key) const;
+  /// Refuses an object without `key`.
+  Node at(std::string_view key) const;
+  /// Refuses anything but an object with no other keys than these, and suggests the nearest.
+  void allow_keys(const std::vector<std::string_view>& keys) const;
+
+  const std::string& file() const;
+  int line() const;
+  /// `steps[2].op`.
+  std::string path() const;
+  /// The value as compact JSON.
+  std::string dump() const;
+
+  [[noreturn]] void fail(std::string_view cause) const;
+
+  /// Runs `action`, and turns its Refusal into an InputError at this place.
+  template <class Action>
+  decltype(auto) blame(Action&& action) const {
+    try {
+      return std::forward<Action>(action)();
+    } catch (const Refusal& refusal) {
+      fail(refusal.what());
+    }
+  }
+
+  struct Document;
+
+ private:
+  Node(std::shared_ptr<const Document> document, size_t index) : document_(std::move(document)), index_(index) {}
+
+  std::shared_ptr<const Document> document_;
+  size_t index_;
+};
+
+}  // namespace shardsim::internal
