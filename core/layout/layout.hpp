@@ -58,7 +58,8 @@ class Layout {
   Intervals held(int tensor_dim, const Dims& coordinates) const;
   Region region(const Dims& coordinates) const;
   Dims local_shape(const Dims& coordinates) const;
-  /// The shape at coordinate 0, which no other rank's exceeds in any dimension.
+  /// The most that any rank holds along each dimension. It is the shape at coordinate 0, unless a strided shard cuts
+  /// uneven chunks.
   Dims largest_shape() const;
 
   /// Whether every split divides exactly.
@@ -71,6 +72,9 @@ class Layout {
   friend bool operator==(const Layout& a, const Layout& b);
 
  private:
+  /// For a mesh dimension that is replicated so far.
+  void place(int mesh_dim, Placement placement);
+
   Dims mesh_shape_;
   Dims shape_;
   InlineVector<Placement, limits::mesh_dims> placements_;

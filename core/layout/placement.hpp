@@ -40,6 +40,11 @@ struct Placement {
   friend bool operator==(const Placement&, const Placement&) = default;
 };
 
+/// Whether one tensor may have both: any two but Partials whose reductions do not commute.
+inline bool partials_mix(const Placement& a, const Placement& b) {
+  return !a.is_partial() || !b.is_partial() || a == b || (a.is_linear_partial() && b.is_linear_partial());
+}
+
 using Placements = std::vector<Placement>;
 
 /// The shards for which a rule holds, from the weakest demand to the strongest.

@@ -42,6 +42,8 @@ class Node {
   int64_t as_integer(int64_t low, int64_t high) const;
   /// A bool, an integer, a float, or "inf", "-inf" or "nan".
   Scalar as_scalar() const;
+  /// As `as_scalar`, but empty for any other value.
+  std::optional<Scalar> scalar() const;
   const std::string& as_string() const;
 
   /// An array's items; any other value counts as a list of one.
@@ -58,7 +60,7 @@ class Node {
   int line() const;
   /// `steps[2].op`.
   std::string path() const;
-  /// The value as compact JSON.
+  /// The value as JSON on one line.
   std::string dump() const;
 
   [[noreturn]] void fail(std::string_view cause) const;
