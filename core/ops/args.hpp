@@ -23,11 +23,14 @@ class Args {
 
   Args() = default;
   Args(std::initializer_list<Entry> entries) : entries_(entries) {}
+  explicit Args(std::vector<Entry> entries) : entries_(std::move(entries)) {}
 
   /// Adds or replaces.
   void set(std::string_view name, ArgValue value);
   /// Present, and not None.
   bool has(std::string_view name) const;
+  /// None if it is absent.
+  const ArgValue& value(std::string_view name) const;
   Scalar scalar(std::string_view name) const;
   int64_t integer(std::string_view name) const { return scalar(name).integer(); }
   double real(std::string_view name) const { return scalar(name).real(); }

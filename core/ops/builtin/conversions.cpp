@@ -1,0 +1,55 @@
+// Pointwise ops that compute nothing: copies, casts and constants.
+#include "core/ops/declaration.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+Tensor unchanged(Operands in, const Args& /*args*/) { return in[0]; }
+Tensor passed_back(const Tensor& /*x*/, const Tensor& grad, const Args& /*args*/) { return grad; }
+
+void copy_rules(RuleSet& rules) {
+  rules.shard_all_but({});
+  const DType from = rules.inputs[0].dtype();
+  const DType to = rules.outputs[0].dtype();
+  // A cast to a narrower integer or to bool does not keep order.
+  if (is_floating(to) || to >= from) rules.moves();
+}
+
+Tensor filled_like(const Tensor& x, Scalar value, const Args& args) {
+  return full(x.shape(), value, dtype_or(args, x.dtype()), x.device(), x.batch());
+}
+
+void constant_rules(RuleSet& rules) {
+  rules.shard_all_but({});
+  for (const Reduction reduction :
+       {Reduction::Sum, Reduction::Avg, Reduction::Max, Reduction::Min, Reduction::Product}) {
+    rules.pass(functors::first, Placement::partial(reduction), Placement::replicate());
+  }
+}
+
+}  // namespace
+
+void declare_conversions(Catalog& catalog) {
+  const auto add = [&](std::string_view signature) {
+    Declaration declaration = catalog.add(signature);
+    declaration.op().pointwise = true;
+    return declaration;
+  };
+  add("clone(Tensor self)").forward(unchanged).gradient(passed_back).rules(copy_rules);
+  add("detach(Tensor self)").forward(unchanged).rules(copy_rules);
+  add("to(Tensor self, dtype dtype)")
+      .forward([](Operands in, const Args& args) { return cast(in[0], args.dtype("dtype")); })
+      .gradient(passed_back)
+      .rules(copy_rules);
+  add("zeros_like(Tensor self, dtype? dtype)")
+      .forward([](Operands in, const Args& args) { return filled_like(in[0], 0, args); })
+      .rules(constant_rules);
+  add("ones_like(Tensor self, dtype? dtype)")
+      .forward([](Operands in, const Args& args) { return filled_like(in[0], 1, args); })
+      .rules(constant_rules);
+  add("full_like(Tensor self, Scalar fill_value, dtype? dtype)")
+      .forward([](Operands in, const Args& args) { return filled_like(in[0], args.scalar("fill_value"), args); })
+      .rules(constant_rules);
+}
+
+}  // namespace shardsim::internal

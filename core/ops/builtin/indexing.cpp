@@ -1,0 +1,310 @@
+#include "core/ops/declaration.hpp"
+#include "core/tensor/pointwise.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+using functors::first;
+using functors::third;
+
+void require_index(std::string_view op, const Tensor& index) {
+  if (index.dtype() != DType::Int64 && index.dtype() != DType::Int32)
+    refuse("{} needs an integer index, not {}", op, describe(index));
+}
+
+/// A vector of indices as `gather` takes them: repeated over the other dimensions of `table`.
+Tensor spread_along(const Tensor& table, int dim, const Tensor& index) {
+  const Tensor flat = reshape(index, {index.numel()});
+  Dims shape = at_least_1d(table).shape();
+  Dims strides = Dims::filled(shape.size(), 0);
+  shape[dim] = index.numel();
+  strides[dim] = flat.strides()[0];
+  check_shape(shape);
+  return flat.strided(shape, strides);
+}
+
+/// Refuses an index that reaches past `x` in a dimension other than `free_dim`.
+void require_within(std::string_view op, const Tensor& index, const Tensor& x, int free_dim) {
+  const Dims wanted = at_least_1d(index).shape();
+  const Dims held = at_least_1d(x).shape();
+  bool fits = wanted.size() == held.size();
+  for (int d = 0; fits && d < held.size(); ++d) fits = d == free_dim || wanted[d] <= held[d];
+  if (!fits && index.numel() > 0)
+    refuse("{}: an index of shape {} does not fit shape {}", op, to_string(index.shape()), to_string(x.shape()));
+}
+
+/// The letters of the dimensions, besides `dim`, in which all operands have one size.
+std::string shared_factors(Operands tensors, int dim) {
+  const Dims& shape = tensors[0].shape();
+  Dims whole;
+  for (int d = 0; d < shape.size(); ++d) {
+    const auto differs = [&](const Tensor& x) { return x.ndim() != shape.size() || x.shape()[d] != shape[d]; };
+    if (d == dim || std::ranges::any_of(tensors, differs)) whole.push_back(d);
+  }
+  return factors(shape.size(), whole);
+}
+
+std::string with_letter(std::string letters, int dim, char letter) {
+  if (dim < std::ssize(letters)) letters[dim] = letter;
+  return letters;
+}
+
+struct LookupFactors {
+  std::string table;
+  std::string index;
+  std::string result;
+};
+
+// The three lookups differ in how they spread their index over the table, and in their result's shape, which also
+// checks the call.
+struct Gather {
+  static constexpr std::string_view name = "gather";
+  static constexpr std::string_view operands = "Tensor self, Tensor index";
+  static constexpr std::string_view params = "int dim, bool sparse_grad=false";
+
+  static int dim(const Tensor& table, const Args& args) { return dim_arg(table, args); }
+  static Tensor spread(const Tensor& table, int dim, const Tensor& index) {
+    return index.numel() == 0 ? spread_along(table, dim, index) : at_least_1d(index);
+  }
+  static Dims result_shape(const Tensor& table, int dim, const Tensor& index) {
+    require_within(name, index, table, dim);
+    return index.shape();
+  }
+  static LookupFactors letters(Operands in, int dim) {
+    const std::string table = shared_factors(in.first(2), dim);
+    const std::string index =
+        in[0].ndim() == in[1].ndim() ? with_letter(table, dim, 'i') : std::string(in[1].ndim(), '.');
+    return {table, index, index};
+  }
+};
+
+struct IndexSelect {
+  static constexpr std::string_view name = "index_select";
+  static constexpr std::string_view operands = "Tensor self, Tensor index";
+  static constexpr std::string_view params = "int dim";
+
+  static int dim(const Tensor& table, const Args& args) { return dim_arg(table, args); }
+  static Tensor spread(const Tensor& table, int dim, const Tensor& index) { return spread_along(table, dim, index); }
+  static Dims result_shape(const Tensor& table, int dim, const Tensor& index) {
+    if (index.ndim() > 1 || (table.ndim() == 0 && index.numel() != 1)) {
+      refuse("index_select: an index of shape {} does not fit shape {}", to_string(index.shape()),
+             to_string(table.shape()));
+    }
+    Dims shape = table.shape();
+    if (!shape.empty()) shape[dim] = index.numel();
+    return shape;
+  }
+  static LookupFactors letters(Operands in, int dim) {
+    const std::string table = factors(in[0].ndim(), {dim});
+    return {table, "i", with_letter(table, dim, 'i')};
+  }
+};
+
+struct Embedding {
+  static constexpr std::string_view name = "embedding";
+  static constexpr std::string_view operands = "Tensor weight, Tensor indices";
+  static constexpr std::string_view params = "int padding_idx=-1, bool scale_grad_by_freq=false, bool sparse=false";
+
+  static int dim(const Tensor& /*table*/, const Args& args) {
+    if (args.flag("scale_grad_by_freq")) refuse("embedding does not support scale_grad_by_freq");
+    return 0;
+  }
+  static Tensor spread(const Tensor& table, int dim, const Tensor& index) { return spread_along(table, dim, index); }
+  static Dims result_shape(const Tensor& table, int /*dim*/, const Tensor& index) {
+    if (table.ndim() != 2) refuse("embedding needs a 2-D weight, not shape {}", to_string(table.shape()));
+    Dims shape = index.shape();
+    shape.push_back(table.shape()[1]);
+    return shape;
+  }
+  static LookupFactors letters(Operands /*in*/, int /*dim*/) { return {".d", "", "d"}; }
+};
+
+/// The rows of a table that an index asks for.
+struct Rows {
+  Tensor index;
+  /// Which of them count. Undefined where all do.
+  Tensor counts;
+};
+
+/// A third operand lists the distinct positions, in a table of "size" rows, of the rows that this table holds.
+Rows locate(Operands in, const Args& args) {
+  if (in.size() == 2) return {in[1], {}};
+  const Tensor& positions = in[2];
+  const Tensor numbers = apply<functors::Add>(arange(positions.numel(), positions.device()), 1, 1);
+  const Tensor row_numbers = scatter_add(zeros({args.integer("size")}, numbers), 0, positions, numbers);
+  const Tensor found = reshape(gather(row_numbers, 0, reshape(in[1], {in[1].numel()})), in[1].shape());
+  return {apply<functors::Relu>(apply<functors::Sub>(found, 1, 1)), cast(found, DType::Bool)};
+}
+
+template <class Kind>
+Tensor lookup(Operands in, const Args& args) {
+  const Tensor table = at_least_1d(in[0]);
+  const int dim = Kind::dim(in[0], args);
+  const Dims shape = Kind::result_shape(in[0], dim, in[1]);
+  require_index(Kind::name, in[1]);
+  const Rows rows = locate(in, args);
+  const Tensor index = Kind::spread(table, dim, rows.index);
+  if (table.shape()[dim] == 0 && index.numel() > 0) {
+    if (!rows.counts.defined())
+      refuse("{} cannot index the empty dimension {} of shape {}", Kind::name, dim, to_string(table.shape()));
+    return zeros(shape, table);
+  }
+  const Tensor values = gather(table, dim, index);
+  if (!rows.counts.defined()) return reshape(values, shape);
+  return reshape(apply<functors::Where>(Kind::spread(table, dim, rows.counts), values, Scalar(false)), shape);
+}
+
+template <class Kind>
+Tensor lookup_gradient(const GradientCall& call, size_t /*input*/) {
+  const Tensor table = at_least_1d(call.inputs[0]);
+  const int dim = Kind::dim(call.inputs[0], call.args);
+  if (table.shape()[dim] == 0) return zeros(table.shape(), call.output_grads[0]);
+  const Rows rows = locate(call.inputs, call.args);
+  const Tensor index = Kind::spread(table, dim, rows.index);
+  Tensor grad = reshape(call.output_grads[0], index.shape());
+  const auto keep_only = [&](const Tensor& mask) {
+    grad = apply<functors::Where>(Kind::spread(table, dim, mask), grad, 0);
+  };
+  if (rows.counts.defined()) keep_only(rows.counts);
+  if (call.args.has("padding_idx") && call.args.integer("padding_idx") >= 0) {
+    keep_only(apply<functors::Ne>(call.inputs[1], call.args.scalar("padding_idx")));
+  }
+  return reshape(scatter_add(expand(zeros({}, grad), table.shape()), dim, index, grad), call.inputs[0].shape());
+}
+
+template <class Kind>
+void lookup_rules(RuleSet& rules) {
+  const int dim = Kind::dim(rules.inputs[0], rules.args);
+  const LookupFactors letters = Kind::letters(rules.inputs, dim);
+  if (rules.inputs.size() == 2) {
+    rules.shard({letters.table, letters.index}, letters.result);
+  } else {
+    rules.shard({with_letter(letters.table, dim, 'v'), letters.index, "v"}, letters.result,
+                Contraction{Placement::partial(Reduction::Masked)});
+  }
+  rules.moves(first, 0);
+}
+
+template <class Kind>
+bool rows_are_sharded(const Terms& in, const Args& args) {
+  return in[0].ndim() > 0 && in[0].is_sharded({Kind::dim(in[0].outline(), args)});
+}
+
+template <class Kind>
+Term masked_lookup(const Terms& in, const Args& args) {
+  const int dim = Kind::dim(in[0].outline(), args);
+  Args sized = args;
+  sized.set("size", Scalar(in[0].shape()[dim]));
+  return in[0].with("_masked_" + std::string(Kind::name), {in[1], in[0].flat_positions(dim)}, sized);
+}
+
+template <class Kind>
+void declare_lookup(Catalog& catalog) {
+  const auto add = [&](const std::string& signature) {
+    return catalog.add(signature).forward(lookup<Kind>).gradient(lookup_gradient<Kind>).rules(lookup_rules<Kind>);
+  };
+  add(fmt::format("{}({}, {})", Kind::name, Kind::operands, Kind::params))
+      .decompose(rows_are_sharded<Kind>, masked_lookup<Kind>);
+  add(fmt::format("_masked_{}({}, Tensor positions, int size, {})", Kind::name, Kind::operands, Kind::params));
+}
+
+void check_addition(std::string_view op, Operands in) {
+  require_index(op, in[1]);
+  if (in[0].dtype() != in[2].dtype()) refuse("{} cannot add {} into {}", op, describe(in[2]), describe(in[0]));
+}
+
+/// The corner of `source` that `index` covers.
+Tensor covered(const Tensor& source, const Tensor& index) {
+  return box(at_least_1d(source), Dims::filled(index.ndim(), 0), index.shape());
+}
+
+Tensor scatter_add_forward(Operands in, const Args& args) {
+  const int dim = dim_arg(in[0], args);
+  check_addition("scatter_add", in);
+  require_within("scatter_add", in[1], in[0], dim);
+  require_within("scatter_add", in[1], in[2], -1);
+  if (in[1].numel() == 0) return in[0];
+  const Tensor index = at_least_1d(in[1]);
+  return reshape(scatter_add(at_least_1d(in[0]), dim, index, covered(in[2], index)), in[0].shape());
+}
+
+Tensor scatter_add_gradient(const GradientCall& call, size_t input) {
+  const Tensor& grad = call.output_grads[0];
+  if (input == 0) return grad;
+  if (call.inputs[1].numel() == 0) return zeros(call.inputs[2].shape(), grad);
+  const Tensor picked = gather(at_least_1d(grad), dim_arg(grad, call.args), at_least_1d(call.inputs[1]));
+  Tensor result = zeros(call.inputs[2].shape(), picked);
+  copy_into(covered(result, picked), picked);
+  return result;
+}
+
+void scatter_add_rules(RuleSet& rules) {
+  const Operands in = rules.inputs;
+  const int dim = dim_arg(in[0], rules.args);
+  if (in[0].ndim() > 0 && in[0].ndim() == in[1].ndim() && in[0].ndim() == in[2].ndim()) {
+    const std::string table = shared_factors(in, dim);
+    const bool splits = in[1].shape()[dim] == in[2].shape()[dim] && in[0].dtype() != DType::Bool;
+    rules.shard({table, with_letter(table, dim, splits ? 'i' : '.')}, table,
+                Contraction{Placement::partial(), Condition::Always, first});
+  }
+  rules.linear(first | third);
+}
+
+Tensor times_alpha(const Tensor& x, const Args& args) {
+  if (args.real("alpha") == 1) return x;
+  return widened(x) * (is_floating(x.dtype()) ? args.scalar("alpha") : Scalar(args.integer("alpha")));
+}
+
+Tensor index_add(Operands in, const Args& args) {
+  const int dim = dim_arg(in[0], args);
+  check_addition("index_add", in);
+  const Tensor index = spread_along(in[0], dim, in[1]);
+  if (in[1].ndim() > 1 || in[2].ndim() != in[0].ndim() || at_least_1d(in[2]).shape() != index.shape()) {
+    refuse("index_add cannot add shape {} into shape {} by an index of shape {}", to_string(in[2].shape()),
+           to_string(in[0].shape()), to_string(in[1].shape()));
+  }
+  return reshape(scatter_add(at_least_1d(in[0]), dim, index, times_alpha(at_least_1d(in[2]), args)), in[0].shape());
+}
+
+Tensor index_add_gradient(const GradientCall& call, size_t input) {
+  const Tensor& grad = call.output_grads[0];
+  if (input == 0) return grad;
+  const int dim = dim_arg(grad, call.args);
+  const Tensor picked = gather(at_least_1d(grad), dim, spread_along(grad, dim, call.inputs[1]));
+  return reshape(times_alpha(picked, call.args), call.inputs[2].shape());
+}
+
+void index_add_rules(RuleSet& rules) {
+  const int dim = dim_arg(rules.inputs[0], rules.args);
+  const std::string table = factors(rules.inputs[0].ndim(), {dim});
+  const bool splits = !table.empty() && rules.inputs[1].ndim() == 1 && rules.inputs[0].dtype() != DType::Bool;
+  const char added = splits ? 'i' : '.';
+  rules.shard({table, std::string(1, added), with_letter(table, dim, added)}, table,
+              Contraction{Placement::partial(), Condition::Always, first});
+  rules.linear(first | third);
+}
+
+int64_t most_added(const RuleCall& call) {
+  const Tensor source = at_least_1d(call.inputs[2]);
+  return call.inputs[1].numel() == 0 ? 1 : source.shape()[dim_arg(source, call.args)] + 1;
+}
+
+}  // namespace
+
+void declare_indexing(Catalog& catalog) {
+  declare_lookup<Gather>(catalog);
+  declare_lookup<IndexSelect>(catalog);
+  declare_lookup<Embedding>(catalog);
+  catalog.add("scatter_add(Tensor self, int dim, Tensor index, Tensor src)")
+      .forward(scatter_add_forward)
+      .gradient(scatter_add_gradient)
+      .reduction_length(most_added)
+      .rules(scatter_add_rules);
+  catalog.add("index_add(Tensor self, int dim, Tensor index, Tensor source, Scalar alpha=1)")
+      .forward(index_add)
+      .gradient(index_add_gradient)
+      .reduction_length(most_added)
+      .rules(index_add_rules);
+}
+
+}  // namespace shardsim::internal

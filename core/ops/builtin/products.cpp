@@ -1,0 +1,156 @@
+#include "core/ops/declaration.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+using functors::first;
+using functors::second;
+using functors::third;
+
+void require_ndim(std::string_view op, const Tensor& a, const Tensor& b, int ndim) {
+  if (a.ndim() != ndim || b.ndim() != ndim) {
+    refuse("{} needs two {}-D tensors, not {} and {}", op, ndim, to_string(a.shape()), to_string(b.shape()));
+  }
+}
+
+// A vector is a row on the left, and a column on the right.
+Tensor as_left(const Tensor& a) { return a.ndim() == 1 ? unsqueeze(a, 0) : a; }
+Tensor as_right(const Tensor& b) { return b.ndim() == 1 ? unsqueeze(b, 1) : b; }
+Tensor transposed(const Tensor& x) { return x.ndim() < 2 ? x : transpose(x, x.ndim() - 2, x.ndim() - 1); }
+
+/// In the compute type, so that a bias is added before the one rounding.
+Tensor wide_matmul(const Tensor& a, const Tensor& b) {
+  if (a.ndim() == 0 || b.ndim() == 0) {
+    refuse("shapes {} and {} cannot be multiplied: one is 0-dim", to_string(a.shape()), to_string(b.shape()));
+  }
+  if (a.ndim() > 1 && b.ndim() > 1) return matrix_product(a, b);
+  const Tensor product = matrix_product(as_left(a), as_right(b));
+  Dims shape = product.shape();
+  if (a.ndim() == 1) shape.erase(shape.size() - 2);
+  if (b.ndim() == 1) shape.pop_back();
+  return reshape(product, shape);
+}
+
+Tensor matmul(Operands in, const Args& /*args*/) { return cast(wide_matmul(in[0], in[1]), in[0].dtype()); }
+
+Tensor as_rows(const Tensor& x) {
+  return reshape(x, {count_over(x.shape(), dims_between(0, x.ndim() - 1)), x.shape().back()});
+}
+
+Tensor factor_gradient(const Tensor& a, const Tensor& b, const Tensor& output_grad, bool of_left) {
+  Tensor grad = output_grad;
+  if (b.ndim() == 1) grad = unsqueeze(grad, grad.ndim());
+  if (a.ndim() == 1) grad = unsqueeze(grad, grad.ndim() - 1);
+  const Tensor left = as_left(a);
+  const Tensor right = as_right(b);
+  if (of_left) return reshape(sum_to(matrix_product(grad, transposed(right)), left.shape()), a.shape());
+  // One product over all rows spares a matrix for each leading position.
+  if (right.ndim() == 2) return reshape(matrix_product(transposed(as_rows(left)), as_rows(grad)), b.shape());
+  return sum_to(matrix_product(transposed(left), grad), b.shape());
+}
+
+void bilinear(RuleSet& rules, OperandSet left, OperandSet right, OperandSet addend) {
+  rules.linear(left | addend);
+  rules.linear(right | addend);
+}
+
+void matmul_rules(RuleSet& rules) {
+  const bool has_rows = rules.inputs[0].ndim() > 1;
+  const bool has_columns = rules.inputs[1].ndim() > 1;
+  rules.shard({"mk", has_columns ? "kn" : "k"}, std::string(has_rows ? "m" : "") + (has_columns ? "n" : ""),
+              Contraction{Placement::partial()});
+  bilinear(rules, first, second, 0);
+}
+
+void check_bias(std::string_view op, const Tensor& bias, const Tensor& factor, const Tensor& product) {
+  if (bias.dtype() != factor.dtype() || broadcast_shapes(product.shape(), bias.shape()) != product.shape()) {
+    refuse("{} cannot add {} to a product of {} {}", op, describe(bias), name_of(factor.dtype()),
+           to_string(product.shape()));
+  }
+}
+
+/// An integer tensor cuts a scale to an integer.
+Tensor scaled(const Tensor& x, Scalar scale) {
+  if (scale.real() == 1) return x;
+  return x * (is_floating(x.dtype()) ? scale : Scalar(scale.integer()));
+}
+
+Tensor addmm(Operands in, const Args& args) {
+  require_ndim("addmm", in[1], in[2], 2);
+  const Tensor product = scaled(matrix_product(in[1], in[2]), args.scalar("alpha"));
+  check_bias("addmm", in[0], in[1], product);
+  // With a beta of zero, a NaN in `self` is ignored.
+  return cast(args.real("beta") == 0 ? product : product + scaled(widened(in[0]), args.scalar("beta")), in[0].dtype());
+}
+
+Tensor addmm_gradient(const GradientCall& call, size_t input) {
+  const Tensor& grad = call.output_grads[0];
+  if (input == 0) return scaled(sum_to(widened(grad), call.inputs[0].shape()), call.args.scalar("beta"));
+  return scaled(factor_gradient(call.inputs[1], call.inputs[2], grad, input == 1), call.args.scalar("alpha"));
+}
+
+Tensor linear(Operands in, const Args& /*args*/) {
+  if (in[0].ndim() == 0 || in[1].ndim() == 0 || in[1].ndim() > 2 || in[0].shape().back() != in[1].shape().back()) {
+    refuse("linear cannot apply a weight of shape {} to shape {}", to_string(in[1].shape()), to_string(in[0].shape()));
+  }
+  const Tensor product = wide_matmul(in[0], transposed(in[1]));
+  if (in.size() == 2) return cast(product, in[0].dtype());
+  check_bias("linear", in[2], in[0], product);
+  return cast(product + widened(in[2]), in[0].dtype());
+}
+
+Tensor linear_gradient(const GradientCall& call, size_t input) {
+  if (input == 2) return sum_to(call.output_grads[0], call.inputs[2].shape());
+  const Tensor grad = factor_gradient(call.inputs[0], transposed(call.inputs[1]), call.output_grads[0], input == 0);
+  return input == 0 ? grad : transposed(grad);
+}
+
+int64_t depth(const RuleCall& call) { return call.inputs[0].shape().back(); }
+
+}  // namespace
+
+void declare_products(Catalog& catalog) {
+  const auto add_matmul = [&](std::string_view signature) {
+    return catalog.add(signature)
+        .rules(matmul_rules)
+        .reduction_length(depth)
+        .gradient([](const GradientCall& call, size_t input) {
+          return factor_gradient(call.inputs[0], call.inputs[1], call.output_grads[0], input == 0);
+        });
+  };
+  add_matmul("matmul(Tensor self, Tensor other)").forward(matmul);
+  add_matmul("dot(Tensor self, Tensor tensor)").forward([](Operands in, const Args& args) {
+    require_ndim("dot", in[0], in[1], 1);
+    return matmul(in, args);
+  });
+  add_matmul("mm(Tensor self, Tensor mat2)").forward([](Operands in, const Args& args) {
+    require_ndim("mm", in[0], in[1], 2);
+    return matmul(in, args);
+  });
+  add_matmul("bmm(Tensor self, Tensor mat2)").forward([](Operands in, const Args& args) {
+    require_ndim("bmm", in[0], in[1], 3);
+    if (in[0].shape()[0] != in[1].shape()[0]) {
+      refuse("bmm needs one batch size, not shapes {} and {}", to_string(in[0].shape()), to_string(in[1].shape()));
+    }
+    return matmul(in, args);
+  });
+  catalog.add("addmm(Tensor self, Tensor mat1, Tensor mat2, Scalar beta=1, Scalar alpha=1)")
+      .forward(addmm)
+      .gradient(addmm_gradient)
+      .reduction_length([](const RuleCall& call) { return call.inputs[1].shape().back() + 1; })
+      .rules([](RuleSet& rules) {
+        rules.shard({"mn", "mk", "kn"}, "mn", Contraction{Placement::partial(), Condition::Always, first});
+        bilinear(rules, second, third, first);
+      });
+  catalog.add("linear(Tensor input, Tensor weight, Tensor? bias)")
+      .forward(linear)
+      .gradient(linear_gradient)
+      .reduction_length(depth)
+      .rules([](RuleSet& rules) {
+        const std::string result = rules.inputs[1].ndim() == 2 ? "n" : "";
+        rules.shard({"k", "nk", result}, result, Contraction{Placement::partial(), Condition::Always, third});
+        bilinear(rules, first, second, third);
+      });
+}
+
+}  // namespace shardsim::internal

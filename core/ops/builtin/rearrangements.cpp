@@ -1,0 +1,243 @@
+// Ops that join, split, rotate, pad or mask tensors.
+#include "core/ops/declaration.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+constexpr int64_t most_pieces = 1 << 16;
+
+/// PyTorch lets a tensor of shape [0] stand anywhere in a `cat`.
+bool is_placeholder(const Tensor& x, const Tensor& model) { return x.shape() == Dims{0} && model.ndim() != 1; }
+
+Tensor cat(Operands in, const Args& args) {
+  const auto found = std::ranges::find_if(in, [](const Tensor& x) { return x.shape() != Dims{0}; });
+  const Tensor& model = found != in.end() ? *found : in[0];
+  const int dim = existing_dim("cat", model, args);
+  Dims nothing = model.shape();
+  nothing[dim] = 0;
+  Tensors parts(in.begin(), in.end());
+  for (Tensor& part : parts) {
+    if (is_placeholder(part, model)) part = reshape(part, nothing);
+  }
+  return concatenate(parts, dim);
+}
+
+Tensors cat_gradients(const GradientCall& call) {
+  const Tensor& grad = call.output_grads[0];
+  const int dim = dim_arg(grad, call.args);
+  Tensors grads(call.inputs.size());
+  int64_t start = 0;
+  for (size_t i = 0; i < grads.size(); ++i) {
+    const Tensor& x = call.inputs[i];
+    const int64_t length = is_placeholder(x, grad) ? 0 : x.shape()[dim];
+    if (call.wanted[i]) grads[i] = cast(reshape(narrow(grad, dim, start, length), x.shape()), x.dtype());
+    start += length;
+  }
+  return grads;
+}
+
+void cat_rules(RuleSet& rules) {
+  const Tensor& output = rules.outputs[0];
+  std::vector<std::string> operands;
+  const std::string letters = factors(output.ndim(), {dim_arg(output, rules.args)});
+  for (const Tensor& x : rules.inputs) operands.push_back(is_placeholder(x, output) ? "." : letters);
+  rules.shard(operands, letters);
+  rules.moves(every_operand);
+}
+
+Tensor stack(Operands in, const Args& args) {
+  const int dim = dim_of(in[0].shape(), args.integer("dim"), 1);
+  Tensors parts;
+  for (const Tensor& x : in) {
+    if (x.shape() != in[0].shape())
+      refuse("stack needs one shape, not {} and {}", to_string(in[0].shape()), to_string(x.shape()));
+    parts.push_back(unsqueeze(x, dim));
+  }
+  return concatenate(parts, dim);
+}
+
+Tensors split_by_sizes(const Tensor& x, int dim, const Integers& sizes) {
+  Tensors pieces;
+  int64_t left = x.shape()[dim];
+  for (const int64_t size : sizes) {
+    if (size < 0 || size > left) break;
+    pieces.push_back(narrow(x, dim, x.shape()[dim] - left, size));
+    left -= size;
+  }
+  if (left != 0 || pieces.size() != sizes.size() || pieces.empty()) {
+    refuse("the sizes of a split must add up to dimension {} of shape {}", dim, to_string(x.shape()));
+  }
+  return pieces;
+}
+
+/// `count` pieces of `size`, but for the last, which takes what is left.
+Tensors split_evenly(const Tensor& x, int dim, int64_t size, int64_t count) {
+  if (count > most_pieces)
+    refuse("{} pieces of shape {} are past the limit of {}", count, to_string(x.shape()), most_pieces);
+  Integers sizes(static_cast<size_t>(count), size);
+  sizes.back() = x.shape()[dim] - (count - 1) * size;
+  return split_by_sizes(x, dim, sizes);
+}
+
+Tensors split(Operands in, const Args& args) {
+  const Tensor& x = in[0];
+  const int dim = existing_dim("split", x, args);
+  if (const auto* const sizes = std::get_if<Integers>(&args.value("split_size"))) return split_by_sizes(x, dim, *sizes);
+  const int64_t size = args.integer("split_size");
+  const int64_t length = x.shape()[dim];
+  if (size < 0 || (size == 0 && length > 0))
+    refuse("shape {} cannot be split into pieces of {}", to_string(x.shape()), size);
+  return split_evenly(x, dim, size, size >= length ? 1 : ceil_div(length, size));
+}
+
+Tensors chunk(Operands in, const Args& args) {
+  const int dim = existing_dim("chunk", in[0], args);
+  const int64_t chunks = args.integer("chunks");
+  if (chunks <= 0) refuse("shape {} cannot be cut into {} chunks", to_string(in[0].shape()), chunks);
+  const int64_t length = in[0].shape()[dim];
+  if (length == 0) return split_evenly(in[0], dim, 0, chunks);
+  const int64_t size = ceil_div(length, std::min(chunks, length));
+  return split_evenly(in[0], dim, size, ceil_div(length, size));
+}
+
+Tensor pieces_gradient(const GradientCall& call, size_t /*input*/) {
+  const Tensor& like = *std::ranges::find_if(call.output_grads, &Tensor::defined);
+  Tensors parts(call.output_grads.begin(), call.output_grads.end());
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (!parts[i].defined()) parts[i] = expand(zeros({}, like), call.outputs[i].shape());
+  }
+  return concatenate(parts, dim_arg(call.inputs[0], call.args));
+}
+
+void pieces_rules(RuleSet& rules) {
+  shard_other_dims(rules);
+  rules.moves();
+}
+
+Tensor rolled(const Tensor& x, int dim, int64_t shift, bool backwards) {
+  const int64_t size = x.shape()[dim];
+  if (size == 0) return x;
+  const int64_t tail = ((backwards ? -1 : 1) * (shift % size) + size) % size;
+  return concatenate(std::array{narrow(x, dim, size - tail, tail), narrow(x, dim, 0, size - tail)}, dim);
+}
+
+bool rolls_flat(const Args& args) { return !args.has("dims") || args.integers("dims").empty(); }
+
+Tensor roll(const Tensor& x, const Args& args, bool backwards) {
+  const Integers& shifts = args.integers("shifts");
+  if (shifts.size() != (rolls_flat(args) ? 1 : args.integers("dims").size())) {
+    refuse("roll of shape {} needs one shift for each of its \"dims\"", to_string(x.shape()));
+  }
+  if (rolls_flat(args)) return reshape(rolled(reshape(x, {x.numel()}), 0, shifts[0], backwards), x.shape());
+  if (x.ndim() == 0) refuse("roll cannot take \"dims\" for shape []");
+  Tensor result = x;
+  for (size_t i = 0; i < shifts.size(); ++i)
+    result = rolled(result, dim_of(x.shape(), args.integers("dims")[i]), shifts[i], backwards);
+  return result;
+}
+
+void roll_rules(RuleSet& rules) {
+  if (!rolls_flat(rules.args)) {
+    Dims whole;
+    for (const int64_t given : rules.args.integers("dims")) {
+      const int dim = dim_of(rules.inputs[0].shape(), given);
+      if (!whole.contains(dim)) whole.push_back(dim);
+    }
+    rules.shard_all_but(whole);
+  }
+  rules.moves();
+}
+
+/// `pad` holds the amounts before and after each dimension, from the last one back. A negative amount cuts.
+Tensor padded(const Tensor& x, const Integers& pad, Scalar value) {
+  if (pad.size() % 2 != 0 || std::ssize(pad) / 2 > x.ndim()) {
+    refuse("\"pad\" must hold pairs for the last dimensions of shape {}", to_string(x.shape()));
+  }
+  Tensor kept = x;
+  Dims shape = x.shape();
+  Dims start = Dims::filled(x.ndim(), 0);
+  for (size_t pair = 0; pair < pad.size() / 2; ++pair) {
+    const int dim = x.ndim() - 1 - static_cast<int>(pair);
+    const int64_t before = std::clamp(pad[2 * pair], -2 * limits::elements, 2 * limits::elements);
+    const int64_t after = std::clamp(pad[2 * pair + 1], -2 * limits::elements, 2 * limits::elements);
+    const int64_t cut = std::max<int64_t>(-before, 0);
+    kept = narrow(kept, dim, cut, shape[dim] - cut + std::min<int64_t>(after, 0));
+    start[dim] = std::max<int64_t>(before, 0);
+    shape[dim] += before + after;
+  }
+  Tensor result = full(shape, value, x.dtype(), x.device(), x.batch());
+  copy_into(box(result, start, kept.shape()), kept);
+  return result;
+}
+
+void pad_rules(RuleSet& rules) {
+  const Integers& pad = rules.args.integers("pad");
+  Dims whole;
+  for (size_t pair = 0; pair < pad.size() / 2; ++pair) {
+    if (pad[2 * pair] != 0 || pad[2 * pair + 1] != 0)
+      whole.push_back(rules.inputs[0].ndim() - 1 - static_cast<int>(pair));
+  }
+  rules.shard_all_but(whole);
+  rules.moves(functors::first, whole.empty() ? 0 : rules.args.real("value"));
+}
+
+Dims matrix_dims(int ndim) { return dims_between(ndim - 2, ndim); }
+
+template <bool lower>
+Term triangle(const Terms& in, const Args& args) {
+  const Term& x = in[0];
+  if (x.ndim() < 2)
+    refuse("{} needs 2 dimensions or more, not shape {}", lower ? "tril" : "triu", to_string(x.shape()));
+  const int64_t diagonal = std::clamp(args.integer("diagonal"), -limits::elements, limits::elements);
+  const Term edge = x.positions(x.ndim() - 2) + diagonal;
+  return x.where(x.positions(x.ndim() - 1).with(lower ? "le" : "ge", {edge}), false);
+}
+
+void declare_triangle(Catalog& catalog, std::string_view signature, Declaration::Formula formula) {
+  catalog.add(signature)
+      .defined_by(formula,
+                  [](const Terms& in, const Args& /*args*/) { return in[0].is_sharded(matrix_dims(in[0].ndim())); })
+      .rules([](RuleSet& rules) {
+        rules.shard_all_but(matrix_dims(rules.inputs[0].ndim()));
+        rules.moves(functors::first, 0);
+      });
+}
+
+}  // namespace
+
+void declare_rearrangements(Catalog& catalog) {
+  catalog.add("cat(Tensor... tensors, int dim=0)").forward(cat).rules(cat_rules).op().gradient = cat_gradients;
+  catalog.add("stack(Tensor... tensors, int dim=0)")
+      .forward(stack)
+      .gradient([](const GradientCall& call, size_t input) {
+        const Tensor& grad = call.output_grads[0];
+        return reshape(narrow(grad, dim_arg(grad, call.args), static_cast<int64_t>(input), 1), call.inputs[0].shape());
+      })
+      .rules([](RuleSet& rules) {
+        const int dim = dim_arg(rules.outputs[0], rules.args);
+        const std::string letters = factors(rules.outputs[0].ndim(), {dim});
+        rules.shard({without(letters, {dim})}, letters);
+        rules.moves(every_operand);
+      });
+  catalog.add("split(Tensor self, int|int[] split_size|split_size_or_sections|split_sizes|sections, int dim=0)")
+      .forward(split)
+      .gradient(pieces_gradient)
+      .rules(pieces_rules);
+  catalog.add("chunk(Tensor self, int chunks, int dim=0)").forward(chunk).gradient(pieces_gradient).rules(pieces_rules);
+  catalog.add("roll(Tensor self, int[] shifts, int[]? dims)")
+      .forward([](Operands in, const Args& args) { return roll(in[0], args, false); })
+      .gradient([](const Tensor& /*x*/, const Tensor& grad, const Args& args) { return roll(grad, args, true); })
+      .rules(roll_rules);
+  catalog.add("constant_pad_nd(Tensor self, int[] pad, Scalar value=0)")
+      .forward([](Operands in, const Args& args) { return padded(in[0], args.integers("pad"), args.scalar("value")); })
+      .gradient([](const Tensor& /*x*/, const Tensor& grad, const Args& args) {
+        Integers undone = args.integers("pad");
+        for (int64_t& amount : undone) amount = -amount;
+        return padded(grad, undone, 0);
+      })
+      .rules(pad_rules);
+  declare_triangle(catalog, "tril(Tensor self, int diagonal=0)", triangle<true>);
+  declare_triangle(catalog, "triu(Tensor self, int diagonal=0)", triangle<false>);
+}
+
+}  // namespace shardsim::internal

@@ -1,0 +1,230 @@
+#include "core/ops/declaration.hpp"
+#include "core/tensor/pointwise.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+/// `x` in the dtype that sums and products take it in.
+Tensor accumulable(const Tensor& x, const Args& args) {
+  return cast(x, dtype_or(args, is_floating(x.dtype()) ? x.dtype() : DType::Int64));
+}
+
+Tensor fold_named(Fold fold, const Tensor& x, const Args& args) {
+  return fold_dims(fold, x, named_dims(x.shape(), args), args.flag("keepdim"));
+}
+
+Tensor spread_back(const Tensor& x, const Tensor& grad, const Args& args) {
+  return expand(reshape(cast(grad, x.dtype()), reduced_shape(x.shape(), named_dims(x.shape(), args), true)), x.shape());
+}
+
+int64_t count_named(const Dims& shape, const Args& args) { return count_over(shape, named_dims(shape, args)); }
+
+Tensor mean(Operands in, const Args& args) {
+  const DType dtype = dtype_or(args, in[0].dtype());
+  if (!is_floating(dtype)) refuse("mean of {} needs a floating \"dtype\"", describe(in[0]));
+  return cast(fold_named(Fold::Sum, cast(in[0], compute_type(dtype)), args) / count_named(in[0].shape(), args), dtype);
+}
+
+Term mean_by_sum(const Terms& in, const Args& args) {
+  const Dims shape = in[0].shape();
+  const DType dtype = dtype_or(args, in[0].dtype());
+  const Term total = in[0].to(compute_type(dtype)).over("sum", named_dims(shape, args), args.flag("keepdim"));
+  return (total / count_named(shape, args)).to(dtype);
+}
+
+/// The product of the other elements, without dividing by a zero.
+Term prod_gradient(const Term& input, const Term& /*output*/, const Term& grad, const Args& args) {
+  const Term x = input.widened();
+  const Dims dims = named_dims(x.shape(), args);
+  const Term is_zero = x.with_number("eq", 0);
+  const Term factors = x.with("masked_fill", {is_zero}, {{"value", Scalar(1)}});
+  const Term others_are_nonzero = is_zero.over("sum", dims, true).reduced().with("eq", {is_zero});
+  return realigned(grad, x, args) * (factors.over("prod", dims, true).reduced() / factors).where(others_are_nonzero, 0);
+}
+
+template <Fold fold>
+Tensor logical(Operands in, const Args& args) {
+  const Tensor truth = cast(in[0], DType::Bool);
+  return args.has("dim") && args.integers("dim").empty() ? truth : fold_named(fold, truth, args);
+}
+
+template <Reduction reduction>
+void logical_rules(RuleSet& rules) {
+  if (rules.args.has("dim") && rules.args.integers("dim").empty()) return rules.shard_all_but({});
+  shard_reduction(rules, Contraction{Placement::partial(reduction)});
+  if (rules.inputs[0].dtype() == DType::Bool) rules.pass(functors::first, reduction);
+}
+
+double degrees_of_freedom(const Dims& shape, const Args& args) {
+  if (args.has("correction") && args.has("unbiased")) refuse("give \"correction\" or \"unbiased\", not both");
+  const std::string_view name = args.has("unbiased") ? "unbiased" : "correction";
+  return std::max(0.0, static_cast<double>(count_named(shape, args)) - (args.has(name) ? args.real(name) : 1));
+}
+
+/// The mean is detached: the deviations sum to zero, so no gradient would pass through it.
+Term deviations(std::string_view op, const Term& input, const Args& args) {
+  require_floating(op, input.outline());
+  const Term x = input.reduced().widened();
+  return x - x.call("detach").over("mean", named_dims(x.shape(), args), true).reduced();
+}
+
+Term variance(const Terms& in, const Args& args) {
+  const Dims shape = in[0].shape();
+  const Term squares =
+      deviations("var", in[0], args).call("square").over("sum", named_dims(shape, args), args.flag("keepdim"));
+  return (squares / degrees_of_freedom(shape, args)).to(in[0].dtype());
+}
+
+/// By a norm, whose gradient at zero is zero, as PyTorch's is here.
+Term standard_deviation(const Terms& in, const Args& args) {
+  const Dims shape = in[0].shape();
+  const Term norm =
+      deviations("std", in[0], args).over("linalg_vector_norm", named_dims(shape, args), args.flag("keepdim"));
+  return (norm / std::sqrt(degrees_of_freedom(shape, args))).to(in[0].dtype());
+}
+
+Term logsumexp(const Terms& in, const Args& args) {
+  const DType dtype = is_floating(in[0].dtype()) ? in[0].dtype() : DType::Float32;
+  const Term x = in[0].reduced().to(compute_type(dtype));
+  const Dims dims = named_dims(x.shape(), args);
+  const bool keep = args.flag("keepdim");
+  const Term largest = x.call("detach").over("_amax", dims, keep).reduced();
+  const Term shift = largest.where(largest.call("abs").with_number("ne", HUGE_VAL), 0);
+  return ((x - realigned(shift, x, args)).call("exp").over("sum", dims, keep).reduced().call("log") + shift).to(dtype);
+}
+
+/// Such a norm has no value for no elements.
+bool needs_elements(double order) { return order < 0 || std::isinf(order); }
+
+Tensor wide_norm(const Tensor& x, double order, const Args& args) {
+  if (order == 2) return apply<functors::Sqrt>(fold_named(Fold::Sum, x * x, args));
+  if (order == 0) return fold_named(Fold::Sum, cast(apply<functors::Ne>(x, 0), x.dtype()), args);
+  if (order == 1) return fold_named(Fold::Sum, abs(x), args);
+  if (std::isinf(order)) return fold_named(order > 0 ? Fold::Max : Fold::Min, abs(x), args);
+  return pow(fold_named(Fold::Sum, pow(abs(x), order), args), 1 / order);
+}
+
+Tensor norm(Operands in, const Args& args) {
+  const Tensor& x = in[0];
+  const double order = args.real("ord");
+  const DType dtype = dtype_or(args, x.dtype());
+  require_floating("linalg_vector_norm", x);
+  if (promote(x.dtype(), dtype) != dtype) refuse("a norm cannot narrow {} to {}", describe(x), name_of(dtype));
+  if (needs_elements(order) && count_named(x.shape(), args) == 0) {
+    refuse("the {}-norm over an empty dimension of shape {} has no value", order, to_string(x.shape()));
+  }
+  return cast(wide_norm(cast(x, compute_type(dtype)), order, args), dtype);
+}
+
+Term norm_gradient(const Term& input, const Term& output, const Term& output_grad, const Args& args) {
+  const double order = args.real("ord");
+  const Term x = input.to(compute_type(output.dtype()));
+  const Term grad = realigned(output_grad, x, args);
+  if (order == 0) return x.call("zeros_like") * grad;
+  if (order == 1) return x.call("sign") * grad;
+  const Term norm = realigned(output, x, args);
+  if (!std::isinf(order)) return x.with("_norm_slope", {norm}, {{"ord", Scalar(order)}}) * grad;
+  const Term ties = x.call("abs").with("eq", {norm});
+  return x.call("sign").where(ties, 0) *
+         (grad.widened() / ties.over("sum", named_dims(x.shape(), args), true).reduced());
+}
+
+void norm_rules(RuleSet& rules) {
+  const double order = rules.args.real("ord");
+  if (std::isinf(order)) {
+    const Placement extreme = Placement::partial(order > 0 ? Reduction::Max : Reduction::Min);
+    shard_reduction(rules, Contraction{extreme, Condition::Nonempty});
+  } else if (order == 0 || order == 1) {
+    shard_reduction(rules, Contraction{Placement::partial()});
+  } else if (order > 0) {
+    shard_reduction(rules, Contraction{Placement::norm(order)});
+    rules.pass(functors::first, Placement::norm(order), Placement::norm(order));
+  } else {
+    shard_reduction(rules);
+  }
+}
+
+Term norm_of_any_shards(const Terms& in, const Args& args) {
+  const double order = args.real("ord");
+  const DType dtype = dtype_or(args, in[0].dtype());
+  const Term sizes = in[0].reduced().to(compute_type(dtype)).call("abs");
+  const Dims dims = named_dims(sizes.shape(), args);
+  if (std::isinf(order)) return sizes.over(order > 0 ? "_amax" : "_amin", dims, args.flag("keepdim")).to(dtype);
+  const Term total = sizes.call("pow", {{"exponent", Scalar(order)}}).over("sum", dims, args.flag("keepdim"));
+  return total.call("pow", {{"exponent", Scalar(1 / order)}}).to(dtype);
+}
+
+void declare_folds(Catalog& catalog) {
+  catalog.add("sum(Tensor self, int[]? dim, bool keepdim=false, dtype? dtype)")
+      .forward([](Operands in, const Args& args) { return fold_named(Fold::Sum, accumulable(in[0], args), args); })
+      .gradient(spread_back)
+      .reduction_length(named_count)
+      .rules([](RuleSet& rules) {
+        shard_reduction(rules, Contraction{Placement::partial()});
+        rules.linear();
+      });
+  catalog.add("mean(Tensor self, int[]? dim, bool keepdim=false, dtype? dtype)")
+      .forward(mean)
+      .gradient([](const Tensor& x, const Tensor& grad, const Args& args) {
+        return spread_back(x, grad / count_named(x.shape(), args), args);
+      })
+      .reduction_length(named_count)
+      .decompose(named_dim_is_sharded, mean_by_sum)
+      .rules([](RuleSet& rules) {
+        shard_reduction(rules, Contraction{Placement::partial(Reduction::Avg), Condition::Even});
+        rules.linear();
+      });
+  catalog.add("prod(Tensor self, int[]? dim, bool keepdim=false, dtype? dtype)")
+      .forward([](Operands in, const Args& args) { return fold_named(Fold::Product, accumulable(in[0], args), args); })
+      .placed_gradient(prod_gradient)
+      .reduction_length(named_count)
+      .rules([](RuleSet& rules) {
+        shard_reduction(rules, Contraction{Placement::partial(Reduction::Product)});
+        rules.pass(functors::first, Reduction::Product);
+      });
+  catalog.add("any(Tensor self, int[]? dim, bool keepdim=false)")
+      .forward(logical<Fold::Max>)
+      .rules(logical_rules<Reduction::Max>);
+  catalog.add("all(Tensor self, int[]? dim, bool keepdim=false)")
+      .forward(logical<Fold::Min>)
+      .rules(logical_rules<Reduction::Min>);
+  catalog.add("cumsum(Tensor self, int dim, dtype? dtype)")
+      .forward([](Operands in, const Args& args) {
+        return reshape(cumsum(at_least_1d(accumulable(in[0], args)), dim_arg(in[0], args)), in[0].shape());
+      })
+      .gradient([](const Tensor& x, const Tensor& grad, const Args& args) {
+        const int dim = dim_arg(x, args);
+        return reshape(flip(cumsum(flip(at_least_1d(grad), dim), dim), dim), x.shape());
+      })
+      .reduction_length(named_count)
+      .rules([](RuleSet& rules) {
+        shard_other_dims(rules);
+        rules.linear();
+      });
+}
+
+}  // namespace
+
+void declare_reductions(Catalog& catalog) {
+  declare_folds(catalog);
+  const auto add_formula = [&](std::string_view signature, Declaration::Formula formula) {
+    catalog.add(signature)
+        .defined_by(formula, named_dim_is_sharded)
+        .reduction_length(named_count)
+        .rules([](RuleSet& rules) { shard_reduction(rules); });
+  };
+  add_formula("var(Tensor self, int[]? dim, Scalar? correction, bool? unbiased, bool keepdim=false)", variance);
+  add_formula("std(Tensor self, int[]? dim, Scalar? correction, bool? unbiased, bool keepdim=false)",
+              standard_deviation);
+  add_formula("logsumexp(Tensor self, int[] dim, bool keepdim=false)", logsumexp);
+  catalog.add("linalg_vector_norm(Tensor self, Scalar ord=2, int[]? dim, bool keepdim=false, dtype? dtype)")
+      .forward(norm)
+      .placed_gradient(norm_gradient)
+      .reduction_length(named_count)
+      .rules(norm_rules)
+      .decompose([](const Terms& in,
+                    const Args& args) { return needs_elements(args.real("ord")) && named_dim_is_sharded(in, args); },
+                 norm_of_any_shards);
+}
+
+}  // namespace shardsim::internal

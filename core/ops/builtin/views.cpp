@@ -1,0 +1,205 @@
+// Ops that give another view of one tensor.
+#include "core/ops/declaration.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+/// Works out a size of -1.
+Tensor reshape_to(const Tensor& x, const Integers& sizes) {
+  Dims shape = Dims::from(sizes);
+  auto* const unknown = std::ranges::find(shape, -1);
+  if (unknown != shape.end()) {
+    *unknown = 1;
+    if (shape.contains(-1)) refuse("only one size of {} may be -1", to_string(Dims::from(sizes)));
+    check_shape(shape);
+    if (product(shape) == 0 || x.numel() % product(shape) != 0) {
+      refuse("shape {} cannot be viewed as {}", to_string(x.shape()), to_string(Dims::from(sizes)));
+    }
+    *unknown = x.numel() / product(shape);
+  }
+  return reshape(x, shape);
+}
+
+Tensor flatten(Operands in, const Args& args) {
+  Dims shape = at_least_1d(in[0]).shape();
+  const int start = dim_of(in[0].shape(), args.integer("start_dim"));
+  const int end = dim_of(in[0].shape(), args.integer("end_dim"));
+  if (start > end) refuse("flatten of shape {}: start_dim {} is after end_dim {}", to_string(shape), start, end);
+  for (int d = end; d > start; --d) {
+    shape[d - 1] *= shape[d];
+    shape.erase(d);
+  }
+  return reshape(in[0], shape);
+}
+
+Tensor squeeze(Operands in, const Args& args) {
+  const Dims& shape = in[0].shape();
+  Dims ones;
+  for (const int64_t dim :
+       args.has("dim") ? distinct_dims(shape, args.integers("dim")) : dims_between(0, shape.size())) {
+    if (shape[static_cast<int>(dim)] == 1) ones.push_back(dim);
+  }
+  return reshape(in[0], reduced_shape(shape, ones, false));
+}
+
+void declare_reshapes(Catalog& catalog) {
+  const auto add = [&](std::string_view signature, Tensor (*forward)(Operands, const Args&), const char* shape_param) {
+    Op& op = catalog.add(signature)
+                 .forward(forward)
+                 .gradient(
+                     [](const Tensor& x, const Tensor& grad, const Args& /*args*/) { return reshape(grad, x.shape()); })
+                 .op();
+    op.only_reshapes = true;
+    op.local_shape_param = shape_param;
+  };
+  add(
+      "view(Tensor self, int[] size|shape)",
+      [](Operands in, const Args& args) { return reshape_to(in[0], args.integers("size")); }, "size");
+  add(
+      "reshape(Tensor self, int[] shape|size)",
+      [](Operands in, const Args& args) { return reshape_to(in[0], args.integers("shape")); }, "shape");
+  add("flatten(Tensor self, int start_dim=0, int end_dim=-1)", flatten, "");
+  add("squeeze(Tensor self, int[]? dim)", squeeze, "");
+  add(
+      "unsqueeze(Tensor self, int dim)",
+      [](Operands in, const Args& args) { return unsqueeze(in[0], dim_of(in[0].shape(), args.integer("dim"), 1)); },
+      "");
+}
+
+Tensor expand_forward(Operands in, const Args& args) {
+  Dims shape = Dims::from(args.integers("size"));
+  const int added = shape.size() - in[0].ndim();
+  for (int d = 0; d < in[0].ndim() && added >= 0; ++d) {
+    if (shape[d + added] == -1) shape[d + added] = in[0].shape()[d];
+  }
+  return expand(in[0], shape);
+}
+
+using Order = Dims (*)(const Dims& shape, const Args&);
+
+Dims swapped(const Dims& shape, int64_t a, int64_t b) {
+  Dims order = dims_between(0, shape.size());
+  std::swap(order[dim_of(shape, a)], order[dim_of(shape, b)]);
+  return order;
+}
+
+Dims t_order(const Dims& shape, const Args& /*args*/) {
+  if (shape.size() > 2) refuse("t takes at most 2 dimensions, not shape {}", to_string(shape));
+  return swapped(shape, 0, -1);
+}
+
+Dims transpose_order(const Dims& shape, const Args& args) {
+  return swapped(shape, args.integer("dim0"), args.integer("dim1"));
+}
+
+Dims permute_order(const Dims& shape, const Args& args) {
+  const Integers& dims = args.integers("dims");
+  if (std::ssize(dims) != shape.size() || distinct_dims(shape, dims).size() != shape.size()) {
+    refuse("permute must name each dimension of shape {} once", to_string(shape));
+  }
+  Dims order;
+  for (const int64_t dim : dims) order.push_back(dim_of(shape, dim));
+  return order;
+}
+
+template <Order order_of>
+void declare_permutation(Catalog& catalog, std::string_view signature) {
+  catalog.add(signature)
+      .forward([](Operands in, const Args& args) { return permute(in[0], order_of(in[0].shape(), args)); })
+      .gradient([](const Tensor& x, const Tensor& grad, const Args& args) {
+        const Dims order = order_of(x.shape(), args);
+        Dims inverse = order;
+        for (int d = 0; d < order.size(); ++d) inverse[static_cast<int>(order[d])] = d;
+        return permute(grad, inverse);
+      })
+      .rules([](RuleSet& rules) {
+        const std::string letters = factors(rules.inputs[0].ndim());
+        std::string permuted;
+        for (const int64_t dim : order_of(rules.inputs[0].shape(), rules.args)) permuted += letters[dim];
+        rules.shard({letters}, permuted);
+        rules.moves();
+      });
+}
+
+Tensor slice(const Tensor& x, const Args& args) {
+  const int dim = existing_dim("slice", x, args);
+  const int64_t size = x.shape()[dim];
+  const auto bound = [&](std::string_view name, int64_t fallback) {
+    const int64_t given = args.has(name) ? args.integer(name) : fallback;
+    return std::clamp<int64_t>(given < 0 ? given + size : given, 0, size);
+  };
+  if (args.integer("step") <= 0) refuse("slice needs a positive step, not {}", args.integer("step"));
+  const int64_t step = std::min(args.integer("step"), size + 1);
+  const int64_t start = bound("start", 0);
+  Dims shape = x.shape();
+  Dims strides = x.strides();
+  shape[dim] = ceil_div(std::max<int64_t>(bound("end", size) - start, 0), step);
+  strides[dim] *= shape[dim] > 1 ? step : 1;
+  return x.strided(shape, strides, start * x.strides()[dim]);
+}
+
+Tensor select(const Tensor& x, const Args& args) {
+  const int dim = existing_dim("select", x, args);
+  const int64_t index = args.integer("index");
+  const int64_t size = x.shape()[dim];
+  if (index < -size || index >= size)
+    refuse("index {} is out of range for dimension {} of shape {}", index, dim, to_string(x.shape()));
+  return reshape(narrow(x, dim, index < 0 ? index + size : index, 1), reduced_shape(x.shape(), {dim}, false));
+}
+
+/// For an op that views a part of its operand.
+template <Tensor (*part)(const Tensor&, const Args&)>
+Declaration declare_part(Catalog& catalog, std::string_view signature) {
+  return catalog.add(signature)
+      .forward([](Operands in, const Args& args) { return part(in[0], args); })
+      .gradient([](const Tensor& x, const Tensor& grad, const Args& args) {
+        Tensor whole = zeros(x.shape(), grad);
+        copy_into(part(whole, args), grad);
+        return whole;
+      });
+}
+
+Tensor flip_all(const Tensor& x, const Args& args) {
+  Tensor result = x;
+  for (const int64_t dim : distinct_dims(x.shape(), args.integers("dims")))
+    result = flip(result, static_cast<int>(dim));
+  return result;
+}
+
+}  // namespace
+
+void declare_views(Catalog& catalog) {
+  declare_reshapes(catalog);
+  declare_permutation<t_order>(catalog, "t(Tensor self)");
+  declare_permutation<transpose_order>(catalog, "transpose(Tensor self, int dim0, int dim1)");
+  declare_permutation<permute_order>(catalog, "permute(Tensor self, int[] dims)");
+  Declaration expansion = catalog.add("expand(Tensor self, int[] size|shape|sizes)");
+  expansion.op().local_shape_param = "size";
+  expansion.forward(expand_forward)
+      .gradient([](const Tensor& x, const Tensor& grad, const Args& /*args*/) { return sum_to(grad, x.shape()); })
+      .rules([](RuleSet& rules) {
+        rules.shard_all_but({});
+        rules.moves();
+      });
+  declare_part<slice>(catalog, "slice(Tensor self, int dim=0, int? start, int? end, int step=1)")
+      .rules([](RuleSet& rules) {
+        const Tensor& x = rules.inputs[0];
+        // A slice that keeps everything also keeps all of each shard.
+        const bool keeps_all = x.numel() > 0 && rules.outputs[0].shape() == x.shape();
+        rules.shard_all_but(keeps_all ? Dims{} : Dims{dim_arg(x, rules.args)});
+        rules.moves();
+      });
+  declare_part<select>(catalog, "select(Tensor self, int dim, int index)").rules([](RuleSet& rules) {
+    shard_reduction(rules);
+    rules.moves();
+  });
+  catalog.add("flip(Tensor self, int[] dims)")
+      .forward([](Operands in, const Args& args) { return flip_all(in[0], args); })
+      .gradient([](const Tensor& /*x*/, const Tensor& grad, const Args& args) { return flip_all(grad, args); })
+      .rules([](RuleSet& rules) {
+        rules.shard_all_but(distinct_dims(rules.inputs[0].shape(), rules.args.integers("dims")));
+        rules.moves();
+      });
+}
+
+}  // namespace shardsim::internal

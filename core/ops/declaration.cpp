@@ -1,0 +1,123 @@
+#include "core/ops/declaration.hpp"
+
+#include "core/ops/signature.hpp"
+#include "core/ops/tape.hpp"
+
+namespace shardsim::internal {
+
+Declaration& Declaration::forward(Tensor (*function)(Operands, const Args&)) {
+  op_->forward = [function](Operands inputs, const Args& args) { return list_of(function(inputs, args)); };
+  return *this;
+}
+
+Declaration& Declaration::forward(Tensors (*function)(Operands, const Args&)) {
+  op_->forward = function;
+  return *this;
+}
+
+Declaration& Declaration::gradient(Tensor (*function)(const GradientCall&, size_t)) {
+  op_->gradient = [function](const GradientCall& call) {
+    Tensors grads(call.inputs.size());
+    for (size_t i = 0; i < grads.size(); ++i) {
+      if (call.wanted[i]) grads[i] = cast(function(call, i), call.inputs[i].dtype());
+    }
+    return grads;
+  };
+  return *this;
+}
+
+Declaration& Declaration::gradient(Tensor (*function)(const Tensor&, const Tensor&, const Args&)) {
+  op_->gradient = [function](const GradientCall& call) {
+    Tensors grads(call.inputs.size());
+    if (call.wanted[0])
+      grads[0] = cast(function(call.inputs[0], call.output_grads[0], call.args), call.inputs[0].dtype());
+    return grads;
+  };
+  return *this;
+}
+
+Declaration& Declaration::placed_gradient(Term (*formula)(const Term&, const Term&, const Term&, const Args&)) {
+  const auto placed = [formula](Composer& composer, Composer::Value input, Composer::Value output,
+                                Composer::Value output_grad, const Args& args) {
+    const Term x = Term(composer, input).reduced();
+    return formula(x, Term(composer, output).reduced(), Term(composer, output_grad).reduced(), args)
+        .to(x.dtype())
+        .value();
+  };
+  op_->placed_gradient = placed;
+  op_->gradient = [placed](const GradientCall& call) {
+    if (!call.wanted[0]) return Tensors(1);
+    Tape tape(std::array{call.inputs[0], call.outputs[0], call.output_grads[0]});
+    return list_of(tape.tensor(placed(tape, {0}, {1}, {2}, call.args)));
+  };
+  return *this;
+}
+
+Declaration& Declaration::defined_by(Formula formula) {
+  op_->forward = [formula](Operands inputs, const Args& args) {
+    Tape tape(inputs);
+    return list_of(tape.tensor(formula(terms_of(tape, tape.inputs()), args).value()));
+  };
+  op_->gradient = [formula](const GradientCall& call) {
+    Tape tape(call.inputs, call.wanted);
+    const Term output = formula(terms_of(tape, tape.inputs()), call.args);
+    return tape.backward({output.value()}, call.output_grads);
+  };
+  return *this;
+}
+
+Declaration& Declaration::decompose(Test helps, Formula formula) {
+  op_->decompose = [helps, formula](Composer& composer, const Composer::Values& inputs,
+                                    const Args& args) -> std::optional<Composer::Values> {
+    const Terms terms = terms_of(composer, inputs);
+    if (!helps(terms, args)) return std::nullopt;
+    return Composer::Values{formula(terms, args).value()};
+  };
+  return *this;
+}
+
+Declaration& Declaration::rules(void (*function)(RuleSet&)) {
+  op_->rules = [function](const RuleCall& call) {
+    RuleSet set(call);
+    function(set);
+    return std::move(set.rules);
+  };
+  return *this;
+}
+
+Declaration& Declaration::reduction_length(int64_t (*function)(const RuleCall&)) {
+  op_->reduction_length = [function](const RuleCall& call) { return std::max<int64_t>(function(call), 1); };
+  return *this;
+}
+
+Declaration Catalog::add(std::string_view signature) { return Declaration(ops.emplace_back(Signature(signature).op)); }
+
+void require_floating(std::string_view op, const Tensor& x) {
+  if (!is_floating(x.dtype())) refuse("{} takes only floats, not {}", op, describe(x));
+}
+
+bool named_dim_is_sharded(const Terms& inputs, const Args& args) {
+  return inputs[0].is_sharded(named_dims(inputs[0].shape(), args));
+}
+
+int64_t named_count(const RuleCall& call) {
+  return count_over(call.inputs[0].shape(), named_dims(call.inputs[0].shape(), call.args));
+}
+
+void shard_reduction(RuleSet& rules, const std::optional<Contraction>& contraction) {
+  const int ndim = rules.inputs[0].ndim();
+  const Dims dims = named_dims(rules.inputs[0].shape(), rules.args);
+  const std::string kept = factors(ndim, dims);
+  rules.shard({factors(ndim)}, rules.outputs[0].ndim() == ndim ? kept : without(kept, dims), contraction);
+}
+
+Term realigned(const Term& reduced, const Term& x, const Args& args) {
+  Term result = reduced;
+  if (reduced.ndim() == 0 || reduced.ndim() == x.ndim()) return result;
+  for (const int64_t dim : named_dims(x.shape(), args)) result = result.along("unsqueeze", static_cast<int>(dim));
+  return result;
+}
+
+void shard_other_dims(RuleSet& rules) { rules.shard_all_but(named_dims(rules.inputs[0].shape(), rules.args)); }
+
+}  // namespace shardsim::internal

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <deque>
+
+#include "core/ops/dimensions.hpp"
+#include "core/ops/rule_set.hpp"
+#include "core/ops/term.hpp"
+#include "core/tensor/math.hpp"
+
+namespace shardsim::internal {
+
+/// Fills in a built-in Op from plain functions, which spares each its own std::function and the same few chores.
+class Declaration {
+ public:
+  using Formula = Term (*)(const Terms& inputs, const Args&);
+  using Test = bool (*)(const Terms& inputs, const Args&);
+
+  explicit Declaration(Op& op) : op_(&op) {}
+  Op& op() const { return *op_; }
+
+  Declaration& forward(Tensor (*function)(Operands, const Args&));
+  Declaration& forward(Tensors (*function)(Operands, const Args&));
+  /// Called for each input that is wanted. The result is cast to that input's dtype.
+  Declaration& gradient(Tensor (*function)(const GradientCall&, size_t input));
+  /// For an op whose only differentiable input is the first.
+  Declaration& gradient(Tensor (*function)(const Tensor& x, const Tensor& output_grad, const Args&));
+  /// Sets both `placed_gradient` and `gradient`.
+  Declaration& placed_gradient(Term (*formula)(const Term& x, const Term& output, const Term& output_grad,
+                                               const Args&));
+  /// Sets `forward` and `gradient` from a formula in other ops.
+  Declaration& defined_by(Formula formula);
+  Declaration& decompose(Test helps, Formula formula);
+  /// Sets all three.
+  Declaration& defined_by(Formula formula, Test helps) { return defined_by(formula).decompose(helps, formula); }
+  Declaration& rules(void (*function)(RuleSet&));
+  Declaration& reduction_length(int64_t (*function)(const RuleCall&));
+
+ private:
+  Op* op_;
+};
+
+/// The built-in ops, while they are being declared.
+struct Catalog {
+  /// See Signature.
+  Declaration add(std::string_view signature);
+
+  std::deque<Op> ops;
+};
+
+// One for each file in builtin/.
+void declare_pointwise(Catalog& catalog);
+void declare_conversions(Catalog& catalog);
+void declare_reductions(Catalog& catalog);
+void declare_extremes(Catalog& catalog);
+void declare_products(Catalog& catalog);
+void declare_layers(Catalog& catalog);
+void declare_losses(Catalog& catalog);
+void declare_views(Catalog& catalog);
+void declare_rearrangements(Catalog& catalog);
+void declare_indexing(Catalog& catalog);
+
+// What several families share.
+
+/// An initializer list would copy it.
+inline Tensors list_of(Tensor tensor) {
+  Tensors list;
+  list.push_back(std::move(tensor));
+  return list;
+}
+inline Tensor zeros(const Dims& shape, const Tensor& like) {
+  return full(shape, 0, like.dtype(), like.device(), like.batch());
+}
+/// The "dtype" argument, if it is given.
+inline DType dtype_or(const Args& args, DType fallback) { return args.has("dtype") ? args.dtype("dtype") : fallback; }
+/// Refuses a tensor that is not floating.
+void require_floating(std::string_view op, const Tensor& x);
+/// Whether ranks split a dimension of the first input that "dim" names.
+bool named_dim_is_sharded(const Terms& inputs, const Args& args);
+/// The number of elements of the first input along the dimensions that "dim" names.
+int64_t named_count(const RuleCall& call);
+/// The rules of a reduction over the dimensions that "dim" names.
+void shard_reduction(RuleSet& rules, const std::optional<Contraction>& contraction = {});
+/// The output of a reduction of `x`, or its gradient, in a shape that broadcasts against `x`.
+Term realigned(const Term& reduced, const Term& x, const Args& args);
+/// The rules of an op that works along the dimensions that "dim" names, and keeps the others.
+void shard_other_dims(RuleSet& rules);
+
+}  // namespace shardsim::internal

@@ -1,0 +1,74 @@
+#include "core/ops/registry.hpp"
+
+#include <unordered_map>
+
+#include "core/base/text.hpp"
+#include "core/ops/declaration.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+struct Builtins {
+  Builtins() {
+    for (const auto declare :
+         {declare_pointwise, declare_conversions, declare_reductions, declare_extremes, declare_products,
+          declare_layers, declare_losses, declare_views, declare_rearrangements, declare_indexing}) {
+      declare(catalog);
+    }
+    for (const Op& op : catalog.ops) by_name.emplace(op.name, &op);
+  }
+
+  Catalog catalog;
+  std::unordered_map<std::string_view, const Op*> by_name;
+};
+
+const Builtins& builtins() {
+  static const Builtins all;
+  return all;
+}
+
+}  // namespace
+
+const Op& builtin(std::string_view name) { return *builtins().by_name.at(name); }
+
+std::string plain_op_name(std::string_view name) {
+  const size_t length = name.size();
+  for (const std::string_view prefix : {"torch.", "ops.", "nn.functional.", "Tensor.", "aten.", "aten::"}) {
+    if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
+  }
+  if (name == "linalg.vector_norm") return "linalg_vector_norm";
+  // What follows a dot is then an overload's name.
+  return std::string(name.size() < length ? name.substr(0, name.find('.')) : name);
+}
+
+void Registry::add(std::shared_ptr<const Op> op) {
+  if (find(op->name)) refuse("there is already an op called {}", in_quotes(op->name));
+  std::string name = op->name;
+  added_.emplace(std::move(name), std::move(op));
+}
+
+std::shared_ptr<const Op> Registry::find(std::string_view name) const {
+  if (const auto added = added_.find(name); added != added_.end()) return added->second;
+  const std::string plain = plain_op_name(name);
+  const auto found = builtins().by_name.find(plain);
+  if (found == builtins().by_name.end() || plain.starts_with('_')) return nullptr;
+  // A built-in op lives as long as the program, so the pointer owns nothing.
+  return {std::shared_ptr<const Op>(), found->second};
+}
+
+std::shared_ptr<const Op> Registry::get(std::string_view name) const {
+  if (std::shared_ptr<const Op> op = find(name)) return op;
+  refuse_unknown("op", plain_op_name(name), names());
+}
+
+std::vector<std::string> Registry::names() const {
+  std::vector<std::string> result;
+  for (const Op& op : builtins().catalog.ops) {
+    if (!op.name.starts_with('_')) result.push_back(op.name);
+  }
+  for (const auto& entry : added_) result.push_back(entry.first);
+  std::ranges::sort(result);
+  return result;
+}
+
+}  // namespace shardsim::internal

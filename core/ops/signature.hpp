@@ -1,0 +1,32 @@
+#pragma once
+
+#include "core/ops/op.hpp"
+
+namespace shardsim::internal {
+
+/// An op's name and parameters, read from text such as `sum(Tensor self, int[]? dim, bool keepdim=false)`.
+///
+///   Tensor, Mask          a tensor in "in". A Mask is bool. `Tensor...` repeats.
+///   Operand, Fill         a tensor in "in", or a number in "args". A Fill is 0-dim, and takes the result's dtype.
+///                         A default stands in for an absent one, and takes no part in type promotion.
+///   Scalar, int, int[], int|int[], bool, dtype, {one|other}
+///
+/// A `?` after the type lets it be left out, and `name|alias` gives it more names.
+struct Signature {
+  struct Slot {
+    std::string type;
+    std::string name;
+    bool takes_tensor;
+    /// An Operand's default.
+    std::optional<Scalar> stand_in;
+  };
+
+  explicit Signature(std::string_view text);
+
+  /// With its name, operands and parameters set.
+  Op op;
+  /// Every parameter, in order.
+  std::vector<Slot> slots;
+};
+
+}  // namespace shardsim::internal

@@ -1,0 +1,138 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "core/base/dtype.hpp"
+#include "core/base/half.hpp"
+
+/// Begins a function of a compute type T (float, double or int64_t) that returns a T.
+#define SHARDSIM_SCALAR \
+  template <class T>    \
+  SHARDSIM_HOST_DEVICE static T
+
+// A functor is the whole declaration of a pointwise op. nvcc compiles these headers too. It has:
+//   spec                              its signature, whose operands and numbers are `value`'s parameters, in order
+//   value(x...)
+//   gradient(g, x...)                 optional; gradient(input, g, x...) where several operands have one
+//   traits(call)                      optional: which Partials pass through it
+//   objection(call)                   optional: why PyTorch refuses the call, or null
+namespace shardsim::internal::functors {
+
+inline constexpr int most_operands = 4;
+
+/// The dtypes that a functor takes and gives, once its operands are promoted.
+enum class Types : uint8_t {
+  Any,
+  /// Refuses bool.
+  Numeric,
+  /// Refuses bool and integers.
+  Floating,
+  /// Turns bool and integers into float32.
+  ToFloating,
+  /// Gives bool.
+  Predicate,
+};
+
+struct Spec {
+  /// See core/ops/signature.hpp.
+  const char* signature;
+  Types types;
+  /// Functors with one signature are one op, whose word argument picks among them. The default comes first.
+  const char* variant = nullptr;
+  /// An integer zero as the second operand is refused.
+  bool divides = false;
+};
+
+/// What is known of a call before its data.
+struct Call {
+  DType promoted;
+  std::array<DType, most_operands> dtypes;
+  /// NaN for a tensor, so that every comparison with it is false.
+  std::array<double, most_operands> numbers;
+};
+
+/// A set of operands, one bit each.
+using OperandSet = unsigned;
+inline constexpr OperandSet first = 1, second = 2, third = 4;
+
+struct Traits {
+  /// Sets of operands in which it is jointly linear while the others stay fixed.
+  std::array<OperandSet, 2> linear{};
+  /// For each operand: 1 if the result never falls as it grows, -1 if it never rises.
+  std::array<int, most_operands> slopes{};
+  /// Operands in which it commutes with an elementwise max, min or product taken of all of them at once.
+  OperandSet keeps_max = 0;
+  OperandSet keeps_min = 0;
+  OperandSet keeps_product = 0;
+};
+
+inline int sign_of(double number) { return static_cast<int>(number > 0) - static_cast<int>(number < 0); }
+
+struct Increasing {
+  static Traits traits(const Call& /*call*/) { return {.slopes = {1}}; }
+};
+
+struct Multiplicative {
+  static Traits traits(const Call& /*call*/) { return {.keeps_product = first}; }
+};
+
+/// Flat wherever it has a derivative.
+struct Stepwise {
+  SHARDSIM_SCALAR gradient(T /*g*/, T /*x*/) { return 0; }
+};
+
+/// Integers wrap.
+template <class T>
+using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+
+template <class T>
+SHARDSIM_HOST_DEVICE T plus(T a, T b) {
+  return static_cast<T>(static_cast<Wrapping<T>>(a) + static_cast<Wrapping<T>>(b));
+}
+template <class T>
+SHARDSIM_HOST_DEVICE T times(T a, T b) {
+  return static_cast<T>(static_cast<Wrapping<T>>(a) * static_cast<Wrapping<T>>(b));
+}
+template <class T>
+SHARDSIM_HOST_DEVICE T negated(T a) {
+  return static_cast<T>(-static_cast<Wrapping<T>>(a));
+}
+template <class T>
+SHARDSIM_HOST_DEVICE bool is_nan(T x) {
+  if constexpr (std::is_integral_v<T>) {
+    return false;
+  } else {
+    return std::isnan(x);
+  }
+}
+
+template <class... Members>
+struct List {};
+
+template <class... Values>
+constexpr int count_parameters(float (* /*function*/)(Values...)) {
+  return sizeof...(Values);
+}
+
+template <class F>
+inline constexpr int arity = count_parameters(&F::template value<float>);
+template <class F>
+inline constexpr bool has_gradient = requires { &F::template gradient<float>; };
+template <class F>
+inline constexpr bool takes_integers = F::spec.types != Types::Floating && F::spec.types != Types::ToFloating;
+
+/// The gradient of operand `input`, whichever form the functor gives it in.
+template <class F, class T, class... Rest>
+SHARDSIM_HOST_DEVICE T gradient_of([[maybe_unused]] int input, T g, Rest... operands) {
+  if constexpr (requires { F::gradient(g, operands...); }) {
+    return F::gradient(g, operands...);
+  } else {
+    return F::gradient(input, g, operands...);
+  }
+}
+
+}  // namespace shardsim::internal::functors

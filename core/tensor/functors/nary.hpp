@@ -1,0 +1,259 @@
+#pragma once
+
+#include "core/tensor/functors/unary.hpp"
+
+// Pointwise ops of several operands.
+namespace shardsim::internal::functors {
+
+struct Add {
+  static constexpr Spec spec{"add(Tensor self, Operand other, Scalar alpha=1)", Types::Any};
+  SHARDSIM_SCALAR value(T a, T b, T alpha) { return plus(a, times(alpha, b)); }
+  SHARDSIM_SCALAR gradient(int input, T g, T /*a*/, T /*b*/, T alpha) { return input == 0 ? g : g * alpha; }
+  static Traits traits(const Call& call) {
+    return {.linear = {first | second}, .slopes = {1, sign_of(call.numbers[2])}};
+  }
+  static const char* objection(const Call& call) {
+    return is_floating(call.dtypes[2]) && !is_floating(call.promoted) ? "alpha must not be a float for integer tensors"
+                                                                      : nullptr;
+  }
+};
+
+struct Sub {
+  static constexpr Spec spec{"sub(Tensor self, Operand other, Scalar alpha=1)", Types::Numeric};
+  SHARDSIM_SCALAR value(T a, T b, T alpha) { return plus(a, negated(times(alpha, b))); }
+  SHARDSIM_SCALAR gradient(int input, T g, T /*a*/, T /*b*/, T alpha) { return input == 0 ? g : -g * alpha; }
+  static Traits traits(const Call& call) {
+    return {.linear = {first | second}, .slopes = {1, -sign_of(call.numbers[2])}};
+  }
+  static const char* objection(const Call& call) {
+    return call.dtypes[0] == DType::Bool || call.dtypes[1] == DType::Bool ? "a bool cannot be subtracted"
+                                                                          : Add::objection(call);
+  }
+};
+
+struct Mul {
+  static constexpr Spec spec{"mul(Tensor self, Operand other)", Types::Any};
+  SHARDSIM_SCALAR value(T a, T b) { return times(a, b); }
+  SHARDSIM_SCALAR gradient(int input, T g, T a, T b) { return g * (input == 0 ? b : a); }
+  static Traits traits(const Call& call) {
+    return {.linear = {first, second}, .slopes = {sign_of(call.numbers[1])}, .keeps_product = first | second};
+  }
+};
+
+struct Div {
+  static constexpr Spec spec{"div(Tensor self, Operand other, {trunc|floor}? rounding_mode)", Types::ToFloating};
+  SHARDSIM_SCALAR value(T a, T b) { return a / b; }
+  SHARDSIM_SCALAR gradient(int input, T g, T a, T b) { return input == 0 ? g / b : -g * (a / b / b); }
+  static Traits traits(const Call& call) {
+    return {.linear = {call.numbers[1] != 0 ? first : 0}, .slopes = {sign_of(call.numbers[1])}};
+  }
+};
+
+struct Remainder {
+  static constexpr Spec spec{"remainder(Operand self, Operand other)", Types::Numeric, nullptr, true};
+  SHARDSIM_SCALAR value(T a, T b) {
+    T rest = 0;
+    if constexpr (std::is_floating_point_v<T>) {
+      rest = std::fmod(a, b);
+    } else if (b != 0 && b != -1) {
+      rest = a % b;
+    }
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  }
+  SHARDSIM_SCALAR gradient(int input, T g, T a, T b) { return input == 0 ? g : -g * std::rint((a - value(a, b)) / b); }
+};
+
+struct DivTrunc {
+  static constexpr Spec spec{Div::spec.signature, Types::Numeric, "trunc", true};
+  SHARDSIM_SCALAR value(T a, T b) {
+    if constexpr (std::is_floating_point_v<T>) {
+      return std::trunc(a / b);
+    } else {
+      if (b == 0) return 0;
+      return b == -1 ? negated(a) : a / b;
+    }
+  }
+  SHARDSIM_SCALAR gradient(T /*g*/, T /*a*/, T /*b*/) { return 0; }
+  static Traits traits(const Call& call) { return {.slopes = {sign_of(call.numbers[1])}}; }
+};
+
+/// It has no slope: an infinite piece of a Partial would give NaN.
+struct DivFloor {
+  static constexpr Spec spec{Div::spec.signature, Types::Numeric, "floor", true};
+  SHARDSIM_SCALAR value(T a, T b) {
+    if constexpr (std::is_floating_point_v<T>) {
+      if (b == 0) return a / b;
+      const T rest = std::fmod(a, b);
+      return std::rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0);
+    } else {
+      return DivTrunc::value(a, b) - ((a < 0) != (b < 0) && Remainder::value(a, b) != 0 ? 1 : 0);
+    }
+  }
+  SHARDSIM_SCALAR gradient(T /*g*/, T /*a*/, T /*b*/) { return 0; }
+};
+
+struct Pow {
+  static constexpr Spec spec{"pow(Operand self, Operand exponent)", Types::Any};
+  SHARDSIM_SCALAR value(T base, T exponent) {
+    if constexpr (std::is_floating_point_v<T>) {
+      return exponent == 2 ? base * base : std::pow(base, exponent);
+    } else {
+      if (exponent < 0 && base != 1 && base != -1) return 0;
+      T result = 1;
+      for (auto bits = static_cast<uint64_t>(exponent); bits != 0; bits >>= 1U) {
+        if ((bits & 1U) != 0) result = times(result, base);
+        base = times(base, base);
+      }
+      return result;
+    }
+  }
+  SHARDSIM_SCALAR gradient(int input, T g, T base, T exponent) {
+    if (input == 0) return exponent == 0 ? T(0) : g * (exponent * value(base, exponent - 1));
+    return base == 0 && exponent >= 0 ? T(0) : g * (value(base, exponent) * std::log(base));
+  }
+  static Traits traits(const Call& call) { return {.slopes = {std::fmod(call.numbers[1], 2) == 1 ? 1 : 0}}; }
+  static const char* objection(const Call& call) {
+    return !is_floating(call.promoted) && call.numbers[1] < 0 ? "an integer has no negative integer power" : nullptr;
+  }
+};
+
+struct Maximum {
+  static constexpr Spec spec{"maximum(Tensor self, Operand other)", Types::Any};
+  SHARDSIM_SCALAR value(T a, T b) { return a > b || is_nan(a) ? a : b; }
+  SHARDSIM_SCALAR gradient(int input, T g, T a, T b) {
+    if (a == b) return g / 2;
+    return (input == 0 ? a < b : b < a) ? T(0) : g;
+  }
+  static Traits traits(const Call& /*call*/) { return {.slopes = {1, 1}, .keeps_max = first | second}; }
+};
+
+struct Minimum {
+  static constexpr Spec spec{"minimum(Tensor self, Operand other)", Types::Any};
+  SHARDSIM_SCALAR value(T a, T b) { return a < b || is_nan(a) ? a : b; }
+  SHARDSIM_SCALAR gradient(int input, T g, T a, T b) { return Maximum::gradient(input, g, b, a); }
+  static Traits traits(const Call& /*call*/) { return {.slopes = {1, 1}, .keeps_min = first | second}; }
+};
+
+struct Clamp {
+  static constexpr Spec spec{"clamp(Tensor self, Operand min=-inf, Operand max=inf)", Types::Numeric};
+  SHARDSIM_SCALAR value(T x, T low, T high) { return Minimum::value(Maximum::value(x, low), high); }
+  SHARDSIM_SCALAR gradient(int input, T g, T x, T low, T high) {
+    if (input == 0) return x >= low && x <= high ? g : T(0);
+    if (input == 1) return x < low && low < high ? g : T(0);
+    return x > high || high < low ? g : T(0);
+  }
+  static Traits traits(const Call& /*call*/) { return {.slopes = {1, 1, 1}}; }
+};
+
+struct Eq {
+  static constexpr Spec spec{"eq(Tensor self, Operand other)", Types::Predicate};
+  SHARDSIM_SCALAR value(T a, T b) { return a == b; }
+};
+
+struct Ne {
+  static constexpr Spec spec{"ne(Tensor self, Operand other)", Types::Predicate};
+  SHARDSIM_SCALAR value(T a, T b) { return a != b; }
+};
+
+struct Lt {
+  static constexpr Spec spec{"lt(Tensor self, Operand other)", Types::Predicate};
+  SHARDSIM_SCALAR value(T a, T b) { return a < b; }
+};
+
+struct Le {
+  static constexpr Spec spec{"le(Tensor self, Operand other)", Types::Predicate};
+  SHARDSIM_SCALAR value(T a, T b) { return a <= b; }
+};
+
+struct Gt {
+  static constexpr Spec spec{"gt(Tensor self, Operand other)", Types::Predicate};
+  SHARDSIM_SCALAR value(T a, T b) { return a > b; }
+};
+
+struct Ge {
+  static constexpr Spec spec{"ge(Tensor self, Operand other)", Types::Predicate};
+  SHARDSIM_SCALAR value(T a, T b) { return a >= b; }
+};
+
+struct LogicalAnd {
+  static constexpr Spec spec{"logical_and(Tensor self, Operand other)", Types::Predicate};
+  SHARDSIM_SCALAR value(T a, T b) { return a != 0 && b != 0; }
+};
+
+struct LogicalOr {
+  static constexpr Spec spec{"logical_or(Tensor self, Operand other)", Types::Predicate};
+  SHARDSIM_SCALAR value(T a, T b) { return a != 0 || b != 0; }
+};
+
+struct Where {
+  static constexpr Spec spec{"where(Mask condition, Operand self|input, Operand other)", Types::Any};
+  SHARDSIM_SCALAR value(T condition, T a, T b) { return condition != 0 ? a : b; }
+  SHARDSIM_SCALAR gradient(int input, T g, T condition, T /*a*/, T /*b*/) {
+    return (condition != 0) == (input == 1) ? g : T(0);
+  }
+  static Traits traits(const Call& /*call*/) {
+    return {.linear = {second | third}, .slopes = {0, 1, 1}, .keeps_max = second | third, .keeps_min = second | third};
+  }
+};
+
+struct MaskedFill {
+  static constexpr Spec spec{"masked_fill(Tensor self, Mask mask, Fill value)", Types::Any};
+  SHARDSIM_SCALAR value(T x, T mask, T fill) { return mask != 0 ? fill : x; }
+  SHARDSIM_SCALAR gradient(int input, T g, T /*x*/, T mask, T /*fill*/) {
+    return (mask != 0) == (input == 2) ? g : T(0);
+  }
+  static Traits traits(const Call& /*call*/) {
+    return {.linear = {first | third}, .slopes = {1, 0, 1}, .keeps_max = first | third, .keeps_min = first | third};
+  }
+};
+
+struct Lerp {
+  static constexpr Spec spec{"lerp(Tensor self, Tensor end, Operand weight)", Types::Floating};
+  SHARDSIM_SCALAR value(T a, T b, T weight) {
+    return std::fabs(weight) < T(0.5) ? a + weight * (b - a) : b - (b - a) * (1 - weight);
+  }
+  SHARDSIM_SCALAR gradient(int input, T g, T a, T b, T weight) {
+    if (input == 2) return g * (b - a);
+    return g * (input == 0 ? 1 - weight : weight);
+  }
+  static Traits traits(const Call& /*call*/) { return {.linear = {first | second}}; }
+  static const char* objection(const Call& call) {
+    return call.dtypes[0] != call.dtypes[1] ? "self and end must have one dtype" : nullptr;
+  }
+};
+
+struct Addcmul {
+  static constexpr Spec spec{"addcmul(Tensor self, Tensor tensor1, Tensor tensor2, Scalar value=1)", Types::Numeric};
+  SHARDSIM_SCALAR value(T x, T a, T b, T scale) { return plus(x, times(times(scale, a), b)); }
+  SHARDSIM_SCALAR gradient(int input, T g, T /*x*/, T a, T b, T scale) {
+    if (input == 0) return g;
+    return g * scale * (input == 1 ? b : a);
+  }
+  static Traits traits(const Call& /*call*/) { return {.linear = {first | second, first | third}, .slopes = {1}}; }
+};
+
+struct Addcdiv {
+  static constexpr Spec spec{"addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, Scalar value=1)", Types::Floating};
+  SHARDSIM_SCALAR value(T x, T a, T b, T scale) { return x + scale * a / b; }
+  SHARDSIM_SCALAR gradient(int input, T g, T /*x*/, T a, T b, T scale) {
+    return input == 0 ? g : Div::gradient(input - 1, g * scale, a, b);
+  }
+  static Traits traits(const Call& /*call*/) { return {.linear = {first | second}, .slopes = {1}}; }
+  static const char* objection(const Call& call) {
+    return is_floating(call.dtypes[1]) || is_floating(call.dtypes[2]) ? nullptr : "it does not divide integers";
+  }
+};
+
+/// The derivative of a finite p-norm by one of its elements.
+struct NormSlope {
+  static constexpr Spec spec{"_norm_slope(Tensor self, Tensor norm, Scalar ord)", Types::Floating};
+  SHARDSIM_SCALAR value(T x, T norm, T order) {
+    if (x == 0 || norm == 0) return 0;
+    return order == 2 ? x / norm : Sign::value(x) * std::pow(std::fabs(x) / norm, order - 1);
+  }
+};
+
+using Nary = List<Add, Sub, Mul, Div, Remainder, DivTrunc, DivFloor, Pow, Maximum, Minimum, Clamp, Eq, Ne, Lt, Le, Gt,
+                  Ge, LogicalAnd, LogicalOr, Where, MaskedFill, Lerp, Addcmul, Addcdiv, NormSlope>;
+
+}  // namespace shardsim::internal::functors

@@ -1,0 +1,247 @@
+#pragma once
+
+#include "core/tensor/functors/functor.hpp"
+
+// Pointwise ops of one tensor.
+namespace shardsim::internal::functors {
+
+inline constexpr double sqrt_half = 0.7071067811865476;
+inline constexpr double sqrt_two_over_pi = 0.7978845608028654;
+inline constexpr double gelu_cubic = 0.044715;
+
+/// Copies, casts and fills.
+struct Copy {
+  static constexpr Spec spec{"_copy(Tensor self)", Types::Any};
+  SHARDSIM_SCALAR value(T x) { return x; }
+};
+
+struct Neg {
+  static constexpr Spec spec{"neg(Tensor self)", Types::Numeric};
+  SHARDSIM_SCALAR value(T x) { return negated(x); }
+  SHARDSIM_SCALAR gradient(T g, T /*x*/) { return -g; }
+  static Traits traits(const Call& /*call*/) { return {.linear = {first}, .slopes = {-1}}; }
+};
+
+struct Sign : Increasing, Stepwise {
+  static constexpr Spec spec{"sign(Tensor self)", Types::Any};
+  SHARDSIM_SCALAR value(T x) { return static_cast<T>(static_cast<int>(x > 0) - static_cast<int>(x < 0)); }
+};
+
+struct Abs : Multiplicative {
+  static constexpr Spec spec{"abs(Tensor self)", Types::Numeric};
+  SHARDSIM_SCALAR value(T x) {
+    if constexpr (std::is_integral_v<T>) {
+      return x < 0 ? negated(x) : x;
+    } else {
+      return std::fabs(x);
+    }
+  }
+  SHARDSIM_SCALAR gradient(T g, T x) { return g * Sign::value(x); }
+};
+
+struct Relu : Increasing {
+  static constexpr Spec spec{"relu(Tensor self)", Types::Numeric};
+  SHARDSIM_SCALAR value(T x) { return x < 0 ? T(0) : x; }
+  SHARDSIM_SCALAR gradient(T g, T x) { return x <= 0 ? T(0) : g; }
+};
+
+struct LeakyRelu {
+  static constexpr Spec spec{"leaky_relu(Tensor self, Scalar negative_slope=0.01)", Types::Floating};
+  SHARDSIM_SCALAR value(T x, T slope) { return x > 0 ? x : x * slope; }
+  SHARDSIM_SCALAR gradient(T g, T x, T slope) { return x > 0 ? g : g * slope; }
+  static Traits traits(const Call& call) { return {.slopes = {call.numbers[1] > 0 ? 1 : 0}}; }
+};
+
+struct Threshold {
+  static constexpr Spec spec{"threshold(Tensor self, Scalar threshold, Scalar value)", Types::Numeric};
+  SHARDSIM_SCALAR value(T x, T threshold, T fill) { return x <= threshold ? fill : x; }
+  SHARDSIM_SCALAR gradient(T g, T x, T threshold, T /*fill*/) { return x <= threshold ? T(0) : g; }
+  static Traits traits(const Call& call) { return {.slopes = {call.numbers[2] <= call.numbers[1] ? 1 : 0}}; }
+};
+
+struct Exp : Increasing {
+  static constexpr Spec spec{"exp(Tensor self)", Types::ToFloating};
+  SHARDSIM_SCALAR value(T x) { return std::exp(x); }
+  SHARDSIM_SCALAR gradient(T g, T x) { return g * std::exp(x); }
+};
+
+struct Expm1 : Increasing {
+  static constexpr Spec spec{"expm1(Tensor self)", Types::ToFloating};
+  SHARDSIM_SCALAR value(T x) { return std::expm1(x); }
+  SHARDSIM_SCALAR gradient(T g, T x) { return g * std::exp(x); }
+};
+
+struct Log {
+  static constexpr Spec spec{"log(Tensor self)", Types::ToFloating};
+  SHARDSIM_SCALAR value(T x) { return std::log(x); }
+  SHARDSIM_SCALAR gradient(T g, T x) { return g / x; }
+  static Traits traits(const Call& /*call*/) { return {.keeps_min = first}; }
+};
+
+struct Log1p {
+  static constexpr Spec spec{"log1p(Tensor self)", Types::ToFloating};
+  SHARDSIM_SCALAR value(T x) { return std::log1p(x); }
+  SHARDSIM_SCALAR gradient(T g, T x) { return g / (1 + x); }
+  static Traits traits(const Call& /*call*/) { return {.keeps_min = first}; }
+};
+
+struct Sqrt {
+  static constexpr Spec spec{"sqrt(Tensor self)", Types::ToFloating};
+  SHARDSIM_SCALAR value(T x) { return std::sqrt(x); }
+  SHARDSIM_SCALAR gradient(T g, T x) { return g / (2 * std::sqrt(x)); }
+  static Traits traits(const Call& /*call*/) { return {.keeps_min = first}; }
+};
+
+struct Rsqrt {
+  static constexpr Spec spec{"rsqrt(Tensor self)", Types::ToFloating};
+  SHARDSIM_SCALAR value(T x) { return 1 / std::sqrt(x); }
+  SHARDSIM_SCALAR gradient(T g, T x) { return T(-0.5) * g * value(x) / x; }
+};
+
+struct Reciprocal {
+  static constexpr Spec spec{"reciprocal(Tensor self)", Types::ToFloating};
+  SHARDSIM_SCALAR value(T x) { return 1 / x; }
+  SHARDSIM_SCALAR gradient(T g, T x) { return -g * value(x) * value(x); }
+};
+
+struct Square : Multiplicative {
+  static constexpr Spec spec{"square(Tensor self)", Types::Any};
+  SHARDSIM_SCALAR value(T x) { return times(x, x); }
+  SHARDSIM_SCALAR gradient(T g, T x) { return 2 * g * x; }
+};
+
+struct Sin {
+  static constexpr Spec spec{"sin(Tensor self)", Types::ToFloating};
+  SHARDSIM_SCALAR value(T x) { return std::sin(x); }
+  SHARDSIM_SCALAR gradient(T g, T x) { return g * std::cos(x); }
+};
+
+struct Cos {
+  static constexpr Spec spec{"cos(Tensor self)", Types::ToFloating};
+  SHARDSIM_SCALAR value(T x) { return std::cos(x); }
+  SHARDSIM_SCALAR gradient(T g, T x) { return -g * std::sin(x); }
+};
+
+struct Erf : Increasing {
+  static constexpr Spec spec{"erf(Tensor self)", Types::ToFloating};
+  SHARDSIM_SCALAR value(T x) { return std::erf(x); }
+  SHARDSIM_SCALAR gradient(T g, T x) { return g * T(1.1283791670955126) * std::exp(-x * x); }
+};
+
+struct Tanh : Increasing {
+  static constexpr Spec spec{"tanh(Tensor self)", Types::ToFloating};
+  SHARDSIM_SCALAR value(T x) { return std::tanh(x); }
+  SHARDSIM_SCALAR gradient(T g, T x) {
+    const T y = value(x);
+    return g * (1 - y * y);
+  }
+};
+
+struct Sigmoid : Increasing {
+  static constexpr Spec spec{"sigmoid(Tensor self)", Types::ToFloating};
+  SHARDSIM_SCALAR value(T x) { return 1 / (1 + std::exp(-x)); }
+  SHARDSIM_SCALAR gradient(T g, T x) {
+    const T y = value(x);
+    return g * y * (1 - y);
+  }
+};
+
+struct Silu {
+  static constexpr Spec spec{"silu(Tensor self)", Types::Floating};
+  SHARDSIM_SCALAR value(T x) { return x / (1 + std::exp(-x)); }
+  SHARDSIM_SCALAR gradient(T g, T x) {
+    const T s = Sigmoid::value(x);
+    return g * s * (1 + x * (1 - s));
+  }
+};
+
+struct Softplus {
+  static constexpr Spec spec{"softplus(Tensor self, Scalar beta=1, Scalar threshold=20)", Types::Floating};
+  SHARDSIM_SCALAR value(T x, T beta, T threshold) {
+    return x * beta > threshold ? x : std::log1p(std::exp(x * beta)) / beta;
+  }
+  SHARDSIM_SCALAR gradient(T g, T x, T beta, T threshold) {
+    return x * beta > threshold ? g : g * Sigmoid::value(x * beta);
+  }
+};
+
+struct Gelu {
+  static constexpr Spec spec{"gelu(Tensor self, {none|tanh} approximate=none)", Types::Floating};
+  SHARDSIM_SCALAR value(T x) { return T(0.5) * x * (1 + std::erf(x * T(sqrt_half))); }
+  SHARDSIM_SCALAR gradient(T g, T x) {
+    const T density = T(0.5 * sqrt_two_over_pi) * std::exp(T(-0.5) * x * x);
+    return g * (T(0.5) * (1 + std::erf(x * T(sqrt_half))) + x * density);
+  }
+};
+
+struct GeluTanh {
+  static constexpr Spec spec{Gelu::spec.signature, Types::Floating, "tanh"};
+  SHARDSIM_SCALAR value(T x) {
+    return T(0.5) * x * (1 + std::tanh(T(sqrt_two_over_pi) * (x + T(gelu_cubic) * x * x * x)));
+  }
+  SHARDSIM_SCALAR gradient(T g, T x) {
+    const T t = std::tanh(T(sqrt_two_over_pi) * (x + T(gelu_cubic) * x * x * x));
+    return g * T(0.5) * (1 + t + x * (1 - t * t) * T(sqrt_two_over_pi) * (1 + T(3 * gelu_cubic) * x * x));
+  }
+};
+
+struct Floor : Increasing, Stepwise {
+  static constexpr Spec spec{"floor(Tensor self)", Types::Numeric};
+  SHARDSIM_SCALAR value(T x) {
+    if constexpr (std::is_integral_v<T>) {
+      return x;
+    } else {
+      return std::floor(x);
+    }
+  }
+};
+
+struct Ceil : Increasing, Stepwise {
+  static constexpr Spec spec{"ceil(Tensor self)", Types::Numeric};
+  SHARDSIM_SCALAR value(T x) {
+    if constexpr (std::is_integral_v<T>) {
+      return x;
+    } else {
+      return std::ceil(x);
+    }
+  }
+};
+
+struct Trunc : Increasing, Stepwise {
+  static constexpr Spec spec{"trunc(Tensor self)", Types::Numeric};
+  SHARDSIM_SCALAR value(T x) {
+    if constexpr (std::is_integral_v<T>) {
+      return x;
+    } else {
+      return std::trunc(x);
+    }
+  }
+};
+
+struct Round : Increasing {
+  static constexpr Spec spec{"round(Tensor self, Scalar decimals=0)", Types::Numeric};
+  SHARDSIM_SCALAR value(T x, T decimals) {
+    if constexpr (std::is_integral_v<T>) {
+      return x;
+    } else {
+      if (decimals == 0) return std::rint(x);
+      const T scale = std::pow(T(10), std::fabs(decimals));
+      return decimals > 0 ? std::rint(x * scale) / scale : std::rint(x / scale) * scale;
+    }
+  }
+  SHARDSIM_SCALAR gradient(T /*g*/, T /*x*/, T /*decimals*/) { return 0; }
+  static const char* objection(const Call& call) {
+    return !is_floating(call.promoted) && call.numbers[1] != 0 ? "decimals needs a floating tensor" : nullptr;
+  }
+};
+
+struct LogicalNot {
+  static constexpr Spec spec{"logical_not(Tensor self)", Types::Predicate};
+  SHARDSIM_SCALAR value(T x) { return x == 0; }
+};
+
+using Unary =
+    List<Copy, Neg, Sign, Abs, Relu, LeakyRelu, Threshold, Exp, Expm1, Log, Log1p, Sqrt, Rsqrt, Reciprocal, Square, Sin,
+         Cos, Erf, Tanh, Sigmoid, Silu, Softplus, Gelu, GeluTanh, Floor, Ceil, Trunc, Round, LogicalNot>;
+
+}  // namespace shardsim::internal::functors
