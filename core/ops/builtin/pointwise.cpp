@@ -20,11 +20,16 @@ struct FunctorCall {
 
 class Pointwise {
  public:
-  Pointwise(int functor, std::vector<Signature::Slot> slots) : functor_(functor), slots_(std::move(slots)) {}
+  Pointwise(int functor, std::vector<Signature::Slot> slots) : functor_(functor), slots_(std::move(slots)) {
+    const std::span<const FunctorInfo> table = functor_table();
+    for (int id = functor + 1; id < std::ssize(table); ++id) {
+      if (table[id].spec.variant != nullptr && table[id].name() == table[functor].name()) variants_.push_back(id);
+    }
+  }
 
   /// Gives each parameter its number from `args`, or else the next tensor.
   FunctorCall resolve(Operands tensors, const Args& args) const {
-    FunctorCall call{variant(args)};
+    FunctorCall call{variant(tensors, args)};
     const std::string_view name = call.info().name();
     size_t used = 0;
     int absent = 0;
@@ -48,13 +53,11 @@ class Pointwise {
   }
 
  private:
-  int variant(const Args& args) const {
-    if (!slots_.back().type.starts_with('{') || !args.has(slots_.back().name)) return functor_;
-    const std::span<const FunctorInfo> table = functor_table();
-    for (int id = functor_; id < std::ssize(table); ++id) {
-      const char* const word = table[id].spec.variant;
-      if (word != nullptr && table[id].name() == table[functor_].name() && args.word(slots_.back().name) == word)
-        return id;
+  int variant(Operands tensors, const Args& args) const {
+    for (const int id : variants_) {
+      const std::string_view wanted = functor_table()[id].spec.variant;
+      const auto* const word = std::get_if<std::string>(&args.value(slots_.back().name));
+      if (word != nullptr ? *word == wanted : wanted == functors::by_numbers && tensors.size() == 1) return id;
     }
     return functor_;
   }
@@ -75,6 +78,7 @@ class Pointwise {
   }
 
   int functor_;
+  std::vector<int> variants_;
   std::vector<Signature::Slot> slots_;
 };
 

@@ -37,6 +37,9 @@ enum class Types : uint8_t {
   Predicate,
 };
 
+/// The variant for calls in which every operand but one is a number.
+inline constexpr const char* by_numbers = "by numbers";
+
 struct Spec {
   /// See core/ops/signature.hpp.
   const char* signature;

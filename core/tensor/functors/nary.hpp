@@ -113,6 +113,7 @@ struct Pow {
   }
   static Traits traits(const Call& call) { return {.slopes = {std::fmod(call.numbers[1], 2) == 1 ? 1 : 0}}; }
   static const char* objection(const Call& call) {
+    if (call.promoted == DType::Bool && std::isnan(call.numbers[1])) return "a bool has no power of a bool tensor";
     return !is_floating(call.promoted) && call.numbers[1] < 0 ? "an integer has no negative integer power" : nullptr;
   }
 };
@@ -138,11 +139,19 @@ struct Clamp {
   static constexpr Spec spec{"clamp(Tensor self, Operand min=-inf, Operand max=inf)", Types::Numeric};
   SHARDSIM_SCALAR value(T x, T low, T high) { return Minimum::value(Maximum::value(x, low), high); }
   SHARDSIM_SCALAR gradient(int input, T g, T x, T low, T high) {
-    if (input == 0) return x >= low && x <= high ? g : T(0);
-    if (input == 1) return x < low && low < high ? g : T(0);
-    return x > high || high < low ? g : T(0);
+    if (low == high && x <= low) return input == (x == low ? 0 : 1) ? g : T(0);
+    if (high <= low) return input == 2 ? g : T(0);
+    if (input == 2) return Minimum::gradient(1, g, x, high);
+    return input == 1 ? Maximum::gradient(1, g, x, low)
+                      : Minimum::gradient(0, Maximum::gradient(0, g, x, low), x, high);
   }
   static Traits traits(const Call& /*call*/) { return {.slopes = {1, 1, 1}}; }
+};
+
+/// A bound that is a tensor shares the gradient at a tie. One that is a number stops it.
+struct ClampByNumbers : Clamp {
+  static constexpr Spec spec{Clamp::spec.signature, Types::Numeric, by_numbers};
+  SHARDSIM_SCALAR gradient(T g, T x, T low, T high) { return x > low && x < high ? g : T(0); }
 };
 
 struct Eq {
@@ -218,7 +227,9 @@ struct Lerp {
   }
   static Traits traits(const Call& /*call*/) { return {.linear = {first | second}}; }
   static const char* objection(const Call& call) {
-    return call.dtypes[0] != call.dtypes[1] ? "self and end must have one dtype" : nullptr;
+    return call.dtypes[0] != call.dtypes[1] || !is_floating(call.dtypes[0])
+               ? "self and end must have one floating dtype"
+               : nullptr;
   }
 };
 
@@ -253,7 +264,7 @@ struct NormSlope {
   }
 };
 
-using Nary = List<Add, Sub, Mul, Div, Remainder, DivTrunc, DivFloor, Pow, Maximum, Minimum, Clamp, Eq, Ne, Lt, Le, Gt,
-                  Ge, LogicalAnd, LogicalOr, Where, MaskedFill, Lerp, Addcmul, Addcdiv, NormSlope>;
+using Nary = List<Add, Sub, Mul, Div, Remainder, DivTrunc, DivFloor, Pow, Maximum, Minimum, Clamp, ClampByNumbers, Eq,
+                  Ne, Lt, Le, Gt, Ge, LogicalAnd, LogicalOr, Where, MaskedFill, Lerp, Addcmul, Addcdiv, NormSlope>;
 
 }  // namespace shardsim::internal::functors
