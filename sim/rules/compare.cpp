@@ -33,6 +33,11 @@ class Comparison {
  private:
   const T* data(int rank) const { return (*ranks_[rank])[output_].template data<T>(); }
 
+  bool keeps_equal_pieces() const {
+    const Placement& partial = cutting_.partial();
+    return !partial.is_partial() || partial.reduction == Reduction::Max || partial.reduction == Reduction::Min;
+  }
+
   bool is_near(T got, T wanted, std::span<const T> pieces) const {
     if constexpr (std::is_integral_v<T>) {
       return dtype_ == DType::Int32 && static_cast<int32_t>(got) == static_cast<int32_t>(wanted);
@@ -50,13 +55,15 @@ class Comparison {
 
   /// Whether a piece, or a product of some, overflows or underflows. That is rounding too: exp(900) * exp(-899) is e.
   bool leaves_range(double wanted, std::span<const double> pieces) const {
-    const auto any_above = [&](double bound) {
-      return std::ranges::any_of(pieces, [&](double piece) { return std::abs(piece) > bound; });
-    };
+    const auto is_huge = [](double value) { return std::abs(value) > 0x1p200; };
+    const auto is_extreme = [&](double value) { return is_huge(value) || (value != 0 && is_huge(1 / value)); };
     if (!std::isfinite(wanted)) return false;
-    if (dtype_ == DType::Float16 && any_above(0x1p16)) return true;
-    return cutting_.partial().is_partial(Reduction::Product) &&
-           (any_above(0x1p200) || (wanted != 0 && std::abs(wanted) < 0x1p-200));
+    if (dtype_ == DType::Float16 && std::ranges::any_of(pieces, is_huge)) return true;
+    if (!cutting_.partial().is_partial(Reduction::Product) || pieces.empty()) return false;
+    // A rank that overflows before it meets its zero gives NaN.
+    const auto is_nan = [](double value) { return std::isnan(value); };
+    return is_extreme(wanted) || std::ranges::any_of(pieces, is_extreme) ||
+           (wanted == 0 && std::ranges::any_of(pieces, is_nan));
   }
 
   std::optional<Fault> check_replica(int rank, const Cutting::Part& part) const {
@@ -77,8 +84,13 @@ class Comparison {
     for (int member = rank; members == 0 || member != 0; member = cutting_.parts()[member].next_piece) {
       sources[members++] = data(member);
     }
-    const std::span<const T> pieces(buffer.data(), members);
     const int64_t count = product(part.shape);
+    const auto is_the_whole = [&](const T* source) { return source == whole_; };
+    if (keeps_equal_pieces() && std::all_of(sources.begin(), sources.begin() + members, is_the_whole) &&
+        !cutting_.is_sharded()) {
+      return std::nullopt;
+    }
+    const std::span<const T> pieces(buffer.data(), members);
     for (int64_t i = 0; i < count; ++i) {
       for (size_t member = 0; member < members; ++member) buffer[member] = sources[member][i];
       const T got = cutting_.is_partial() ? reduce(pieces) : buffer[0];

@@ -10,6 +10,7 @@ constexpr int64_t most_elements_shown = 24;
 constexpr int most_ranks_shown = 8;
 
 std::string show(const Scalar& value) {
+  if (std::isnan(value.real())) return "nan";
   return value.dtype() == DType::Float64 ? fmt::format("{:.12g}", value.real() + 0.0) : to_string(value);
 }
 

@@ -10,7 +10,7 @@
 namespace shardsim::internal::rules {
 namespace {
 
-constexpr int64_t longest_length = 1 << 16;
+constexpr int64_t longest_length = limits::rule_elements / 4;
 
 template <class T>
 void add_once(std::vector<T>& list, T value) {

@@ -69,7 +69,8 @@ class SizePlanner {
   void add_sizes_around(int64_t length) {
     if (length > limits::rule_elements) return;
     const int64_t next_even = (length / unit_ + 1) * unit_;
-    telling_.insert(telling_.end(), {length - 1, length, length + 1, 2 * length, next_even, length * unit_});
+    telling_.insert(telling_.end(), {length + 1, next_even});
+    if (length <= 4096) telling_.insert(telling_.end(), {length - 1, length, 2 * length, length * unit_});
     if (length <= 8) telling_.push_back((length + 1) * unit_);
   }
 

@@ -55,11 +55,11 @@ struct Style {
   int steps = 256;
 };
 
-/// One of the op's scalars. In a composition they act on each other, so it may be made from two.
+/// One of the op's scalars. They act on each other (softplus bends at threshold / beta), so it may be made from two.
 double pick_anchor(const Kernel& kernel, Random& random) {
   const double first = random.pick(kernel.scalars());
   if (random.one_in(5)) return -first;
-  if (!kernel.op().composition || random.one_in(2)) return first;
+  if (kernel.scalars().size() == 1 || random.one_in(2)) return first;
   const double second = random.pick(kernel.scalars());
   const double mixed = random.pick(std::array{first * second, first / second, first + second, first - second});
   return std::isfinite(mixed) ? mixed : first;
@@ -84,7 +84,7 @@ Style pick_style(const Kernel& kernel, int attempt, Random& random) {
       style.scale = std::clamp(4 * power_near(anchor), 0x1p-200, 0x1p200);
     } else {
       style.centre = anchor;
-      style.scale = random.one_in(2) ? std::max(power_near(anchor), 0x1p-200) : 1;
+      style.scale = random.pick(std::array{std::max(power_near(anchor), 0x1p-200), 1.0, 0x1p-4});
       style.steps = std::min(style.steps, 16);
       if (attempt == 0 && random.one_in(2)) style.texture = Texture::OftenCentre;
     }
@@ -137,7 +137,16 @@ DrawnInput draw_bools(int64_t count, Random& random) {
   Dice dice(random);
   Values values(count);
   for (double& value : values) value = dice.below(8) < eighths ? 1 : 0;
+  if (eighths % 8 == 0 && count > 0 && random.one_in(2)) values[random.below(count)] = eighths == 0 ? 1 : 0;
   return {std::move(values), 1};
+}
+
+/// Makes all elements alike but one, which is all that `any` or `argmax` may turn on in a large tensor.
+void leave_one(Values& values, double others, Random& random) {
+  const int64_t kept = random.below(std::ssize(values));
+  const double value = values[kept];
+  std::ranges::fill(values, others);
+  values[kept] = value;
 }
 
 void plant(Values& values, DType dtype, Special special, Random& random) {
@@ -259,7 +268,7 @@ std::vector<DrawnInput> draw_inputs(const RuleProblem& problem, const Kernel& ke
   const Style shared = pick_style(kernel, attempt, random);
   const bool all_alike = random.one_in(2);
   // With nothing to round, the smallest added constant shows.
-  const bool all_zero = attempt % 2 == 0 && random.one_in(20);
+  const bool all_zero = attempt % 2 == 0 && random.one_in(12);
   std::vector<DrawnInput> drawn;
   drawn.reserve(problem.inputs.size());
   for (const RuleInput& input : problem.inputs) {
@@ -270,9 +279,12 @@ std::vector<DrawnInput> draw_inputs(const RuleProblem& problem, const Kernel& ke
     } else if (input.dtype == DType::Bool) {
       drawn.push_back(draw_bools(count, random));
     } else if (all_zero) {
-      drawn.push_back({Values(count), 0});
+      drawn.push_back({Values(count), static_cast<double>(random.below(2))});
     } else {
       drawn.push_back(draw_free(count, input.dtype, all_alike ? shared : pick_style(kernel, attempt, random), random));
+    }
+    if (Values& values = drawn.back().values; count > 0 && attempt == 0 && random.one_in(6)) {
+      leave_one(values, input.range || random.one_in(2) ? values.front() : 0, random);
     }
     if (can_hold(input, special) && !random.one_in(3)) plant(drawn.back().values, input.dtype, special, random);
   }
