@@ -23,6 +23,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -181,6 +182,7 @@ def decide_with_torch(rules: list[Rule]) -> tuple[list[bool | None], float]:
         known = all(word in ("R", *PARTIALS) or re.fullmatch(r"S\(\d+\)", word) for word in words)
         return tuple(map(validation.parse_placement, words)) if known else ()
 
+    warnings.filterwarnings("ignore", "Using a target size")  # Wrong rules make mse_loss broadcast.
     torch.manual_seed(0)
     dist.init_process_group("fake", rank=0, world_size=RANKS)
     answers: list[bool | None] = []
@@ -265,7 +267,8 @@ def main() -> None:
     print(f"{'shardsim':9}{len(rules):8}{seconds:10.3f}{ours * 1e6:12.1f}{max(r.peak_megabytes for r in runs):10.0f}")
     print(f"{'PyTorch':9}{decided:8}{torch_seconds:10.3f}{theirs * 1e6:12.1f}{torch_megabytes:10.0f}")
     print(f"PyTorch was given {len(sample)} of the {len(rules)} rules, and could not try {len(sample) - decided}.")
-    print(f"shardsim is {theirs / ours:.0f} times faster a rule ({theirs * len(rules) / cpu_seconds:.0f} by its CPU time).")
+    by_cpu = theirs * len(rules) / cpu_seconds
+    print(f"shardsim is {theirs / ours:.0f} times faster a rule ({by_cpu:.0f} times by its CPU time).")
     print_differences(sample, answers, options.show)
 
 
