@@ -1,0 +1,131 @@
+#include "core/exec/executor.hpp"
+
+#include "core/exec/mover.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+int64_t largest_shard(const Register& value) {
+  int64_t largest = 0;
+  for (const Dims& shape : value.shapes->shapes) largest = std::max(largest, product(shape));
+  return largest;
+}
+
+}  // namespace
+
+void Executor::run(const Action& action) {
+  Instruction& instruction = code_.instructions[action.turn.index];
+  if (const auto* work = instruction.as<Compute>()) {
+    compute(action.turn, *work->kernel);
+  } else if (const Collective* collective = instruction.collective()) {
+    communicate(action, *collective);
+  } else if (const auto* wait = instruction.as<Wait>()) {
+    receive(action, *wait->message);
+  } else {
+    observe(instruction);
+  }
+  if (!action.finishes || keeps_instructions) return;
+  instruction.inputs.clear();
+  instruction.outputs.clear();
+  if (instruction.as<Observe>() != nullptr) instruction.work = Observe{};
+}
+
+void Executor::store(Register& target, Shards shards) {
+  target.data = machine_.maps.merged(std::move(target.data), std::move(shards));
+}
+
+void Executor::compute(const Turn& turn, const Kernel& kernel) {
+  World& world = machine_.world;
+  const Instruction& instruction = code_.instructions[turn.index];
+  const Partition* slots = kernel.varies;
+  const Partition* blocks = turn.ranks;
+  int64_t elements = 0;
+  for (const Local& input : instruction.inputs) {
+    slots = world.join(slots, input->data.map->slots);
+    blocks = world.join(blocks, input->data.map->blocks);
+    elements = std::max(elements, largest_shard(*input));
+  }
+  for (const Local& output : instruction.outputs) {
+    blocks = world.join(blocks, output->shapes->classes);
+    elements = std::max(elements, largest_shard(*output));
+  }
+  const SlotMap* map = machine_.place(slots, blocks, elements);
+
+  std::vector<Shards> results(instruction.outputs.size(), Shards{map});
+  Tensors operands;
+  operands.reserve(instruction.inputs.size());
+  for (int block = 0; block < map->blocks->count(); ++block) {
+    const std::vector<int>& ranks = map->ranks_of_block[block];
+    Device* device = machine_.device_of(ranks[0]);
+    Tensors outputs;
+    if (device != nullptr) {
+      operands.clear();
+      for (const Local& input : instruction.inputs) operands.push_back(machine_.maps.rows_for(input->data, map, block));
+      try {
+        outputs = kernel.run(operands, ranks, device);
+      } catch (const Refusal& error) {
+        if (!refusal) refusal = {turn.index, ranks.size() == 1 ? ranks[0] : -1, error.what()};
+      }
+    }
+    outputs.resize(results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Register& target = *instruction.outputs[i];
+      if (!outputs[i].defined()) outputs[i] = full(target.shape_on(ranks[0]), 0, target.dtype, device);
+      if (disturb) outputs[i] = disturb(outputs[i]);
+      results[i].blocks.push_back(with_rows(std::move(outputs[i]), ranks.size()));
+    }
+  }
+  for (size_t i = 0; i < results.size(); ++i) store(*instruction.outputs[i], std::move(results[i]));
+}
+
+void Executor::communicate(const Action& action, const Collective& collective) {
+  World& world = machine_.world;
+  std::vector<Turn> turns = action.partners;
+  turns.push_back(action.turn);
+  const auto output_of = [&](const Turn& turn, size_t lane) -> Register& {
+    return *code_.instructions[turn.index].outputs[lane];
+  };
+
+  std::vector<Lane> lanes;
+  for (size_t i = 0; i < collective.routes.size(); ++i) {
+    Lane& lane = lanes.emplace_back(Lane{{}, output_of(action.turn, i).dtype, world.nobody()});
+    for (const Turn& turn : turns) {
+      const Shards& input = code_.instructions[turn.index].inputs[i]->data;
+      lane.input = machine_.maps.merged(std::move(lane.input), machine_.maps.restricted(input, turn.ranks));
+      lane.output_classes =
+          world.overlay(lane.output_classes, world.join(output_of(turn, i).shapes->classes, turn.ranks));
+    }
+    lane.output_shape = [&, i](int rank) -> const Dims& {
+      const auto turn = std::ranges::find_if(turns, [&](const Turn& one) { return one.ranks->has(rank); });
+      return output_of(*turn, i).shape_on(rank);
+    };
+  }
+  const std::vector<Shards> outputs = run_collective(machine_, collective, lanes);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    for (const Turn& turn : turns) store(output_of(turn, i), machine_.maps.restricted(outputs[i], turn.ranks));
+  }
+}
+
+void Executor::receive(const Action& action, const Message& message) {
+  Register& target = *code_.instructions[action.turn.index].outputs[0];
+  const auto whole_shard = [&](int rank, const Shards&) {
+    const Dims origin = Dims::filled(target.shape_on(rank).size(), 0);
+    return std::vector<Piece>{{message.peer[rank], origin, origin, target.shape_on(rank)}};
+  };
+  const Collective transfer{CollectiveKind::Exchange, message.groups, {{whole_shard, machine_.world.everyone()}}};
+  const Lane lane{code_.instructions[action.partners[0].index].inputs[0]->data, target.dtype,
+                  machine_.world.join(target.shapes->classes, action.turn.ranks),
+                  [&](int rank) -> const Dims& { return target.shape_on(rank); }};
+  store(target, std::move(run_collective(machine_, transfer, {&lane, 1})[0]));
+}
+
+void Executor::observe(const Instruction& instruction) {
+  std::vector<Shards> inputs;
+  inputs.reserve(instruction.inputs.size());
+  for (const Local& input : instruction.inputs) {
+    inputs.push_back(input->data.map != nullptr ? fetch(machine_, input->data) : Shards{});
+  }
+  if (machine_.backend.process() == 0) instruction.as<Observe>()->look(inputs);
+}
+
+}  // namespace shardsim::internal

@@ -1,0 +1,151 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/exec/shards.hpp"
+
+// What a program is lowered to: local ops and communication, each for a set of ranks. A rank runs the instructions
+// that include it, in order. Nothing here knows of placements.
+namespace shardsim::internal {
+
+/// One value on some ranks, written once on each. Its shapes are known as soon as it is made, and its data once it
+/// has been executed. The data is freed when the last instruction that reads it lets go.
+struct Register {
+  DType dtype;
+  Ranks ranks;
+  std::shared_ptr<const Shapes> shapes;
+  /// How many ranks are expected to share each slot, for the estimate of memory.
+  int sharing = 1;
+  Shards data;
+
+  const Dims& shape_on(int rank) const { return shapes->on(rank); }
+};
+
+using Local = std::shared_ptr<Register>;
+using Locals = std::vector<Local>;
+
+struct Kernel {
+  /// Computes one block. `ranks` has one rank for each row.
+  std::function<Tensors(std::span<const Tensor> operands, std::span<const int> ranks, Device* device)> run;
+  /// Ranks in different classes get different results even from equal operands.
+  const Partition* varies;
+  /// Whether a refusal is a fault of the program, rather than bad input.
+  bool refusal_is_fault = false;
+};
+
+struct Compute {
+  std::shared_ptr<const Kernel> kernel;
+};
+
+/// A box of one rank's input that lands in another's output.
+struct Piece {
+  int from;
+  Dims source;
+  Dims target;
+  Dims extent;
+};
+
+/// How one operand of a collective is rearranged.
+struct Route {
+  /// What makes up the output of `rank`. After a reduction, pieces are cut from the group's result.
+  std::function<std::vector<Piece>(int rank, const Shards& input)> pieces;
+  /// Ranks of one class get the same boxes.
+  const Partition* geometry;
+  /// What the elements that no piece covers are set to.
+  std::optional<Scalar> fill;
+};
+
+/// `Chunk` involves no other rank.
+enum class CollectiveKind : uint8_t {
+  Chunk,
+  AllGather,
+  AllReduce,
+  ReduceScatter,
+  AllToAll,
+  Broadcast,
+  Barrier,
+  PermuteRanks,
+  Exchange
+};
+
+std::string_view name_of(CollectiveKind kind);
+
+struct Collective {
+  CollectiveKind kind;
+  const Groups* groups;
+  /// One for each operand.
+  std::vector<Route> routes;
+  /// For the kinds that reduce; a sum is then divided by `divisor`.
+  Placement reduction;
+  int64_t divisor = 1;
+  /// The most that a rank sends or receives.
+  double bytes = 0;
+  /// The other arguments that members must agree in, as text.
+  std::string detail;
+  /// Whether members' operands must have equal shapes.
+  bool equal_shapes = false;
+  std::string tag;
+  std::vector<std::string> names;
+  bool names_must_agree = false;
+
+  bool reduces() const { return kind == CollectiveKind::AllReduce || kind == CollectiveKind::ReduceScatter; }
+  bool communicates() const { return kind != CollectiveKind::Chunk; }
+};
+
+/// One end of a send and its receive.
+struct Message {
+  bool is_send;
+  /// By rank: the rank at the other end, and the index of its Post, or -1 while it has none.
+  std::vector<int> peer;
+  std::vector<int> partner;
+  const Groups* groups;
+  DType dtype;
+  std::shared_ptr<const Shapes> shapes;
+  std::string tag;
+  std::string name;
+  /// The index of this end's Post.
+  int post = -1;
+};
+
+/// Never blocks. A send's data is its input.
+struct Post {
+  std::shared_ptr<Message> message;
+};
+
+/// Blocks until the other end has posted. A receive's data is its output.
+struct Wait {
+  std::shared_ptr<Message> message;
+};
+
+/// A check. It holds no rank up, and is shown its inputs, on the host, once all its ranks have got to it.
+struct Observe {
+  std::function<void(std::span<const Shards> inputs)> look;
+};
+
+struct Instruction {
+  using Work = std::variant<Compute, std::shared_ptr<Collective>, Post, Wait, Observe>;
+
+  Work work;
+  Locals inputs;
+  Locals outputs;
+  Ranks ranks;
+  /// Which of the caller's steps it came from.
+  int step;
+
+  const Collective* collective() const {
+    const auto* held = std::get_if<std::shared_ptr<Collective>>(&work);
+    return held != nullptr ? held->get() : nullptr;
+  }
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&work);
+  }
+};
+
+}  // namespace shardsim::internal

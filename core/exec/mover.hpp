@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+
+#include "core/exec/instruction.hpp"
+#include "core/exec/machine.hpp"
+
+namespace shardsim::internal {
+
+/// One operand of a collective, with the members of all the instructions that have met.
+struct Lane {
+  Shards input;
+  DType dtype;
+  /// Covers the ranks that get an output; those of one class get one shape.
+  const Partition* output_classes;
+  std::function<const Dims&(int rank)> output_shape;
+};
+
+/// Runs a collective, and gives each lane's output. What stays with one owner is copied there, and the rest goes
+/// through the backend. Reductions fold in member order, so they do not depend on how ranks are dealt to owners.
+std::vector<Shards> run_collective(const Machine& machine, const Collective& collective, std::span<const Lane> lanes);
+
+/// A copy on the host of process 0; the other processes only help.
+Shards fetch(const Machine& machine, const Shards& shards);
+
+}  // namespace shardsim::internal

@@ -1,0 +1,64 @@
+#include "core/exec/shards.hpp"
+
+#include "core/tensor/math.hpp"
+
+namespace shardsim::internal {
+
+const SlotMap* SlotMaps::get(const Partition* slots, const Partition* blocks) {
+  slots = world_.join(slots, blocks);
+  blocks = world_.join(blocks, world_.support(slots));
+  const auto [entry, is_new] = maps_.try_emplace({slots, blocks});
+  SlotMap& map = entry->second;
+  if (is_new) {
+    map.slots = slots;
+    map.blocks = blocks;
+    map.ranks_of_block.resize(blocks->count());
+    for (const int rank : slots->first_rank) {
+      std::vector<int>& rows = map.ranks_of_block[map.block_of(rank)];
+      map.row_of_slot.push_back(static_cast<int>(rows.size()));
+      rows.push_back(rank);
+    }
+  }
+  return &map;
+}
+
+Tensor SlotMaps::rows_for(const Shards& source, const SlotMap* target, int block) {
+  if (source.map == target) return source.blocks[block];
+  std::vector<Selection>& selections = selections_[{source.map, target}];
+  if (selections.empty()) {
+    for (const std::vector<int>& ranks : target->ranks_of_block) {
+      Selection& selection = selections.emplace_back(Selection{source.map->block_of(ranks[0])});
+      std::vector<int64_t>& rows = selection.rows;
+      for (const int rank : ranks) rows.push_back(source.map->row_of(rank));
+      selection.step = rows.size() > 1 ? rows[1] - rows[0] : 0;
+      for (size_t i = 2; i < rows.size() && selection.step; ++i) {
+        if (rows[i] - rows[i - 1] != *selection.step) selection.step.reset();
+      }
+    }
+  }
+  const auto& [from, rows, step] = selections[block];
+  if (!step) return take_rows(source.blocks[from], rows);
+  if (*step == 0) return source.blocks[from].rows(rows[0]);
+  return source.blocks[from].rows(rows[0], static_cast<int64_t>(rows.size()), *step);
+}
+
+Shards SlotMaps::restricted(const Shards& source, Ranks ranks) {
+  if (ranks == world_.everyone()) return source;
+  Shards result{get(world_.join(source.map->slots, ranks), source.map->blocks)};
+  for (int block = 0; block < result.map->blocks->count(); ++block) {
+    result.blocks.push_back(rows_for(source, result.map, block));
+  }
+  return result;
+}
+
+Shards SlotMaps::merged(Shards a, Shards b) {
+  if (a.map == nullptr) return b;
+  Shards result{get(world_.overlay(a.map->slots, b.map->slots), world_.overlay(a.map->blocks, b.map->blocks))};
+  for (const int rank : result.map->blocks->first_rank) {
+    Shards& holder = a.has(rank) ? a : b;
+    result.blocks.push_back(std::move(holder.blocks[holder.map->block_of(rank)]));
+  }
+  return result;
+}
+
+}  // namespace shardsim::internal

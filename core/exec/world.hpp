@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "core/base/random.hpp"
+#include "core/layout/spec.hpp"
+
+namespace shardsim::internal {
+
+/// Sorts some of the ranks into classes, numbered in the order of their lowest ranks.
+struct Partition {
+  /// By rank; -1 for a rank in no class.
+  std::vector<int> class_of;
+  /// By class.
+  std::vector<int> first_rank;
+  std::vector<int> population;
+
+  int count() const { return static_cast<int>(first_rank.size()); }
+  bool empty() const { return first_rank.empty(); }
+  bool has(int rank) const { return class_of[rank] >= 0; }
+  std::vector<int> ranks() const;
+};
+
+/// A set of ranks: a partition with one class, or none.
+using Ranks = const Partition*;
+
+/// The groups that a collective over some mesh dimensions runs in.
+struct Groups {
+  Mesh mesh;
+  MeshDims dims;
+  const Partition* partition;
+  /// Classes by place in the group. With `partition`, it tells whether two meshes give the same groups.
+  const Partition* places;
+  int size;
+
+  std::vector<int> members(int rank) const { return mesh.group(rank, dims); }
+  int index_of(int rank) const { return mesh.index_in_group(rank, dims); }
+  int member(int rank, int index) const { return mesh.member(rank, dims, index); }
+  /// "tp", or "dp+tp".
+  std::string name() const;
+};
+
+/// The shape of a value on each rank.
+struct Shapes {
+  const Partition* classes;
+  std::vector<Dims> shapes;
+
+  const Dims& on(int rank) const { return shapes[classes->class_of[rank]]; }
+};
+
+struct PointerPairHash {
+  template <class A, class B>
+  size_t operator()(const std::pair<A*, B*>& pair) const {
+    return mix(reinterpret_cast<uintptr_t>(pair.first), reinterpret_cast<uintptr_t>(pair.second));
+  }
+};
+
+/// Owns the partitions of one run's ranks. Equal partitions are one object and every operation is remembered, so a
+/// step that treats the ranks as an earlier one did costs nothing for each rank. Use it from one thread at a time.
+class World {
+ public:
+  explicit World(int size);
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
+
+  int size() const { return size_; }
+  Ranks everyone() const { return everyone_; }
+  Ranks nobody() const { return nobody_; }
+  const Partition* each_alone();
+
+  /// Ranks with equal keys share a class; a negative key leaves the rank out.
+  template <class Key>
+  const Partition* partition_by(const Key& key) {
+    std::vector<int64_t> keys(size_);
+    for (int rank = 0; rank < size_; ++rank) keys[rank] = key(rank);
+    return intern(keys);
+  }
+  template <class Predicate>
+  Ranks where(const Predicate& holds) {
+    return partition_by([&](int rank) { return holds(rank) ? 0 : -1; });
+  }
+
+  /// The ranks in both, together where both have them together. Of two sets, their intersection.
+  const Partition* join(const Partition* a, const Partition* b);
+  /// The classes of `a`, and what is left of those of `b`.
+  const Partition* overlay(const Partition* a, const Partition* b);
+  Ranks support(const Partition* partition);
+  Ranks either(Ranks a, Ranks b) { return support(overlay(a, b)); }
+  Ranks minus(Ranks a, Ranks b);
+  bool covers(Ranks all, Ranks some) { return join(all, some) == some; }
+
+  const Groups* groups(const Mesh& mesh, const MeshDims& dims);
+  const Partition* by_coordinates(const Mesh& mesh, const MeshDims& dims);
+  /// The ranks whose whole group is in `ranks`, and those with any of their group in it.
+  Ranks whole_groups(Ranks ranks, const Groups& groups);
+  Ranks touched_groups(Ranks ranks, const Groups& groups);
+  /// Puts together the groups whose members, in order, are in the same classes. Leaves out incomplete groups.
+  const Partition* alike_groups(const Partition* classes, const Groups& groups);
+
+  std::shared_ptr<const Shapes> uniform(const Dims& shape) const;
+  /// From one shape for each class; classes with equal shapes are merged.
+  std::shared_ptr<const Shapes> shapes(const Partition* classes, std::vector<Dims> shapes);
+  std::shared_ptr<const Shapes> shapes(const Mesh& mesh, const Layout& layout);
+
+ private:
+  using Memo = std::unordered_map<std::pair<const void*, const void*>, const Partition*, PointerPairHash>;
+
+  const Partition* intern(const std::vector<int64_t>& keys);
+  template <class Make>
+  static const Partition* remember(Memo& memo, const void* a, const void* b, const Make& make);
+
+  int size_;
+  std::unordered_multimap<uint64_t, Partition> partitions_;
+  std::deque<Groups> groups_;
+  Ranks everyone_;
+  Ranks nobody_;
+  const Partition* each_alone_ = nullptr;
+  Memo joins_, overlays_, supports_, differences_, whole_groups_, alike_groups_;
+};
+
+/// The mesh dimensions that split the tensor, in the order of its splits.
+MeshDims splitting_dims(const Layout& layout);
+
+}  // namespace shardsim::internal

@@ -1,0 +1,253 @@
+// Lowering's changes of placement, and its crossings between placed and per-rank tensors.
+#include <fmt/format.h>
+
+#include "core/lower/local_ops.hpp"
+#include "core/lower/lowering.hpp"
+#include "core/lower/plan_lowering.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+using Kind = CollectiveKind;
+
+/// Where the gradient of a moved tensor is sent back to. A pending sum that a replica could take stays pending, as
+/// later ones may join it before it must be reduced.
+Spec spec_for_gradient(const ShardedSweep& sweep, const Value& from, const Value& to) {
+  Placements placements = from->spec().placements();
+  for (int dim = 0; dim < static_cast<int>(placements.size()); ++dim) {
+    if (placements[dim].is_shard()) continue;
+    const bool stays = placements[dim].is_replicate() && sweep.is_pending_on(to, dim);
+    placements[dim] = stays ? Placement::partial() : Placement::replicate();
+  }
+  return from->spec().with(placements);
+}
+
+/// Emits one collective for several operands. Each step moves one of them, padded to its largest shard.
+Locals emit_together(Code& code, const Mesh& mesh, const std::vector<PlanStep>& steps, const Locals& inputs,
+                     std::vector<std::string> names, const std::string& tag) {
+  auto all = std::make_shared<Collective>();
+  Locals outputs;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    Collective one = lower_step(code.world, mesh, steps[i], inputs[i]->dtype);
+    if (i == 0) {
+      *all = std::move(one);
+    } else {
+      all->routes.push_back(std::move(one.routes[0]));
+      all->bytes += one.bytes;
+      all->detail += "; " + one.detail;
+    }
+    outputs.push_back(code.make(inputs[i]->dtype, code.world.shapes(mesh, steps[i].to), sharing_of(mesh, steps[i].to)));
+  }
+  all->names = std::move(names);
+  all->names_must_agree = true;
+  all->tag = tag;
+  code.emit(std::move(all), inputs, outputs);
+  return outputs;
+}
+
+/// A step between two layouts, one of which is `shards`, that differ in nothing but `dims`.
+PlanStep flat_step(Kind kind, const MeshDims& dims, const Layout& from, const Layout& to, const Layout& shards) {
+  const auto others = static_cast<double>(count_along(from.mesh_shape(), dims) - 1);
+  return {kind,
+          dims,
+          from,
+          to,
+          others * static_cast<double>(product(shards.largest_shape())),
+          std::make_shared<const Overlap>(from, to)};
+}
+
+void unshard_gradient(ShardedSweep& sweep, const Values& inputs, const Values& outputs, const MeshDims& dims,
+                      const std::string& tag) {
+  std::vector<PlanStep> steps;
+  Locals gradients;
+  std::vector<std::pair<Value, Spec>> targets;
+  std::vector<std::string> names;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!sweep.has(outputs[i])) continue;
+    const Spec target = spec_for_gradient(sweep, inputs[i], outputs[i]);
+    Placements pending = target.placements();
+    for (const int dim : dims) pending[dim] = Placement::partial();
+    const Spec source = target.with(pending);
+    gradients.push_back(sweep.total(outputs[i], source));
+    steps.push_back(flat_step(Kind::ReduceScatter, dims, source.layout(), target.layout(), target.layout()));
+    targets.emplace_back(inputs[i], target);
+    names.push_back(inputs[i]->name + ".grad");
+  }
+  const Locals scattered = emit_together(sweep.code, inputs[0]->spec().mesh(), steps, gradients, std::move(names), tag);
+  for (size_t i = 0; i < targets.size(); ++i) sweep.add(targets[i].first, scattered[i], targets[i].second);
+}
+
+/// The true gradient of a whole tensor, from those of all ranks' parts. Each replica adds its own, and the pieces of
+/// a sum, which all have the same one, count once.
+Local whole_gradient(Code& code, const Spec& spec, Local gradient) {
+  const Mesh& mesh = spec.mesh();
+  MeshDims unsplit;
+  double factor = 1;
+  for (int dim = 0; dim < mesh.ndim(); ++dim) {
+    const Placement& placement = spec.placements()[dim];
+    if (!placement.is_shard()) unsplit.push_back(dim);
+    if (placement.is_partial(Reduction::Sum) || placement.is_partial(Reduction::Masked)) {
+      factor /= static_cast<double>(mesh.shape()[dim]);
+    }
+  }
+  gradient = emit_collective(code, {Kind::AllReduce, code.world.groups(mesh, unsplit)}, gradient);
+  const Layout whole(mesh.shape(), spec.shape(), Placements(mesh.ndim()));
+  const Plan gather{
+      {flat_step(Kind::AllGather, splitting_dims(spec.layout()), gradient_spec(spec).layout(), whole, whole)}};
+  return emit_plan(code, mesh, gather, emit_scaled(code, gradient, factor), "");
+}
+
+/// The true gradient of each rank's part, where the whole is the mean of its replicas.
+Local part_gradient(Code& code, const Spec& spec, const Local& gradient) {
+  const Mesh& mesh = spec.mesh();
+  double factor = 1;
+  for (int dim = 0; dim < mesh.ndim(); ++dim) {
+    const Placement& placement = spec.placements()[dim];
+    if (placement.is_replicate() || placement.is_partial(Reduction::Avg))
+      factor /= static_cast<double>(mesh.shape()[dim]);
+  }
+  const Layout whole(mesh.shape(), spec.shape(), Placements(mesh.ndim()));
+  const Plan cut{{flat_step(Kind::Chunk, {}, whole, gradient_spec(spec).layout(), whole)}};
+  return emit_scaled(code, emit_plan(code, mesh, cut, gradient, ""), factor);
+}
+
+void check_differentiable(const Spec& spec, std::string_view step) {
+  for (const Placement& placement : spec.placements()) {
+    if (placement.is_partial() && !placement.is_linear_partial()) {
+      refuse("no gradient can pass {} of {}; detach it, or redistribute it first", step, to_string(placement));
+    }
+  }
+}
+
+/// Throws Fault unless each current rank's part has the shape that `spec` gives it.
+void check_part_shapes(Code& code, const Register& parts, const Spec& spec, std::string_view advice) {
+  const std::shared_ptr<const Shapes> wanted = code.world.shapes(spec.mesh(), spec.layout());
+  for (const int rank :
+       code.world.join(code.world.join(wanted->classes, parts.shapes->classes), code.ranks)->first_rank) {
+    if (parts.shape_on(rank) == wanted->on(rank)) continue;
+    throw Fault("shape_mismatch", fmt::format("rank {} has shape {}, but its part of {} placed {} has shape {}{}", rank,
+                                              to_string(parts.shape_on(rank)), to_string(spec.shape()),
+                                              to_string(spec.placements()), to_string(wanted->on(rank)), advice));
+  }
+}
+
+Dims shape_from_equal_parts(const Mesh& mesh, const Placements& placements, Dims shape) {
+  for (int dim = 0; dim < mesh.ndim() && dim < static_cast<int>(placements.size()); ++dim) {
+    if (!placements[dim].is_shard()) continue;
+    shape[wrap_dim(placements[dim].dim, shape.size())] *= mesh.shape()[dim];
+    check_shape(shape);
+  }
+  return shape;
+}
+
+}  // namespace
+
+Value Lowering::move(const Value& value, const Spec& spec) {
+  const bool stays = spec == value->spec();
+  Local local = stays ? value->local
+                      : emit_plan(code, spec.mesh(), propagation.plan(value->spec(), spec), value->local, value->name);
+  Value moved = make(std::move(local), spec, value->requires_grad, value->name);
+  if (Observer* checks = observer(); checks != nullptr && !stays) checks->moved(value, moved);
+  record(
+      {moved},
+      [value, moved](ShardedSweep& sweep) {
+        const Spec target = spec_for_gradient(sweep, value, moved);
+        sweep.add(value, sweep.total(moved, target), target);
+      },
+      [value, moved](TrueSweep& sweep) { sweep.add(value, sweep.total(moved)); });
+  return moved;
+}
+
+Value Lowering::redistribute(const Value& value, const Placements& placements) {
+  return move(value, value->spec().with(placements));
+}
+
+Value Lowering::reduced(const Value& value) { return move(value, gradient_spec(value->spec())); }
+
+Values Lowering::unshard(const Values& values, const MeshDims& mesh_dims, const std::string& tag) {
+  const Mesh& mesh = values[0]->spec().mesh();
+  std::vector<PlanStep> steps;
+  std::vector<Spec> specs;
+  std::vector<std::string> names;
+  for (const Value& value : values) {
+    const Spec& spec = value->spec();
+    if (!(spec.mesh() == mesh))
+      refuse("unshard is given {} and {}, which are on different meshes", values[0]->name, value->name);
+    Placements placements = spec.placements();
+    for (const int dim : mesh_dims) {
+      if (!placements[dim].is_shard()) {
+        refuse("{} is {} on {}, so there is nothing to unshard", value->name, to_string(placements[dim]),
+               mesh.names()[dim]);
+      }
+      placements[dim] = Placement::replicate();
+    }
+    specs.push_back(spec.with(placements));
+    steps.push_back(flat_step(Kind::AllGather, mesh_dims, spec.layout(), specs.back().layout(), spec.layout()));
+    for (const int dim : steps.back().overlap->crossed()) {
+      if (mesh_dims.contains(dim)) continue;
+      refuse(
+          "no one gather takes {} from {} to {}, since its shards on {} lie inside those being gathered; place it "
+          "with _S(dim, size of {}) as FSDP2 does, or use redistribute",
+          value->name, to_string(spec.placements()), to_string(placements), mesh.names()[dim], mesh.names()[dim]);
+    }
+    names.push_back(value->name);
+  }
+  const Locals gathered = emit_together(code, mesh, steps, locals_of(values), std::move(names), tag);
+  Values outputs;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const Value output = make(gathered[i], specs[i], values[i]->requires_grad);
+    if (Observer* checks = observer()) checks->moved(values[i], output);
+    record({output}, nullptr, [input = values[i], output](TrueSweep& sweep) { sweep.add(input, sweep.total(output)); });
+    outputs.push_back(output);
+  }
+  record(outputs, [=](ShardedSweep& sweep) { unshard_gradient(sweep, values, outputs, mesh_dims, tag); }, nullptr);
+  return outputs;
+}
+
+Value Lowering::to_local(const Value& value, const std::optional<Placements>& grad_placements) {
+  const Spec& spec = value->spec();
+  Value local = make(value->local, {}, value->requires_grad, value->name);
+  if (!local->requires_grad && !grad_placements) return local;
+  // `with` gives the forward spec itself when the placements are the same, so the usual case builds none.
+  const Spec declared = grad_placements ? spec.with(*grad_placements) : gradient_spec(spec);
+  record(
+      {local},
+      [value, local, declared](ShardedSweep& sweep) {
+        check_differentiable(value->spec(), "to_local");
+        const Local gradient = sweep.total(local);
+        check_part_shapes(sweep.code, *gradient, declared, fmt::format("; see the grad_placements of {}", local->name));
+        sweep.add(value, gradient, declared);
+      },
+      [value, local](TrueSweep& sweep) {
+        sweep.add(value, whole_gradient(sweep.code, value->spec(), sweep.total(local)));
+      });
+  return local;
+}
+
+Value Lowering::from_local(const Value& value, const Mesh& mesh, const Placements& placements,
+                           const std::optional<Dims>& shape, const std::optional<Placements>& grad_placements) {
+  if (value->is_placed()) refuse("from_local needs a per-rank tensor, and {} is placed", value->name);
+  const Dims& first = value->local->shape_on(code.ranks->first_rank[0]);
+  const Spec spec(mesh, shape ? *shape : shape_from_equal_parts(mesh, placements, first), value->dtype(), placements);
+  check_part_shapes(code, *value->local, spec,
+                    shape ? "" : "; with uneven shards, give from_local the whole \"shape\"");
+  Value placed = make(value->local, spec, value->requires_grad, value->name);
+  if (Observer* checks = observer()) checks->declared(placed);
+  if (!placed->requires_grad && !grad_placements) return placed;
+  // As in PyTorch, each rank is handed its part of the gradient as it is, even of an average.
+  const Spec declared = grad_placements ? spec.with(*grad_placements) : gradient_spec(spec);
+  record(
+      {placed},
+      [value, placed, declared](ShardedSweep& sweep) {
+        check_differentiable(placed->spec(), "from_local");
+        check_part_shapes(sweep.code, *value->local, declared,
+                          fmt::format("; see the grad_placements of {}", placed->name));
+        sweep.add(value, sweep.total(placed, declared));
+      },
+      [value, placed](TrueSweep& sweep) {
+        sweep.add(value, part_gradient(sweep.code, placed->spec(), sweep.total(placed)));
+      });
+  return placed;
+}
+
+}  // namespace shardsim::internal

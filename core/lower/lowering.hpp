@@ -1,0 +1,103 @@
+#pragma once
+
+#include "core/lower/op_gradient.hpp"
+#include "core/lower/propagation.hpp"
+#include "core/lower/rank_collective.hpp"
+#include "core/lower/tape.hpp"
+
+namespace shardsim::internal {
+
+/// Is told of each result that can be checked, just after the code that computes it.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  /// The inputs are as the op got them, after any redistribution.
+  virtual void computed(const Recorded& call, bool rule_was_forced) = 0;
+  virtual void moved(const Value& from, const Value& to) = 0;
+  /// Placements that the user has declared of per-rank data.
+  virtual void declared(const Value& value) = 0;
+  virtual void differentiated(std::shared_ptr<TrueGradients> gradients) = 0;
+};
+
+/// Gives the shards that some ranks start with, as one batch on the host.
+using ShardSource = std::function<Tensor(std::span<const int> ranks)>;
+
+/// What the backward of an explicit all-reduce or `identity` does.
+enum class BackwardAs : uint8_t { Adjoint, Identity, AllReduce };
+
+/// A send or receive that has been posted and not yet waited for.
+struct Pending {
+  std::shared_ptr<Message> message;
+  /// What is sent; null for a receive.
+  Value sent;
+};
+
+/// Turns the steps of a program into instructions, on the code's current ranks. It needs no data, so a whole program
+/// can be lowered, and its order checked, before any moves. Methods throw Refusal for bad input and Fault for a fault.
+class Lowering {
+ public:
+  /// Without an observer, nothing is checked.
+  Lowering(World& world, Observer* observer) : code(world), propagation(world), observer_(observer) {}
+
+  /// `varies` tells apart the ranks that `source` gives different shards.
+  Value load(const Spec& spec, const Partition* varies, ShardSource source);
+  /// The same data with no history.
+  Value leaf(const Value& value, bool requires_grad) const;
+  /// One tensor from several that different ranks have.
+  Value join(const std::vector<std::pair<Ranks, Value>>& parts);
+
+  /// `args` are bound. The operands are all placed, or all per-rank.
+  Values call(const Op& op, const Values& inputs, const Args& args, const Rule* forced = nullptr);
+  Value redistribute(const Value& value, const Placements& placements);
+  /// Gathers all of them along `mesh_dims` in one collective.
+  Values unshard(const Values& values, const MeshDims& mesh_dims, const std::string& tag);
+
+  Value to_local(const Value& value, const std::optional<Placements>& grad_placements);
+  Value from_local(const Value& value, const Mesh& mesh, const Placements& placements, const std::optional<Dims>& shape,
+                   const std::optional<Placements>& grad_placements);
+
+  /// For a barrier, `value` and the result are null.
+  Value collective(RankCollective call, const Value& value, BackwardAs backward);
+  Value identity(const Value& value, const Groups* groups, BackwardAs backward);
+  Value coordinate(const Groups* groups);
+  /// `sent` is null for a receive, whose dtype and shapes `message` has already.
+  Pending post(Message message, const Value& sent);
+  /// Gives what was received, or sent.
+  Value wait(const Pending& pending);
+
+  /// The gradient of `loss` for each of `leaves`, placed as `gradient_spec` says.
+  Values backward(const Value& loss, const Values& leaves);
+  /// Lets go of all that a backward could need.
+  void clear_tape() { tape_.clear(); }
+  /// The gradient of a call's one input, from its op's `placed_gradient`.
+  Value composed_gradient(const Recorded& call, const Local& output_grad, const Spec& spec);
+
+  Code code;
+  Propagation propagation;
+  /// Off, new values require no gradient.
+  bool records = true;
+  /// Whether what a rank receives may carry a gradient, which it cannot tell from the receive alone.
+  bool messages_carry_gradients = false;
+
+ private:
+  friend class PlacedComposer;
+
+  Value make(Local local, std::optional<Spec> spec, bool requires_grad, std::string name = {}) const;
+  void record(Values outputs, std::function<void(ShardedSweep&)> sharded, std::function<void(TrueSweep&)> truth);
+  /// The observer, unless this is the inside of an op, which is checked as a whole.
+  Observer* observer() const { return depth_ == 0 ? observer_ : nullptr; }
+
+  Values call_per_rank(const Op& op, const Values& inputs, const Args& args);
+  Values call_composition(const Op& op, const Values& inputs);
+  Values call_placed(const Op& op, const Values& inputs, const Args& args, const Rule* forced);
+  std::optional<Values> call_decomposed(const Op& op, const Values& inputs, const Args& args);
+  Values on_one_mesh(const Op& op, Values inputs);
+  Value reduced(const Value& value);
+  Value move(const Value& value, const Spec& spec);
+
+  Observer* observer_;
+  int depth_ = 0;
+  std::vector<TapeNode> tape_;
+};
+
+}  // namespace shardsim::internal

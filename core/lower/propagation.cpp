@@ -1,0 +1,133 @@
+#include "core/lower/propagation.hpp"
+
+#include <fmt/format.h>
+
+#include <tuple>
+
+#include "core/lower/local_ops.hpp"
+#include "core/lower/plan_lowering.hpp"
+#include "core/ops/registry.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+void check_local_shapes(World& world, const Decision& decision, const std::vector<Inferred>& found) {
+  if (found.size() != decision.outputs.size()) {
+    throw Fault("shape_mismatch", fmt::format("each rank gets {} output(s), but one device gets {}", found.size(),
+                                              decision.outputs.size()));
+  }
+  for (size_t i = 0; i < found.size(); ++i) {
+    const Shapes& claimed = *decision.output_shapes[i];
+    for (const int rank : world.join(claimed.classes, found[i].shapes->classes)->first_rank) {
+      if (claimed.on(rank) == found[i].shapes->on(rank)) continue;
+      const Spec& spec = decision.outputs[i];
+      throw Fault("shape_mismatch", fmt::format("rank {} gets shape {}, but its part of {} placed {} has shape {}",
+                                                rank, to_string(found[i].shapes->on(rank)), to_string(spec.shape()),
+                                                to_string(spec.placements()), to_string(claimed.on(rank))));
+    }
+  }
+}
+
+}  // namespace
+
+Args local_args(const Op& op, Args args, const Dims& shape) {
+  if (!op.local_shape_param.empty()) args.set(op.local_shape_param, Integers(shape.begin(), shape.end()));
+  return args;
+}
+
+size_t Propagation::Hash::operator()(const PlacedCall& call) const {
+  uint64_t hash = mix(call.args.hash(), reinterpret_cast<uintptr_t>(call.op));
+  for (const Spec& spec : call.inputs) hash = mix(hash, spec.hash());
+  return hash;
+}
+
+bool Propagation::SameCall::operator()(const PlacedCall& a, const PlacedCall& b) const {
+  return a.op == b.op && a.needs_gradient == b.needs_gradient && a.inputs == b.inputs && a.args == b.args &&
+         a.inputs[0].mesh().names() == b.inputs[0].mesh().names();
+}
+
+const Plan& Propagation::plan(const Spec& from, const Spec& to) {
+  if (const auto found = plans_.find({from, to}); found != plans_.end()) return found->second;
+  return plans_.emplace(std::pair(from, to), make_plan(from.layout(), to.layout())).first->second;
+}
+
+std::shared_ptr<const Decision> Propagation::decide(const PlacedCall& call) {
+  if (const auto found = decisions_.find(call); found != decisions_.end()) return found->second;
+  const Tensors outputs = call.op->forward(abstract_inputs(call), call.args);
+
+  using Cost = std::tuple<double, int, int>;
+  Cost least{std::numeric_limits<double>::infinity(), 0, 0};
+  Rule cheapest;
+  for_each_rule(call, outputs, [&](const Rule& rule) {
+    Cost cost;
+    auto& [bytes, calls, changed] = cost;
+    for (size_t i = 0; i < call.inputs.size() && cost < least; ++i) {
+      const Spec& input = call.inputs[i];
+      if (rule.inputs[i] == input.placements()) continue;
+      const Plan& move = plan(input, input.with(rule.inputs[i]));
+      bytes += move.elements() * size_of(input.dtype());
+      calls += move.calls();
+      for (size_t dim = 0; dim < rule.inputs[i].size(); ++dim) {
+        changed += rule.inputs[i][dim] == input.placements()[dim] ? 0 : 1;
+      }
+    }
+    if (cost < least) {
+      least = cost;
+      cheapest = rule;
+    }
+    return least != Cost{};
+  });
+
+  std::shared_ptr<Decision> decision = settle(call, outputs, cheapest, false);
+  decision->is_free = std::get<1>(least) == 0;
+  return decisions_.emplace(call, std::move(decision)).first->second;
+}
+
+std::shared_ptr<const Decision> Propagation::force(const PlacedCall& call, const Rule& rule) {
+  const Tensors outputs = call.op->forward(abstract_inputs(call), call.args);
+  if (rule.inputs.size() != call.inputs.size() || rule.outputs.size() != outputs.size()) {
+    refuse("the rule has {} operand(s) and {} output(s), but this call of {} has {} and {}", rule.inputs.size(),
+           rule.outputs.size(), call.op->name, call.inputs.size(), outputs.size());
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    for (const Placement& placement : rule.outputs[i]) {
+      if (!placement.is_shard() || placement.dim < outputs[i].ndim()) continue;
+      throw Fault("shape_mismatch", fmt::format("the rule claims {}, but the result has shape {}", to_string(placement),
+                                                to_string(outputs[i].shape())));
+    }
+  }
+  return settle(call, outputs, rule, true);
+}
+
+std::shared_ptr<Decision> Propagation::settle(const PlacedCall& call, const Tensors& outputs, const Rule& rule,
+                                              bool is_forced) {
+  const Mesh& mesh = call.inputs[0].mesh();
+  auto decision = std::make_shared<Decision>();
+  std::vector<Inferred> operands;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const Spec& spec = decision->inputs.emplace_back(call.inputs[i].with(rule.inputs[i]));
+    operands.push_back({spec.dtype(), world_.shapes(mesh, spec.layout())});
+  }
+  const Partition* output_classes = world_.everyone();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Spec& spec = decision->outputs.emplace_back(mesh, outputs[i].shape(), outputs[i].dtype(), rule.outputs[i]);
+    decision->output_shapes.push_back(world_.shapes(mesh, spec.layout()));
+    decision->sharing.push_back(sharing_of(mesh, spec.layout()));
+    output_classes = world_.join(output_classes, decision->output_shapes.back()->classes);
+  }
+  const bool as_reshape = call.op->only_reshapes && !is_forced;
+  decision->op = as_reshape ? &builtin("reshape") : call.op;
+  if (!as_reshape) decision->args = call.args;
+
+  auto run = [op = decision->op, args = decision->args, shapes = decision->output_shapes](
+                 Operands local, std::span<const int> ranks, Device*) {
+    if (op->local_shape_param.empty()) return op->forward(local, args);
+    return op->forward(local, local_args(*op, args, shapes[0]->on(ranks[0])));
+  };
+  decision->kernel = std::make_shared<const Kernel>(Kernel{std::move(run), world_.everyone(), is_forced});
+  check_local_shapes(world_, *decision,
+                     infer(world_, *decision->kernel, operands, world_.everyone(), output_classes, true));
+  return decision;
+}
+
+}  // namespace shardsim::internal

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "core/exec/backend.hpp"
+#include "core/ops/registry.hpp"
+#include "sim/report/findings.hpp"
+#include "sim/scenario/meshes.hpp"
+#include "sim/scenario/settings.hpp"
+
+namespace shardsim::internal {
+
+/// Calls of one kind of collective over one set of mesh dimensions, on the rank that makes most.
+struct Traffic {
+  std::string collective;
+  std::string mesh_dim;
+  int64_t calls = 0;
+  double bytes = 0;
+};
+
+struct ProgramOutcome {
+  /// In the program's order.
+  std::vector<Failure> failures;
+  std::vector<Warning> warnings;
+  /// Steps run, over all iterations.
+  int64_t steps = 0;
+  /// Comparisons of values that were made, and those that the settings left out.
+  int64_t checks = 0;
+  int64_t checks_not_run = 0;
+  std::vector<Traffic> traffic;
+};
+
+/// Runs a scenario's "tensors", "steps" and "iterations", with its "tolerance". Bad input throws InputError.
+ProgramOutcome run_program(const Node& scenario, const Meshes& meshes, const Registry& registry, Backend& backend,
+                           const RunSettings& settings);
+
+}  // namespace shardsim::internal

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/layout/mesh.hpp"
+#include "sim/json/node.hpp"
+#include "sim/report/findings.hpp"
+
+namespace shardsim::internal {
+
+/// A scenario's "mesh", and the "meshes" derived from it. All readers throw InputError.
+class Meshes {
+ public:
+  explicit Meshes(const Node& scenario);
+
+  /// `user` is blamed if the scenario has no mesh.
+  const Mesh& root(const Node& user) const;
+  /// The one that the "mesh" key of `object` names, or else the root.
+  const Mesh& chosen_by(const Node& object) const;
+  /// The dimensions that a "mesh_dim" (a name or a list) stands for, in the first mesh that has them all: `preferred`,
+  /// the root, then the derived meshes in the file's order.
+  std::pair<Mesh, MeshDims> dims_named(const Node& mesh_dim, const Mesh& preferred) const;
+
+  bool has_expectations() const;
+  std::vector<Failure> check_expectations() const;
+
+ private:
+  std::optional<Mesh> root_;
+};
+
+}  // namespace shardsim::internal
