@@ -13,6 +13,9 @@ std::string_view name_of(CollectiveKind kind) {
 
 // Inlined, GCC 12 takes the variant's other members for uninitialised.
 [[gnu::noinline]] void Code::emit(Instruction::Work&& work, Locals inputs, Locals outputs) {
+  if (const auto* collective = std::get_if<std::shared_ptr<Collective>>(&work)) {
+    for (const Local& input : inputs) (*collective)->operands.emplace_back(input->dtype, input->shapes);
+  }
   if (!ranks->empty()) instructions.push_back({std::move(work), std::move(inputs), std::move(outputs), ranks, step});
 }
 

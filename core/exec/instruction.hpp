@@ -93,6 +93,8 @@ struct Collective {
   std::string tag;
   std::vector<std::string> names;
   bool names_must_agree = false;
+  /// Recorded when it is emitted, since a finished instruction lets go of its inputs.
+  std::vector<std::pair<DType, std::shared_ptr<const Shapes>>> operands;
 
   bool reduces() const { return kind == CollectiveKind::AllReduce || kind == CollectiveKind::ReduceScatter; }
   bool communicates() const { return kind != CollectiveKind::Chunk; }
