@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
-project(shardsim VERSION 0.1.0 LANGUAGES CXX)
+file(STRINGS tools/cli/version.hpp version REGEX "version = ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
+project(shardsim VERSION ${version} LANGUAGES CXX)
 
 option(SHARDSIM_TESTS "Build the tests" ON)
 option(SHARDSIM_WERROR "Treat warnings as errors" OFF)

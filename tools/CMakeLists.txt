@@ -1,0 +1,7 @@
+find_package(CLI11 REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(shardsim ${sources})
+target_link_libraries(shardsim PRIVATE shardsim_sim CLI11::CLI11)
+# Optimising CLI11 doubles the time that it takes to compile, and saves the user a fraction of a millisecond.
+set_source_files_properties(cli/arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -2,8 +2,12 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace shardsim::internal {
+
+/// The file name that standard input goes by.
+inline constexpr std::string_view standard_input_name = "<stdin>";
 
 /// A place in a scenario file; line 0 where there is none.
 struct SourceLine {

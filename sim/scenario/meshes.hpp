@@ -28,7 +28,26 @@ class Meshes {
   std::vector<Failure> check_expectations() const;
 
  private:
+  struct Derived {
+    std::string name;
+    Node definition;
+    std::optional<Mesh> mesh;
+  };
+  struct ExpectedGroups {
+    size_t derived;
+    int dim;
+    std::vector<std::vector<int>> groups;
+    SourceLine source;
+  };
+
+  size_t index_named(const Node& name) const;
+  /// `pending` holds the meshes that wait for this one.
+  const Mesh& derive(size_t index, std::vector<size_t> pending);
+  void read_expectations(size_t index);
+
   std::optional<Mesh> root_;
+  std::vector<Derived> derived_;
+  std::vector<ExpectedGroups> expected_;
 };
 
 }  // namespace shardsim::internal

@@ -1,0 +1,93 @@
+#include "sim/report/escape.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "sim/json/encoding.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+/// Of one valid UTF-8 character.
+uint32_t code_point(std::string_view character) {
+  uint32_t code = static_cast<unsigned char>(character[0]);
+  if (character.size() > 1) code &= 0x7FU >> character.size();
+  for (const char byte : character.substr(1)) code = code << 6U | (static_cast<unsigned char>(byte) & 0x3FU);
+  return code;
+}
+
+bool is_unprintable(uint32_t code) {
+  const auto within = [&](uint32_t low, uint32_t high) { return code >= low && code <= high; };
+  // Controls; line separators and overrides of direction; isolates; and the two that XML forbids.
+  return code < 0x20 || within(0x7F, 0x9F) || within(0x2028, 0x202E) || within(0x2066, 0x2069) ||
+         within(0xFFFE, 0xFFFF);
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  const std::string valid = valid_utf8(text);
+  std::string result;
+  for (auto start = valid.begin(); start != valid.end();) {
+    const auto end = std::find_if_not(start + 1, valid.end(), continues_character);
+    const uint32_t code = code_point({start, end});
+    if (!is_unprintable(code)) {
+      result.append(start, end);
+    } else {
+      result += code < 0x80 ? fmt::format("\\x{:02x}", code) : fmt::format("\\u{:04x}", code);
+    }
+    start = end;
+  }
+  return result;
+}
+
+std::string printable_lines(std::string_view text, std::string_view indent) {
+  std::string result;
+  for (size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n')) {
+    result += fmt::format("{}\n{}", printable(text.substr(0, end)), indent);
+    text.remove_prefix(end + 1);
+  }
+  return result + printable(text);
+}
+
+std::string xml_escaped(std::string_view text) {
+  std::string result;
+  for (const char letter : text) {
+    if (letter == '&') {
+      result += "&amp;";
+    } else if (letter == '<') {
+      result += "&lt;";
+    } else if (letter == '>') {
+      result += "&gt;";
+    } else if (letter == '"') {
+      result += "&quot;";
+    } else {
+      result += letter;
+    }
+  }
+  return result;
+}
+
+std::string shell_word(std::string_view text) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) || std::string_view("-_./+:,").find(static_cast<char>(letter)) != std::string::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
+  const bool needs_escapes = printable(text) != text;
+  std::string word = needs_escapes ? "$'" : "'";
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if (needs_escapes && !is_plain(byte)) {
+      word += fmt::format("\\x{:02x}", byte);
+    } else if (letter == '\'') {
+      word += R"('\'')";
+    } else {
+      word += letter;
+    }
+  }
+  return word + "'";
+}
+
+}  // namespace shardsim::internal

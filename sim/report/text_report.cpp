@@ -1,0 +1,169 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/base/text.hpp"
+#include "sim/report/escape.hpp"
+#include "sim/report/formats.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+constexpr std::string_view indent = "      ";
+constexpr size_t most_listed = 20;
+
+enum class Colour : uint8_t { Red = 31, Green = 32, Yellow = 33 };
+
+std::string painted(std::string_view text, Colour colour, const TextStyle& style) {
+  return style.colour ? fmt::format("\x1b[1;{}m{}\x1b[0m", static_cast<int>(colour), text) : std::string(text);
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string place(const SourceLine& source) {
+  return source.line == 0 ? "" : fmt::format("  {}:{}", printable(source.file), source.line);
+}
+
+/// The first few of `items`, and a count of the rest.
+template <class Item, class Describe>
+std::string listed(const std::vector<Item>& items, std::string_view noun, const Describe& describe) {
+  std::string text;
+  for (size_t i = 0; i < std::min(items.size(), most_listed); ++i) text += describe(items[i]);
+  if (items.size() <= most_listed) return text;
+  return text + fmt::format("{}and {}; --format json lists all\n", indent,
+                            counted(static_cast<int64_t>(items.size() - most_listed), fmt::format("more {}", noun)));
+}
+
+std::string describe_checked(const ScenarioResult& result, const TextStyle& style) {
+  std::vector<std::string> parts;
+  if (result.checked_groups) parts.emplace_back("mesh groups");
+  if (!result.rules.empty()) {
+    int64_t trials = 0;
+    for (const RuleVerdict& verdict : result.rules) trials += verdict.trials;
+    parts.push_back(fmt::format("{} in {}", counted(std::ssize(result.rules), "rule"), counted(trials, "trial")));
+  }
+  if (!result.moves.empty()) parts.push_back(counted(std::ssize(result.moves), "redistribution"));
+  if (result.steps > 0) parts.push_back(counted(result.steps, "step"));
+  if (result.checks > 0) parts.push_back(counted(result.checks, "value check"));
+  if (result.checks_not_run > 0) {
+    parts.push_back(painted(counted(result.checks_not_run, "value check") + " NOT run", Colour::Yellow, style));
+  }
+  return parts.empty() ? "" : fmt::format("  ({})", fmt::join(parts, ", "));
+}
+
+std::string describe_failure(const Failure& failure, const TextStyle& style) {
+  const std::string_view message = failure.message;
+  const size_t headline_end = std::min(message.find('\n'), message.size());
+  return fmt::format("{}{}  {}{}{}\n", indent, painted(failure.kind, Colour::Red, style),
+                     printable(message.substr(0, headline_end)), place(failure.source),
+                     printable_lines(message.substr(headline_end), fmt::format("{}  ", indent)));
+}
+
+std::string describe_traffic(const std::vector<Traffic>& traffic) {
+  std::vector<std::string> parts;
+  parts.reserve(traffic.size());
+  for (const Traffic& entry : traffic) {
+    parts.push_back(fmt::format("{} x{} on {} ({})", entry.collective, entry.calls, printable(entry.mesh_dim),
+                                describe_bytes(entry.bytes)));
+  }
+  return parts.empty() ? "" : fmt::format("{}traffic: {}\n", indent, fmt::join(parts, ", "));
+}
+
+/// Those that tell the user something that neither the file nor a failure does.
+std::vector<RuleVerdict> notable_verdicts(const ScenarioResult& result) {
+  std::vector<RuleVerdict> notable;
+  for (const RuleVerdict& verdict : result.rules) {
+    if (!verdict.discovered && verdict.broken_by.empty() && verdict.counterexample.empty()) continue;
+    const auto is_about_it = [&](const Failure& failure) {
+      return failure.at == verdict.rule && failure.message.starts_with(verdict.call + ":");
+    };
+    if (!verdict.broken_by.empty() || (std::ranges::none_of(result.failures, is_about_it) &&
+                                       std::ranges::none_of(result.expected_failures, is_about_it))) {
+      notable.push_back(verdict);
+    }
+  }
+  return notable;
+}
+
+std::string describe_verdicts(const std::vector<RuleVerdict>& verdicts, std::string_view margin) {
+  size_t width = 0;
+  for (const RuleVerdict& verdict : verdicts) width = std::max(width, verdict.rule.size());
+  std::string text;
+  std::string_view call;
+  for (const RuleVerdict& verdict : verdicts) {
+    if (verdict.call != call) text += fmt::format("{}{}\n", margin, printable(verdict.call));
+    call = verdict.call;
+    text += fmt::format("{}  {:{}}  {:8}  {}", margin, verdict.rule, width, verdict.verdict,
+                        counted(verdict.trials, "trial"));
+    if (!verdict.broken_by.empty()) text += fmt::format("; broken by {}", fmt::join(verdict.broken_by, ", "));
+    if (!verdict.counterexample.empty()) {
+      text += fmt::format("\n{}    counterexample: {}", margin, printable_lines(verdict.counterexample, ""));
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+std::string describe_scenario(const ScenarioResult& result, const TextStyle& style) {
+  std::string text = fmt::format(
+      "{}  {}{}\n", result.passed() ? painted("PASS", Colour::Green, style) : painted("FAIL", Colour::Red, style),
+      printable(result.name), describe_checked(result, style));
+  if (!result.expected_failures.empty()) {
+    const Failure& first = result.expected_failures.front();
+    text += fmt::format("{}fails as expected: {} at {}\n", indent, first.kind, printable(first.at));
+  }
+  text += listed(result.failures, "failure", [&](const Failure& failure) { return describe_failure(failure, style); });
+  text += listed(result.warnings, "warning", [&](const Warning& warning) {
+    return fmt::format("{}{}  {}\n", indent, painted("warning " + warning.kind, Colour::Yellow, style),
+                       printable_lines(warning.message, fmt::format("{}  ", indent)));
+  });
+  return text + describe_verdicts(notable_verdicts(result), indent) + describe_traffic(result.traffic);
+}
+
+std::string rerun_command(const ScenarioResult& result, const TextStyle& style) {
+  const std::string& file = result.source.file;
+  return fmt::format("shardsim run {} --filter {}{}", file == standard_input_name ? "-" : shell_word(file),
+                     shell_word(result.name), style.rerun_flags);
+}
+
+}  // namespace
+
+std::string text_verdicts(const std::vector<RuleVerdict>& verdicts) { return describe_verdicts(verdicts, ""); }
+
+std::string text_summary(const Report& report, const TextStyle& style) {
+  std::vector<const ScenarioResult*> failed;
+  int64_t warnings = 0;
+  int64_t not_run = 0;
+  for (const ScenarioResult& result : report.scenarios) {
+    if (!result.passed()) failed.push_back(&result);
+    warnings += std::ssize(result.warnings);
+    not_run += result.checks_not_run;
+  }
+  const std::string failures = listed(failed, "failed scenario", [&](const ScenarioResult* result) {
+    const Failure& first = result->failures.front();
+    return fmt::format("{}  {}: {} at {}{}\n{}{}\n", painted("FAIL", Colour::Red, style), printable(result->name),
+                       first.kind, printable(first.at), place(first.source), indent, rerun_command(*result, style));
+  });
+
+  std::vector<std::string> totals;
+  if (!failed.empty()) totals.push_back(painted(fmt::format("{} failed", failed.size()), Colour::Red, style));
+  if (!report.errors.empty()) {
+    totals.push_back(painted(counted(std::ssize(report.errors), "input error"), Colour::Red, style));
+  }
+  const std::string passed = fmt::format("{} passed", report.scenarios.size() - failed.size());
+  totals.push_back(report.passed() ? painted(passed, Colour::Green, style) : passed);
+  if (warnings > 0) totals.push_back(counted(warnings, "warning"));
+  if (not_run > 0) totals.push_back(painted(counted(not_run, "value check") + " NOT run", Colour::Yellow, style));
+  return fmt::format("{}{}  (backend {}, seed {})\n", failures, fmt::join(totals, ", "), report.backend, report.seed);
+}
+
+std::string text_report(const Report& report, const TextStyle& style) {
+  if (report.scenarios.empty()) return "";
+  std::string text;
+  for (const ScenarioResult& result : report.scenarios) text += describe_scenario(result, style);
+  return text + "\n" + text_summary(report, style);
+}
+
+}  // namespace shardsim::internal

@@ -1,0 +1,89 @@
+#include "sim/scenario/inputs.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <system_error>
+
+#include "sim/report/findings.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void fail_to_read(std::string_view path, std::error_code cause) {
+  throw InputError(fmt::format("{}: cannot be read: {}", path, cause.message()));
+}
+
+Node read_document(std::FILE* stream, const std::string& name) {
+  // Ends an endless stream, at a size that the parser refuses.
+  constexpr size_t most_bytes = size_t{1} << 30U;
+  std::string text;
+  std::array<char, 1U << 16U> block{};
+  while (text.size() <= most_bytes && !std::feof(stream)) {
+    text.append(block.data(), std::fread(block.data(), 1, block.size(), stream));
+    if (std::ferror(stream)) fail_to_read(name, {errno, std::generic_category()});
+  }
+  return Node::parse(std::move(text), name);
+}
+
+Node read_document(const std::string& path) {
+  if (path == "-") return read_document(stdin, std::string(standard_input_name));
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(path.c_str(), "rb"), std::fclose);
+  if (!stream) fail_to_read(path, {errno, std::generic_category()});
+  return read_document(stream.get(), path);
+}
+
+std::vector<std::string> files_at(const std::string& path) {
+  std::error_code error;
+  if (path == "-" || !fs::is_directory(path, error)) return {path};
+  std::vector<std::string> files;
+  for (fs::recursive_directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
+    // A broken link counts as a file, so that it is reported and not skipped.
+    std::error_code unresolved;
+    if (entry->path().extension() == ".json" && !entry->is_directory(unresolved)) files.push_back(entry->path());
+  }
+  if (error) fail_to_read(path, error);
+  if (files.empty()) throw InputError(fmt::format("{}: there is nothing to check: it holds no .json file", path));
+  std::ranges::sort(files);
+  return files;
+}
+
+}  // namespace
+
+std::vector<NamedScenario> scenarios_in(const Node& document) {
+  const std::string stem = fs::path(document.file()).stem();
+  std::vector<NamedScenario> scenarios;
+  for (const Node& node : document.items()) {
+    std::string name = document.is_array() ? fmt::format("{}[{}]", stem, scenarios.size()) : stem;
+    const std::optional<Node> given = node.is_object() ? node.find("name") : std::nullopt;
+    if (given && given->is_string() && !given->as_string().empty()) name = given->as_string();
+    scenarios.push_back({std::move(name), node});
+  }
+  if (scenarios.empty()) document.fail("there is nothing to check: the array holds no scenario");
+  return scenarios;
+}
+
+Inputs read_inputs(const std::vector<std::string>& paths) {
+  Inputs inputs;
+  const auto attempt = [&](const auto& action) {
+    try {
+      action();
+    } catch (const InputError& error) {
+      inputs.errors.emplace_back(error.what());
+    }
+  };
+  for (const std::string& path : paths) {
+    std::vector<std::string> files;
+    attempt([&] { files = files_at(path); });
+    for (const std::string& file : files) {
+      attempt([&] { std::ranges::move(scenarios_in(read_document(file)), std::back_inserter(inputs.scenarios)); });
+    }
+  }
+  return inputs;
+}
+
+}  // namespace shardsim::internal

@@ -1,0 +1,74 @@
+#include "sim/scenario/runner.hpp"
+
+#include <new>
+#include <variant>
+
+#include "core/base/text.hpp"
+#include "sim/scenario/parallel.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+/// A result, or why there is none.
+using Attempt = std::variant<std::string, ScenarioResult>;
+
+/// Blames the whole scenario for whatever its parts did not place.
+ScenarioResult run_or_blame(const NamedScenario& input, Backend& backend, const ScenarioSettings& settings) {
+  try {
+    return Scenario(input.node, input.name).run(backend, settings);
+  } catch (const InputError&) {
+    throw;
+  } catch (const BackendError&) {
+    throw;
+  } catch (const Refusal& refusal) {
+    input.node.fail(refusal.what());
+  } catch (const std::bad_alloc&) {
+    input.node.fail("out of memory; use smaller shapes, or --shapes-only");
+  } catch (const std::exception& error) {
+    input.node.fail(fmt::format("internal error, which is a bug in shardsim: {}", error.what()));
+  }
+}
+
+Attempt attempt(const NamedScenario& input, Backend& backend, const ScenarioSettings& settings) {
+  try {
+    return run_or_blame(input, backend, settings);
+  } catch (const InputError& error) {
+    return error.what();
+  }
+}
+
+void keep_matching(Inputs& inputs, std::string_view filter) {
+  if (inputs.scenarios.empty()) return;
+  std::erase_if(inputs.scenarios, [&](const auto& input) { return input.name.find(filter) == std::string::npos; });
+  if (inputs.scenarios.empty()) {
+    inputs.errors.push_back(fmt::format("--filter: no scenario has {} in its name", in_quotes(filter)));
+  }
+}
+
+}  // namespace
+
+Report run_scenarios(Inputs inputs, std::string_view filter, Backend& backend, const ScenarioSettings& settings) {
+  keep_matching(inputs, filter);
+  const int64_t count = std::ssize(inputs.scenarios);
+  std::vector<Attempt> attempts(count);
+
+  // Side by side, each gets its share of the memory. One that is refused runs again below, alone and with all of it.
+  if (count > 1 && allows_parallel_work(backend) && thread_count() > 1) {
+    ScenarioSettings share = settings;
+    share.run.max_memory /= static_cast<double>(std::min<int64_t>(count, thread_count()));
+    parallel_for(count, [&](int64_t i) { attempts[i] = attempt(inputs.scenarios[i], backend, share); });
+  }
+
+  Report report{backend.name(), settings.run.seed, {}, std::move(inputs.errors)};
+  for (int64_t i = 0; i < count; ++i) {
+    if (std::holds_alternative<std::string>(attempts[i])) attempts[i] = attempt(inputs.scenarios[i], backend, settings);
+    if (auto* result = std::get_if<ScenarioResult>(&attempts[i])) {
+      report.scenarios.push_back(std::move(*result));
+    } else {
+      report.errors.push_back(std::get<std::string>(std::move(attempts[i])));
+    }
+  }
+  return report;
+}
+
+}  // namespace shardsim::internal

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sim/report/result.hpp"
+#include "sim/scenario/expected_outcome.hpp"
+#include "sim/scenario/meshes.hpp"
+#include "sim/scenario/settings.hpp"
+
+namespace shardsim::internal {
+
+struct ScenarioSettings {
+  /// Its seed is mixed with each scenario's own, and serves for the rules too.
+  RunSettings run;
+  bool all_counterexamples = false;
+  bool special_values = false;
+};
+
+/// One scenario, with all but its redistributions and program loaded. Bad input throws InputError.
+class Scenario {
+ public:
+  Scenario(const Node& node, std::string name);
+
+  ScenarioResult run(Backend& backend, const ScenarioSettings& settings) const;
+
+ private:
+  void check_rules(ScenarioResult& result, const RuleSettings& settings, bool in_parallel) const;
+
+  Node node_;
+  std::string name_;
+  uint64_t seed_ = 0;
+  Meshes meshes_;
+  Registry registry_;
+  ExpectedOutcome expected_;
+  std::vector<std::shared_ptr<const RuleEntry>> rules_;
+  std::optional<Node> redistributions_;
+  bool has_program_ = false;
+};
+
+/// Whether independent work may use `backend` from several threads. Others need the same calls in the same order.
+inline bool allows_parallel_work(const Backend& backend) { return backend.name() == "sim"; }
+
+}  // namespace shardsim::internal

@@ -1,0 +1,125 @@
+// CLI11 is slow to compile, so only this file includes it.
+#include <CLI/CLI.hpp>
+
+#include "core/base/errors.hpp"
+#include "core/base/text.hpp"
+#include "tools/cli/commands.hpp"
+#include "tools/cli/version.hpp"
+
+namespace shardsim::internal::cli {
+namespace {
+
+constexpr int most_threads = 1024;
+
+void add_choice(CLI::App& command, const std::string& flag, std::string& value, const std::string& help,
+                const std::vector<std::string>& choices) {
+  const auto check = [=](const std::string& given) {
+    return std::ranges::count(choices, given) > 0 ? "" : unknown_name(flag.substr(2), given, choices);
+  };
+  command.add_option(flag, value, help)->check(check)->type_name(CLI::detail::join(choices, "|"));
+}
+
+void add_common(CLI::App& command, CommonOptions& options) {
+  add_choice(command, "--format", options.format, "The report's format (default text)", {"text", "json", "junit"});
+  command.add_option("--output", options.output, "Write the report here, whole or not at all")->type_name("FILE");
+  command.add_option("--seed", options.seed, "Seed of all random values (default 0)")->type_name("N");
+  command.add_option("--threads", options.threads, "Threads to use (default one a core); no result depends on it")
+      ->check(CLI::Range(1, most_threads).description(""))
+      ->type_name("N");
+  command.add_flag("--counterexamples", options.counterexamples, "Give every verdict below always a counterexample");
+  command.add_flag("--special-values", options.special_values,
+                   "Also try rules on NaN, infinities and extreme integers");
+}
+
+CLI::App* add_run(CLI::App& app, RunOptions& options, CommonOptions& common) {
+  CLI::App* run = app.add_subcommand("run", "Check scenario files");
+  run->add_option("PATH", options.paths, "A file, a folder (every .json below it), or - for standard input")
+      ->required()
+      ->type_name("");
+  add_choice(*run, "--backend", options.backend, "Where the ranks run (default sim)", {"sim", "mpi", "cuda"});
+  run->add_option("--filter", options.filter, "Run only the scenarios with this in their name");
+  run->add_flag("--shapes-only", options.shapes_only, "Place, plan and check the order, with no data");
+  run->add_flag("--no-reference", options.no_reference, "Do not compare results with one device");
+  run->add_option("--max-memory", options.max_memory, "Refuse to need more, such as 8G (default 3/4 of the machine's)")
+      ->type_name("SIZE");
+  add_common(*run, common);
+  run->footer(R"(Examples:
+  shardsim run scenarios/quickstart.json
+  shardsim run scenarios --filter mlp --seed 7
+  shardsim run model.json --shapes-only
+  shardsim run checks --format junit --output report.xml)");
+  return run;
+}
+
+CLI::App* add_rules(CLI::App& app, RulesOptions& options, CommonOptions& common) {
+  CLI::App* rules = app.add_subcommand("rules", "Find the sharding rules that hold for an op");
+  EntryOverrides& overrides = options.overrides;
+  rules->add_option("OP", options.op, "An op's name, such as mm or aten.mm.default")->required()->type_name("");
+  // With extra arguments allowed, CLI11 would split "[m, k]" into two values.
+  rules->add_option("--input", overrides.inputs, "An operand's shape, such as m,k; once for each operand")
+      ->allow_extra_args(false)
+      ->type_name("SHAPE");
+  rules->add_option("--arg", overrides.args, "An argument of the op, such as dim=1; once for each")
+      ->allow_extra_args(false)
+      ->type_name("NAME=VALUE");
+  rules->add_option("--world-sizes", overrides.world_sizes, "Numbers of ranks to try (default 2,3,4)")
+      ->type_name("LIST");
+  rules->add_option("--mesh-shapes", overrides.mesh_shapes, "Meshes to try in their place, such as [[2,2]]")
+      ->type_name("LIST");
+  add_common(*rules, common);
+  rules->footer(R"(Examples:
+  shardsim rules mm
+  shardsim rules mean --input m,n --arg dim=0 --counterexamples)");
+  return rules;
+}
+
+}  // namespace
+
+ExitStatus dispatch(int argc, const char* const* argv) {
+  CLI::App app("Checks sharding rules, redistributions and sharded programs, with all ranks in one process.",
+               "shardsim");
+  app.set_version_flag("--version", std::string("shardsim ") + version);
+  app.require_subcommand(0, 1);
+
+  CommonOptions common;
+  RunOptions run_options;
+  RulesOptions rules_options;
+  std::vector<std::string> op_names;
+  const CLI::App* run = add_run(app, run_options, common);
+  const CLI::App* rules = add_rules(app, rules_options, common);
+  CLI::App* ops = app.add_subcommand("ops", "List the ops, with their operands and arguments");
+  ops->add_option("OP", op_names, "List only these")->type_name("");
+  app.footer(R"(Examples:
+  shardsim run scenarios/quickstart.json
+  shardsim rules mm
+  shardsim ops softmax
+
+Exit status: 0 all passed, 1 a check failed, 2 bad input or usage, 3 the backend is unavailable or failed.)");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return ExitStatus::Passed;
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    const CLI::App& command = chosen.empty() ? app : *chosen.front();
+    if (const std::vector<std::string> extras = command.remaining(); !extras.empty()) {
+      if (extras[0].starts_with("--")) {
+        std::vector<std::string> flags;
+        for (const CLI::Option* option : command.get_options()) flags.push_back(option->get_name());
+        refuse_unknown("option", extras[0], flags);
+      }
+      if (chosen.empty()) refuse_unknown("command", extras[0], {"run", "rules", "ops"});
+    }
+    refuse("{}; see --help", error.what());
+  }
+
+  if (run->parsed()) return run_command(run_options, common);
+  if (rules->parsed()) return rules_command(rules_options, common);
+  if (ops->parsed()) return ops_command(op_names);
+  std::cerr << app.help();
+  return ExitStatus::BadInput;
+}
+
+}  // namespace shardsim::internal::cli

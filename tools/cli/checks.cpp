@@ -1,0 +1,95 @@
+// The commands that check something and report it: `run` and `rules`.
+#include <charconv>
+
+#include "core/base/text.hpp"
+#include "sim/json/writer.hpp"
+#include "sim/report/escape.hpp"
+#include "sim/report/formats.hpp"
+#include "sim/scenario/parallel.hpp"
+#include "sim/scenario/runner.hpp"
+#include "tools/cli/commands.hpp"
+#include "tools/cli/memory_limit.hpp"
+#include "tools/cli/output.hpp"
+
+namespace shardsim::internal::cli {
+namespace {
+
+uint64_t parse_seed(std::string_view text) {
+  uint64_t seed = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    refuse("--seed: expected an integer from 0 to 2^64 - 1, not {}", in_quotes(text));
+  }
+  return seed;
+}
+
+ScenarioSettings settings_for(const RunOptions& options, const CommonOptions& common) {
+  return {.run = {.seed = parse_seed(common.seed),
+                  .shapes_only = options.shapes_only,
+                  .reference = !options.no_reference,
+                  .max_memory = options.max_memory.empty() ? default_memory() : parse_memory(options.max_memory)},
+          .all_counterexamples = common.counterexamples,
+          .special_values = common.special_values};
+}
+
+std::string rerun_flags(const RunOptions& options, const CommonOptions& common) {
+  std::string flags;
+  if (options.backend != RunOptions().backend) flags += " --backend " + options.backend;
+  if (common.seed != CommonOptions().seed) flags += " --seed " + common.seed;
+  if (!options.max_memory.empty()) flags += " --max-memory " + shell_word(options.max_memory);
+  if (options.shapes_only) flags += " --shapes-only";
+  if (options.no_reference) flags += " --no-reference";
+  if (common.special_values) flags += " --special-values";
+  return flags;
+}
+
+ExitStatus status_of(const Report& report) {
+  if (!report.errors.empty()) return ExitStatus::BadInput;
+  return report.passed() ? ExitStatus::Passed : ExitStatus::Failed;
+}
+
+/// Input errors come last, where a long report does not push them off the screen.
+void publish(const Report& report, const CommonOptions& common, const std::function<std::string()>& as_text) {
+  if (common.format == "text") {
+    write_whole(common.output, as_text());
+  } else {
+    write_whole(common.output, common.format == "json" ? json_report(report) : junit_report(report));
+  }
+  for (const std::string& error : report.errors) print_error(error);
+}
+
+}  // namespace
+
+ExitStatus run_command(const RunOptions& options, const CommonOptions& common) {
+  const ScenarioSettings settings = settings_for(options, common);
+  check_writable(common.output);
+  const std::unique_ptr<Backend> backend = open_backend(options.backend, options.backend_options);
+  Report report;
+  with_threads(common.threads,
+               [&] { report = run_scenarios(read_inputs(options.paths), options.filter, *backend, settings); });
+  if (backend->process() == 0) {
+    const TextStyle style{wants_colour(), rerun_flags(options, common)};
+    const TextStyle of_report{style.colour && common.output.empty(), style.rerun_flags};
+    publish(report, common, [&] { return text_report(report, of_report); });
+    if (!common.output.empty()) write_whole("", text_summary(report, style));
+  }
+  return status_of(report);
+}
+
+ExitStatus rules_command(const RulesOptions& options, const CommonOptions& common) {
+  const ScenarioSettings settings = settings_for({}, common);
+  check_writable(common.output);
+  const std::string entry = default_entry_json(Registry(), options.op, options.overrides);
+  const Node scenario = Node::parse(json_object({{"rules", json_array({entry})}}), "<command line>");
+  const std::unique_ptr<Backend> backend = open_backend("sim", {});
+  Report report;
+  with_threads(common.threads, [&] { report = run_scenarios({{{options.op, scenario}}, {}}, "", *backend, settings); });
+  publish(report, common, [&]() -> std::string {
+    if (report.scenarios.empty()) return "";
+    return fmt::format("{}\nas an entry of \"rules\": {}\n", text_verdicts(report.scenarios.front().rules),
+                       printable(entry));
+  });
+  return status_of(report);
+}
+
+}  // namespace shardsim::internal::cli

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "sim/rules/default_entry.hpp"
+#include "tools/cli/backends.hpp"
+
+// The commands, as plain options and the functions that carry them out. Each throws for bad input or usage.
+namespace shardsim::internal::cli {
+
+enum class ExitStatus : uint8_t { Passed = 0, Failed = 1, BadInput = 2, BackendFailed = 3 };
+
+/// Shared by the commands that check something.
+struct CommonOptions {
+  std::string format = "text";
+  /// Empty for standard output.
+  std::string output;
+  std::string seed = "0";
+  /// 0 for one a core.
+  int threads = 0;
+  bool counterexamples = false;
+  bool special_values = false;
+};
+
+struct RunOptions {
+  std::vector<std::string> paths;
+  std::string backend = "sim";
+  BackendOptions backend_options;
+  std::string filter;
+  /// Such as "8G"; empty for a share of the machine's.
+  std::string max_memory;
+  bool shapes_only = false;
+  bool no_reference = false;
+};
+
+struct RulesOptions {
+  std::string op;
+  EntryOverrides overrides;
+};
+
+ExitStatus run_command(const RunOptions& options, const CommonOptions& common);
+ExitStatus rules_command(const RulesOptions& options, const CommonOptions& common);
+/// Lists the ops called `names`, or all of them.
+ExitStatus ops_command(std::vector<std::string> names);
+
+/// Parses the arguments, and carries out the command that they name.
+ExitStatus dispatch(int argc, const char* const* argv);
+
+}  // namespace shardsim::internal::cli

@@ -1,0 +1,84 @@
+#include "tools/cli/output.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+
+#include "core/base/errors.hpp"
+#include "sim/report/escape.hpp"
+
+namespace shardsim::internal::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void refuse_to_write(std::string_view path, int cause) {
+  refuse("{}: cannot be written: {}", path, std::generic_category().message(cause));
+}
+
+bool write_all(std::FILE* stream, std::string_view text) {
+  return std::fwrite(text.data(), 1, text.size(), stream) == text.size() && std::fflush(stream) == 0;
+}
+
+bool write_file(const std::string& path, const char* mode, std::string_view text) {
+  std::FILE* stream = std::fopen(path.c_str(), mode);
+  if (stream == nullptr) return false;
+  const bool written = write_all(stream, text);
+  return std::fclose(stream) == 0 && written;
+}
+
+/// A pipe or a device, which must be written in place.
+bool is_stream(const std::string& path) {
+  std::error_code missing;
+  return fs::is_other(path, missing);
+}
+
+/// With links followed, so that a link stays one.
+fs::path resolved(const std::string& path) {
+  std::error_code error;
+  fs::path target = fs::weakly_canonical(fs::absolute(path), error);
+  if (error) refuse_to_write(path, error.value());
+  return target;
+}
+
+bool is_set(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0';
+}
+
+}  // namespace
+
+bool wants_colour() {
+  const char* terminal = std::getenv("TERM");
+  return isatty(STDOUT_FILENO) == 1 && !is_set("NO_COLOR") &&
+         (terminal == nullptr || std::string_view(terminal) != "dumb");
+}
+
+void print_error(std::string_view message) { write_all(stderr, printable_lines(message, "  ") + "\n"); }
+
+void check_writable(const std::string& path) {
+  if (path.empty() || is_stream(path)) return;
+  const fs::path target = resolved(path);
+  if (fs::is_directory(target)) refuse_to_write(path, EISDIR);
+  if (access(target.parent_path().c_str(), W_OK) != 0) refuse_to_write(path, errno);
+}
+
+void write_whole(const std::string& path, std::string_view text) {
+  if (path.empty()) {
+    if (!write_all(stdout, text)) refuse_to_write("standard output", errno);
+  } else if (is_stream(path)) {
+    if (!write_file(path, "wb", text)) refuse_to_write(path, errno);
+  } else {
+    const std::string target = resolved(path);
+    const std::string draft = fmt::format("{}.{}.tmp", target, getpid());
+    if (write_file(draft, "wbx", text) && std::rename(draft.c_str(), target.c_str()) == 0) return;
+    const int cause = errno;
+    std::remove(draft.c_str());
+    refuse_to_write(path, cause);
+  }
+}
+
+}  // namespace shardsim::internal::cli

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace shardsim::internal::cli {
+
+/// Whether standard output is a terminal whose user has not turned colour off.
+bool wants_colour();
+
+/// Prints one message to standard error, with control characters escaped.
+void print_error(std::string_view message);
+
+/// Refuses a path that plainly cannot be written, so that a long run is not lost. An empty one is standard output.
+void check_writable(const std::string& path);
+
+/// Replaces the file with `text`, or refuses and leaves it as it was. An empty path is standard output.
+void write_whole(const std::string& path, std::string_view text);
+
+}  // namespace shardsim::internal::cli
