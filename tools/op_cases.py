@@ -81,8 +81,9 @@ ADAPTERS: dict[str, Callable[..., Any]] = {
     "index_select": lambda x, index, dim: torch.index_select(x, dim, index),
     "scatter_add": lambda x, index, src, dim: torch.scatter_add(x, dim, index, src),
     "index_add": lambda x, index, source, dim, **args: torch.index_add(x, dim, index, source, **args),
-    "where": lambda c, *xs, **args: torch.where(c, *([args["self"]] if "self" in args else []), *xs,
-                                                *([args["other"]] if "other" in args else [])),
+    "where": lambda c, *xs, **args: torch.where(
+        c, *([args["self"]] if "self" in args else []), *xs, *([args["other"]] if "other" in args else [])
+    ),
     "pow": lambda *xs, **args: torch.pow(args["self"], *xs) if "self" in args else torch.pow(*xs, **args),
 }
 
@@ -117,7 +118,9 @@ def case(op: str, *operands: Tensor, grads: bool = True, **args: Any) -> None:
         entry["grads"] = found
 
 
-def sweep(ops: str, operands: Iterable[Tensor | Sequence[Tensor]], *variants: dict[str, Any], grads: bool = True) -> None:
+def sweep(
+    ops: str, operands: Iterable[Tensor | Sequence[Tensor]], *variants: dict[str, Any], grads: bool = True
+) -> None:
     for op, group, args in itertools.product(ops.split(), operands, variants or [{}]):
         case(op, *([group] if isinstance(group, Tensor) else group), grads=grads, **args)
 
@@ -137,8 +140,10 @@ SPOILT = given([[1, NAN, 3], [-INF, -INF, -INF], [INF, 0, 1]])
 
 
 def pointwise() -> None:
-    unary = ("abs neg sign relu leaky_relu gelu silu softplus sigmoid tanh exp expm1 log log1p sqrt rsqrt reciprocal "
-             "square sin cos erf floor ceil round trunc logical_not clone detach zeros_like ones_like")
+    unary = (
+        "abs neg sign relu leaky_relu gelu silu softplus sigmoid tanh exp expm1 log log1p sqrt rsqrt reciprocal "
+        "square sin cos erf floor ceil round trunc logical_not clone detach zeros_like ones_like"
+    )
     sweep(unary, [*each_dtype([2]), KINKS, some([])])
     sweep(unary, [EDGES[1:-2], EDGES[-1:]], grads=False)
     sweep("exp sigmoid tanh erf relu abs log", [EDGES, some([0, 2])], grads=False)
@@ -152,8 +157,13 @@ def pointwise() -> None:
     sweep("clamp", [[KINKS, given(0.5)], list(given(list(itertools.product(range(3), repeat=3))).t())])
     sweep("full_like", inputs, {"fill_value": 2.5}, {"fill_value": 3, "dtype": "int32"})
     sweep("to", each_dtype([2]), *({"dtype": dtype} for dtype in DTYPES))
-    sweep("to", [given([65519, 65520, 6e-8, 2.9e-8, 1.00048828125, 1.00390625, NAN])], {"dtype": "float16"},
-          {"dtype": "bfloat16"}, grads=False)
+    sweep(
+        "to",
+        [given([65519, 65520, 6e-8, 2.9e-8, 1.00048828125, 1.00390625, NAN])],
+        {"dtype": "float16"},
+        {"dtype": "bfloat16"},
+        grads=False,
+    )
     binary = "add sub mul div pow remainder maximum minimum eq ne lt le gt ge logical_and logical_or max min"
     sweep(binary, [*each_dtype([3], [3]), shaped([2, 1], [3]), shaped([2], [3]), shaped([0, 1], [2]), [KINKS, KINKS]])
     sweep("maximum minimum eq lt div", [[EDGES, EDGES.flip(0)]], grads=False)
@@ -161,7 +171,9 @@ def pointwise() -> None:
     sweep("mul", mixed, grads=False)
     sweep("add sub mul div remainder eq lt", each_dtype([2]), {"other": 2}, {"other": -0.375})
     sweep("add mul sub", each_dtype([]), {"other": True}, grads=False)
-    sweep("eq", [given([0.37], "bfloat16"), given([0.37]), given([2**53 + 1], "int64")], {"other": 0.37}, {"other": 2**53})
+    sweep(
+        "eq", [given([0.37], "bfloat16"), given([0.37]), given([2**53 + 1], "int64")], {"other": 0.37}, {"other": 2**53}
+    )
     sweep("add sub", each_dtype([2], [2]), {"alpha": -2}, {"alpha": 0.5})
     sweep("div", each_dtype([4], [4])[:-1], {"rounding_mode": "floor"}, {"rounding_mode": "trunc"})
     sweep("remainder div", [[given([1], "int64"), given([0], "int64")]])
@@ -191,35 +203,71 @@ def reductions() -> None:
     sweep(many, [some([2, 2, 2])], {"dim": [2, 0]}, {"dim": [0, 1], "keepdim": True}, {"dim": [0, -3]})
     sweep("sum amax any var", [some([2, 2])], {"dim": []}, grads=False)
     sweep("sum amax argmax", [some([2, 70])], {"dim": 1}, grads=False)
-    sweep("sum mean prod cumsum softmax log_softmax linalg_vector_norm",
-          [some([3], dtype) for dtype in ("float32", "bfloat16", "int32")], {"dim": 0, "dtype": "float64"})
+    sweep(
+        "sum mean prod cumsum softmax log_softmax linalg_vector_norm",
+        [some([3], dtype) for dtype in ("float32", "bfloat16", "int32")],
+        {"dim": 0, "dtype": "float64"},
+    )
     case("sum", some([3]), grads=False, dtype="int32")
     sweep("var std", [TIES, given([[2, 2]])], {"dim": 1, "correction": 0}, {"dim": 1, "unbiased": False})
     sweep("var std", [TIES], {"correction": 2.5})
     sweep("var std", [TIES], {"correction": 20}, grads=False)
-    sweep("linalg_vector_norm", [TIES, some([2, 3]), some([2, 0]), given([[0, 0]])],
-          *({"ord": order, "dim": [1]} for order in (0, 1, 2, 3, 0.5, -2, INF, -INF)))
+    sweep(
+        "linalg_vector_norm",
+        [TIES, some([2, 3]), some([2, 0]), given([[0, 0]])],
+        *({"ord": order, "dim": [1]} for order in (0, 1, 2, 3, 0.5, -2, INF, -INF)),
+    )
     case("sort", TIES, dim=0, descending=True)
     sweep("topk", [*each_dtype([2, 3])[:-1], some([0, 2]), some([])], {"k": 1}, {"k": 4})
     sweep("topk", [some([3, 2])], {"k": 2, "dim": 0, "largest": False}, {"k": 0})
 
 
 def products() -> None:
-    pairs = [([2, 3], [3, 2]), ([3], [3]), ([3], [3, 2]), ([2, 3], [3]), ([2, 1, 3], [3, 2]), ([2, 3], [2, 3, 1]),
-             ([2, 1, 2], [2, 2, 2]), ([2, 1, 1, 2], [3, 2, 1]), ([2], [2, 2, 1]), ([2, 2, 2], [2]), ([2, 0], [0, 2]),
-             ([0, 2], [2, 2]), ([2, 3], [2, 3]), ([], [2]), ([1, 1, 2], [2, 2, 1]), ([0], [0]), ([2, 1, 3], [2, 3])]
+    pairs = [
+        ([2, 3], [3, 2]),
+        ([3], [3]),
+        ([3], [3, 2]),
+        ([2, 3], [3]),
+        ([2, 1, 3], [3, 2]),
+        ([2, 3], [2, 3, 1]),
+        ([2, 1, 2], [2, 2, 2]),
+        ([2, 1, 1, 2], [3, 2, 1]),
+        ([2], [2, 2, 1]),
+        ([2, 2, 2], [2]),
+        ([2, 0], [0, 2]),
+        ([0, 2], [2, 2]),
+        ([2, 3], [2, 3]),
+        ([], [2]),
+        ([1, 1, 2], [2, 2, 1]),
+        ([0], [0]),
+        ([2, 1, 3], [2, 3]),
+    ]
     sweep("mm bmm matmul dot linear", [shaped(*pair) for pair in pairs])
     sweep("mm linear", [*each_dtype([2, 2], [2, 2]), [some([2, 2]), some([2, 2], "float64")]])
     case("mm", *shaped([9, 8], [8, 10]))
-    sweep("addmm", [*each_dtype([2], [2, 3], [3, 2]), *(shaped(bias, [2, 1], [1, 2]) for bias in ([], [2, 1], [3], [1, 2, 2]))],
-          {}, {"alpha": 2, "beta": -3})
+    sweep(
+        "addmm",
+        [*each_dtype([2], [2, 3], [3, 2]), *(shaped(bias, [2, 1], [1, 2]) for bias in ([], [2, 1], [3], [1, 2, 2]))],
+        {},
+        {"alpha": 2, "beta": -3},
+    )
     case("addmm", given([NAN]), *shaped([1, 2], [2, 1]), beta=0)
     sweep("linear", [shaped([2, 1, 3], [2, 3], [2]), shaped([3], [2, 3], [2]), shaped([2, 3], [2, 3], [3])])
 
 
 def layers() -> None:
-    sweep("layer_norm rms_norm", [*each_dtype([2, 3], [3])[:2], shaped([2, 3]), shaped([0, 3]), shaped([3, 2]), shaped([3], [2]),
-                                  [some([2, 3], "bfloat16"), some([3])]], {"normalized_shape": [3]})
+    sweep(
+        "layer_norm rms_norm",
+        [
+            *each_dtype([2, 3], [3])[:2],
+            shaped([2, 3]),
+            shaped([0, 3]),
+            shaped([3, 2]),
+            shaped([3], [2]),
+            [some([2, 3], "bfloat16"), some([3])],
+        ],
+        {"normalized_shape": [3]},
+    )
     # PyTorch's gradient reads a mean that it has rounded to the half type.
     sweep("layer_norm rms_norm", each_dtype([2, 3], [3])[2:], {"normalized_shape": [3]}, grads=False)
     sweep("rms_norm", [given([0.0078125, 0], dtype) for dtype in DTYPES[:4]], {"normalized_shape": [2]})
@@ -227,19 +275,37 @@ def layers() -> None:
     kinds = [{"reduction": reduction} for reduction in ("none", "mean", "sum")]
     sweep("mse_loss", [*each_dtype([2], [2]), shaped([2, 2], [2]), shaped([0], [0]), shaped([], [])], *kinds)
     scores, labels, weight = some([4, 3]), given([0, 2, 1, 2], "int64"), given([0.5, 2, 1])
-    groups = [[scores, labels], [scores, labels, weight], [some([2, 3, 2]), indices([2, 2], 3), weight],
-              [some([3]), given(1, "int64")], [some([0, 3]), indices([0], 3)]]
+    groups = [
+        [scores, labels],
+        [scores, labels, weight],
+        [some([2, 3, 2]), indices([2, 2], 3), weight],
+        [some([3]), given(1, "int64")],
+        [some([0, 3]), indices([0], 3)],
+    ]
     sweep("cross_entropy nll_loss", groups, *kinds, {"ignore_index": 2})
     sweep("cross_entropy", groups, *({"label_smoothing": 0.25, "ignore_index": 0, **kind} for kind in kinds))
-    sweep("cross_entropy nll_loss", [[x, labels[:2]] for x, in each_dtype([2, 3])]
-          + [[scores, bad] for bad in (labels + 1, labels - 1, labels[:3], labels.int())] + [[scores, labels, weight[:2]]])
-    sweep("cross_entropy", [[some(s), some(s, seed=1).abs(), *w] for s in ([2, 3], [3], [1, 3, 2]) for w in ([], [weight])],
-          {}, {"label_smoothing": 0.5, "reduction": "none"})
+    sweep(
+        "cross_entropy nll_loss",
+        [[x, labels[:2]] for (x,) in each_dtype([2, 3])]
+        + [[scores, bad] for bad in (labels + 1, labels - 1, labels[:3], labels.int())]
+        + [[scores, labels, weight[:2]]],
+    )
+    sweep(
+        "cross_entropy",
+        [[some(s), some(s, seed=1).abs(), *w] for s in ([2, 3], [3], [1, 3, 2]) for w in ([], [weight])],
+        {},
+        {"label_smoothing": 0.5, "reduction": "none"},
+    )
     attention = "scaled_dot_product_attention"
     qkv = shaped([1, 2, 2], [1, 3, 2], [1, 3, 1])
     sweep(attention, [qkv, *each_dtype([2, 2], [2, 2], [2, 2])], {}, {"is_causal": True, "scale": 0.5})
     sweep(attention, [[*qkv, mask] for mask in (some([2, 3]), given([[1, 0, 1], [0, 0, 0]], "bool"), some([2, 2]))])
-    sweep(attention, [shaped([1, 4, 1, 2], [1, heads, 2, 2], [1, heads, 2, 1]) for heads in (1, 2, 3)], {}, {"enable_gqa": True})
+    sweep(
+        attention,
+        [shaped([1, 4, 1, 2], [1, heads, 2, 2], [1, heads, 2, 1]) for heads in (1, 2, 3)],
+        {},
+        {"enable_gqa": True},
+    )
     sweep(attention, [shaped([2, 2], [2, 3], [2, 2]), shaped([0, 2, 2], [0, 2, 2], [0, 2, 2]), shaped([2], [2], [2])])
 
 
@@ -253,30 +319,66 @@ def shapes() -> None:
     sweep("squeeze unsqueeze", inputs, {"dim": 1}, {"dim": -1})
     sweep("transpose", inputs, {"dim0": 0, "dim1": -1})
     sweep("permute flip", inputs, {"dims": [2, 0, 1]}, {"dims": [-1]}, {"dims": [0, 0]}, {"dims": []})
-    sweep("slice", inputs, {"dim": -1, "start": -2}, {"dim": -1, "end": 2**63 - 1, "step": 2}, {"start": 5, "end": 1}, {"step": 0})
+    sweep(
+        "slice",
+        inputs,
+        {"dim": -1, "start": -2},
+        {"dim": -1, "end": 2**63 - 1, "step": 2},
+        {"start": 5, "end": 1},
+        {"step": 0},
+    )
     sweep("select", inputs, {"dim": -1, "index": -2}, {"dim": 0, "index": 2})
     sweep("split", inputs, {"split_size": 2, "dim": -1}, {"split_size": [1, 0, 2], "dim": -1}, {"split_size": 0})
     sweep("chunk", [*inputs, some([5])], {"chunks": 4}, {"chunks": 0})
     sweep("roll", inputs, {"shifts": [4]}, {"shifts": [-1, 1], "dims": [-1, 0]}, {"shifts": [1, 1], "dims": [0]})
     sweep("tril triu", [some([3, 2]), some([2, 2], "bool")], {"diagonal": -1}, {"diagonal": 1})
-    sweep("constant_pad_nd", inputs, {"pad": [1, 0], "value": 2.5}, {"pad": [-1, 1, 1, 0]}, {"pad": [-4, 4]}, {"pad": [1]})
-    groups = [shaped([2, 1], [2, 1], [2, 1]), shaped([2, 1], [2, 2]), shaped([0], [1, 2]), shaped([], []), shaped([2], [1, 2]),
-              [some([2], "int64"), some([2], "float16")], shaped([0], [0])]
+    sweep(
+        "constant_pad_nd", inputs, {"pad": [1, 0], "value": 2.5}, {"pad": [-1, 1, 1, 0]}, {"pad": [-4, 4]}, {"pad": [1]}
+    )
+    groups = [
+        shaped([2, 1], [2, 1], [2, 1]),
+        shaped([2, 1], [2, 2]),
+        shaped([0], [1, 2]),
+        shaped([], []),
+        shaped([2], [1, 2]),
+        [some([2], "int64"), some([2], "float16")],
+        shaped([0], [0]),
+    ]
     sweep("cat stack", groups, {}, {"dim": -1})
 
 
 def indexing() -> None:
     table = some([3, 2])
-    lists = [indices([4], 2), indices([], 2), indices([0], 2), indices([2], 2, "int32"), indices([2, 2], 2),
-             indices([3, 1], 2), indices([1, 3], 2), given([3], "int64"), given([-1], "int64"), some([2])]
-    pairs = [[table, index] for index in lists] + [[x, lists[4]] for x, in each_dtype([2, 2])]
+    lists = [
+        indices([4], 2),
+        indices([], 2),
+        indices([0], 2),
+        indices([2], 2, "int32"),
+        indices([2, 2], 2),
+        indices([3, 1], 2),
+        indices([1, 3], 2),
+        given([3], "int64"),
+        given([-1], "int64"),
+        some([2]),
+    ]
+    pairs = [[table, index] for index in lists] + [[x, lists[4]] for (x,) in each_dtype([2, 2])]
     sweep("embedding", pairs, {}, {"padding_idx": 1})
-    sweep("index_select gather", [*pairs, [some([]), given(0, "int64")], [some([0, 2]), lists[0]]], {"dim": 0}, {"dim": -1})
+    sweep(
+        "index_select gather",
+        [*pairs, [some([]), given(0, "int64")], [some([0, 2]), lists[0]]],
+        {"dim": 0},
+        {"dim": -1},
+    )
     sources = [[table, index, some(index.shape, seed=1)] for index in lists]
     sweep("scatter_add", sources + [[x, lists[4], y] for x, y in each_dtype([2, 2], [2, 2])], {"dim": 0}, {"dim": 1})
     sweep("scatter_add", [[table, lists[4], some([3, 3])], [table, lists[4], some([1, 2])]], {"dim": 0}, grads=False)
-    sweep("index_add", [[table, index, some([index.numel(), 2])] for index in lists]
-          + [[x, lists[0], y] for x, y in each_dtype([2], [4])], {"dim": 0, "alpha": 2}, {"dim": -1})
+    sweep(
+        "index_add",
+        [[table, index, some([index.numel(), 2])] for index in lists]
+        + [[x, lists[0], y] for x, y in each_dtype([2], [4])],
+        {"dim": 0, "alpha": 2},
+        {"dim": -1},
+    )
 
 
 def main() -> None:

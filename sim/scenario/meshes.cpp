@@ -1,6 +1,6 @@
 #include "sim/scenario/meshes.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // The `ops` command.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "core/ops/registry.hpp"
 #include "tools/cli/commands.hpp"

@@ -1,0 +1,139 @@
+#include <fmt/core.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+
+#include "sim/report/escape.hpp"
+#include "tests/support/catch.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A fresh folder with a sound, an unsound and a broken file, in which to run the shardsim beside this program.
+class Workspace {
+ public:
+  struct Run {
+    int status;
+    std::string out;
+    std::string err;
+  };
+
+  Workspace() {
+    fs::create_directories(folder_ / "all/deep");
+    fs::create_directories(folder_ / "empty");
+    write("all/deep/good.json", R"j({"rules": [{"op": "neg", "inputs": [["n"]], "claims": ["S(0) -> S(0)"]}]})j");
+    write("all/wrong.json", R"j({"rules": [{"op": "mean", "inputs": [["n"]], "claims": ["S(0) -> P(avg)"]}]})j");
+    write("all/broken.json", "{");
+    write("all/notes.txt", "not a scenario");
+  }
+  ~Workspace() {
+    std::error_code ignored;
+    fs::remove_all(folder_, ignored);
+  }
+
+  void write(const std::string& name, const std::string& text) const { std::ofstream(folder_ / name) << text; }
+
+  std::string read(const std::string& name) const {
+    std::ifstream file(folder_ / name);
+    return {std::istreambuf_iterator<char>(file), {}};
+  }
+
+  /// `before` is run first, in the same shell.
+  Run run(const std::string& arguments, const std::string& before = "true") const {
+    const fs::path program = fs::read_symlink("/proc/self/exe").replace_filename("shardsim");
+    const int status = std::system(fmt::format("cd {} && {} && {} >out 2>err {}", shell_word(folder_.string()), before,
+                                               shell_word(program.string()), arguments)
+                                       .c_str());
+    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read("out"), read("err")};
+  }
+
+ private:
+  fs::path folder_ = fs::temp_directory_path() / fmt::format("shardsim-cli-{}", getpid());
+};
+
+TEST_CASE_METHOD(Workspace, "a pass is exit 0 and a failed check is exit 1", "[cli]") {
+  const Run good = run("run - --max-memory 1.5GiB < all/deep/good.json");
+  CHECK(good.status == 0);
+  CHECK_THAT(good.out, mentions("1 passed") && !mentions("\x1b"));
+  CHECK(good.err.empty());
+
+  const Run wrong = run("run all/wrong.json --seed 9");
+  CHECK(wrong.status == 1);
+  CHECK_THAT(wrong.out, mentions("even shards") && mentions("shardsim run all/wrong.json --filter wrong --seed 9"));
+}
+
+TEST_CASE_METHOD(Workspace, "a bad file is exit 2, and the others still run", "[cli]") {
+  const Run all = run("run all");
+  CHECK(all.status == 2);
+  CHECK_THAT(all.err, mentions("all/broken.json:1:") && !mentions("notes.txt"));
+  CHECK_THAT(all.out, mentions("PASS  good") && mentions("1 failed, 1 input error, 1 passed"));
+}
+
+TEST_CASE_METHOD(Workspace, "bad usage is exit 2, with its cause", "[cli]") {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"", "Usage"},
+      {"rn", R"(did you mean "run")"},
+      {"run", "PATH"},
+      {"run absent.json", "absent.json: cannot be read"},
+      {"run empty", "no .json file"},
+      {"run all/deep --filter nobody", "--filter"},
+      {"run all/deep --shape-only", R"(did you mean "--shapes-only")"},
+      {"run all/deep --format jsn", R"(did you mean "json")"},
+      {"run all/deep --threads 0", "--threads"},
+      {"run all/deep --seed -1", "--seed"},
+      {"run all/deep --max-memory 8X", "--max-memory"},
+      {"run all/deep --output absent/report.json", "cannot be written"},
+      {"run all/deep > /dev/full", "cannot be written"},
+      {"rules sofmax", R"(did you mean "softmax")"},
+      {"rules mm --input m,k", "mm"},
+      {"ops sofmax", R"(did you mean "softmax")"}};
+  for (const auto& entry : cases) {
+    CAPTURE(entry.first);
+    const Run refused = run(entry.first);
+    CHECK(refused.status == 2);
+    CHECK_THAT(refused.err, mentions(entry.second));
+  }
+}
+
+TEST_CASE_METHOD(Workspace, "an unavailable backend is exit 3, with no fallback", "[cli]") {
+  const Run cuda = run("run all/deep --backend cuda", "export CUDA_VISIBLE_DEVICES=");
+  CHECK(cuda.status == 3);
+  CHECK(cuda.out.empty());
+  CHECK_THAT(cuda.err, mentions("cuda"));
+}
+
+TEST_CASE_METHOD(Workspace, "a report file is written whole or not at all", "[cli]") {
+  write("report", "old");
+  CHECK(run("rules add --format json --output report", "ulimit -f 1").status == 2);
+  CHECK(read("report") == "old");
+
+  const Run written = run("run all/wrong.json --format json --output report");
+  CHECK(written.status == 1);
+  CHECK_THAT(written.out, mentions("1 failed"));
+  CHECK(read("report") == run("run all/wrong.json --format json --threads 3").out);
+}
+
+TEST_CASE_METHOD(Workspace, "the other commands answer", "[cli]") {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"--version", "shardsim "},
+      {"run --help", "Examples:"},
+      {"ops", "in: weight, indices"},
+      {"rules aten.mm.default", "S(1), S(0) -> P(sum)  always"},
+      {"rules mean --input '[m, n]' --arg dim=1 --counterexamples", "counterexample: {"},
+      {"run all/deep --format junit", "<testcase name=\"good\""}};
+  for (const auto& entry : cases) {
+    CAPTURE(entry.first);
+    const Run answered = run(entry.first);
+    CHECK(answered.status == 0);
+    CHECK_THAT(answered.out, mentions(entry.second));
+  }
+}
+
+}  // namespace
+}  // namespace shardsim::internal

@@ -1,0 +1,60 @@
+#include "sim/report/escape.hpp"
+#include "sim/report/formats.hpp"
+#include "tests/support/catch.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+Report sample() {
+  const ScenarioResult failed{.name = "a<b>\x1b[2J",
+                              .source = {"my file.json", 1},
+                              .failures = {{"value_mismatch", "y", "y is wrong\nrank 1 has 3", {"my file.json", 7}}},
+                              .rules = {{"neg", "neg", "R -> P(sum)", "invalid", 1, false, R"({"steps": []})"}}};
+  const ScenarioResult passed{.name = "mlp",
+                              .source = {"mlp.json", 1},
+                              .warnings = {{"order_changed", "iteration 1 differs"}},
+                              .moves = {{{"S(0)"}, {"R"}, {{"all_gather", 1}}, 768}},
+                              .steps = 2,
+                              .checks_not_run = 3,
+                              .traffic = {{"all_reduce", "tp", 2, 4096}}};
+  return {"sim", 5, {failed, passed}, {"bad.json:1:1: \"x\" & y"}};
+}
+
+TEST_CASE("the text report explains failures, and says what was not run and how to rerun") {
+  const std::string text = text_report(sample(), {.rerun_flags = " --seed 5"});
+  CHECK_THAT(text, mentions("value_mismatch  y is wrong  my file.json:7\n        rank 1 has 3\n"));
+  CHECK_THAT(text, mentions("PASS  mlp  (1 redistribution, 2 steps, 3 value checks NOT run)"));
+  CHECK_THAT(text, mentions("shardsim run 'my file.json' --filter $'a") && mentions("' --seed 5\n"));
+  CHECK_THAT(text, mentions("1 failed, 1 input error, 1 passed, 1 warning"));
+  CHECK_THAT(text, !mentions("\x1b"));
+  CHECK_THAT(text_report(sample(), {.colour = true}), mentions("\x1b[1;31mFAIL") && !mentions("\x1b[2J"));
+}
+
+TEST_CASE("the JSON report parses, and embeds counterexamples as objects") {
+  const Node report = Node::parse(json_report(sample()), "report.json");
+  CHECK_FALSE(report.at("passed").as_bool());
+  CHECK(report.at("errors").items().size() == 1);
+  const std::vector<Node> scenarios = report.at("scenarios").items();
+  CHECK(scenarios.at(0).at("name").as_string() == sample().scenarios[0].name);
+  CHECK(scenarios.at(0).at("failures").items().at(0).at("line").as_integer() == 7);
+  CHECK(scenarios.at(0).at("rules").items().at(0).at("counterexample").is_object());
+  CHECK(scenarios.at(1).at("redistributions").items().at(0).at("collectives").at("all_gather").as_integer() == 1);
+  CHECK(scenarios.at(1).at("traffic").items().at(0).at("bytes").as_integer() == 4096);
+}
+
+TEST_CASE("the JUnit report counts failures and errors, and escapes names") {
+  const std::string xml = junit_report(sample());
+  CHECK_THAT(xml, mentions(R"(<testsuites name="shardsim" tests="3" failures="1" errors="1">)"));
+  CHECK_THAT(xml, mentions(R"(name="a&lt;b&gt;\x1b[2J")") && mentions("&quot;x&quot; &amp; y"));
+  CHECK_THAT(xml, mentions(R"(<failure type="value_mismatch" message="y is wrong">)") && mentions("NOT run: 3"));
+}
+
+TEST_CASE("users' text stays text") {
+  CHECK(printable("größe\n\u009b\u2028\xff") == "größe\\x0a\\u009b\\u2028\ufffd");
+  CHECK(shell_word("a/b.json") == "a/b.json");
+  CHECK(shell_word("it's $x") == R"('it'\''s $x')");
+  CHECK(shell_word("a\tb") == R"($'a\x09b')");
+}
+
+}  // namespace
+}  // namespace shardsim::internal

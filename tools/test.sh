@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds everything and runs the tests. Any arguments are options for CMake.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+tools/setup.sh
+tools/build.sh build all -DSHARDSIM_TESTS=ON "$@"
+cd build
+ctest --output-on-failure --no-tests=error --parallel "$(nproc)"
