@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cmath>
+#include <limits>
 #include <span>
 
-#include "core/layout/placement.hpp"
+#include "core/layout/layout.hpp"
 #include "core/tensor/math.hpp"
 
 namespace shardsim::internal {
@@ -11,17 +13,37 @@ namespace shardsim::internal {
 inline Fold fold_of(const Placement& partial) {
   if (partial.reduction == Reduction::Max) return Fold::Max;
   if (partial.reduction == Reduction::Min) return Fold::Min;
+  if (std::isinf(partial.order)) return partial.order > 0 ? Fold::Max : Fold::Min;
   return partial.reduction == Reduction::Product ? Fold::Product : Fold::Sum;
+}
+
+/// A norm of order 0 is a count, and one of infinite order an extreme; the others are a root of a sum of powers.
+inline bool folds_powers(const Placement& partial) { return partial.order != 0 && !std::isinf(partial.order); }
+
+/// The piece that leaves a sum, a product or a norm as it is.
+inline Scalar identity_of(const Placement& partial) {
+  if (partial.order < 0) return std::numeric_limits<double>::infinity();
+  return partial.reduction == Reduction::Product ? 1 : 0;
+}
+
+/// What a sum over `dims` is divided by: the number of ranks along those that are pending an average.
+inline int64_t averaged_count(const Layout& layout, const MeshDims& dims) {
+  int64_t count = 1;
+  for (const int dim : dims) {
+    if (layout.placement(dim).is_partial(Reduction::Avg)) count *= layout.mesh_shape()[dim];
+  }
+  return count;
 }
 
 /// Half types widen to float32, so that a reduction rounds once.
 inline Tensor before_fold(const Tensor& piece, const Placement& partial) {
-  const Tensor wide = widened(piece);
-  return partial.reduction == Reduction::Norm ? pow(abs(wide), partial.order) : wide;
+  Tensor wide = widened(piece);
+  if (partial.reduction != Reduction::Norm) return wide;
+  return folds_powers(partial) ? pow(abs(wide), partial.order) : abs(wide);
 }
 
 inline Tensor after_fold(const Tensor& folded, const Placement& partial, int64_t divisor) {
-  if (partial.reduction == Reduction::Norm) return pow(folded, 1 / partial.order);
+  if (folds_powers(partial)) return pow(folded, 1 / partial.order);
   return divisor == 1 ? folded : folded / Scalar(divisor);
 }
 

@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "core/exec/folding.hpp"
+
 namespace shardsim::internal {
 namespace {
 
@@ -67,7 +69,7 @@ Collective lower_step(World& world, const Mesh& mesh, const PlanStep& step, DTyp
   Route route{[mesh, step](int rank, const Shards&) { return pieces_for(mesh, step, rank); },
               world.by_coordinates(mesh, deciding_dims(step))};
   for (const int dim : step.to.pending()) {
-    if (!step.from.placement(dim).is_partial()) route.fill = step.to.placement(dim).is_partial(Reduction::Product);
+    if (!step.from.placement(dim).is_partial()) route.fill = identity_of(step.to.placement(dim));
   }
   Collective collective{step.kind, world.groups(mesh, step.dims), {std::move(route)}};
   collective.bytes = std::ceil(step.elements * size_of(dtype));
@@ -77,11 +79,9 @@ Collective lower_step(World& world, const Mesh& mesh, const PlanStep& step, DTyp
         fmt::format("{} from {} to {}", to_string(step.to.shape()), to_string(step.from), to_string(step.to));
   }
   if (collective.reduces()) {
-    for (const int dim : step.dims) {
-      const Placement& partial = step.from.placement(dim);
-      collective.reduction = partial.is_linear_partial() ? Placement::partial() : partial;
-      if (partial.is_partial(Reduction::Avg)) collective.divisor *= mesh.shape()[dim];
-    }
+    const Placement& partial = step.from.placement(step.dims[0]);
+    collective.reduction = partial.is_linear_partial() ? Placement::partial() : partial;
+    collective.divisor = averaged_count(step.from, step.dims);
   }
   return collective;
 }

@@ -147,8 +147,11 @@ std::shared_ptr<const Shapes> output_shapes(Code& code, const RankCollective& ca
   World& world = code.world;
   const Partition* classes = world.join(input.shapes->classes, code.ranks);
   check_divisible(call, input, classes);
-  if (sees_other_shapes(call)) {
+  if (call.split_sizes) {
     classes = world.join(code.ranks, world.each_alone());
+  } else if (call.pads) {
+    classes = world.alike_groups(classes, *call.groups);
+    if (call.kind != Kind::AllGather) classes = world.join(classes, call.groups->places);
   } else if (splits(call.kind) && classes->count() > 1) {
     classes = world.join(classes, call.groups->places);
   }
@@ -196,7 +199,7 @@ Local emit_collective(Code& code, const RankCollective& given, const Local& inpu
   if (collective->reduces()) {
     const bool averages = call.reduction.is_partial(Reduction::Avg);
     collective->reduction = call.reduction.is_linear_partial() ? Placement::partial() : call.reduction;
-    collective->divisor = averages ? call.groups->size : 1;
+    collective->divisor = call.divisor.value_or(averages ? call.groups->size : 1);
   }
   collective->bytes = std::ceil(elements_moved(call, *input->shapes, *output->shapes) * size_of(input->dtype));
   collective->detail = detail_of(call);

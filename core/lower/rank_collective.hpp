@@ -23,6 +23,8 @@ struct RankCollective {
   bool pads = false;
   std::string tag;
   std::string name;
+  /// What a sum is divided by, where that is neither 1 nor an average's group size.
+  std::optional<int64_t> divisor;
 };
 
 /// Each place receives from the one `shift` before it, round the ring.

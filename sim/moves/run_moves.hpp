@@ -27,6 +27,7 @@ struct MovesOutcome {
 };
 
 /// Plans, runs and checks a scenario's "redistributions". Bad input throws InputError.
-MovesOutcome run_moves(const Node& redistributions, const Meshes& meshes, Backend& backend, const RunSettings& settings);
+MovesOutcome run_moves(const Node& redistributions, const Meshes& meshes, Backend& backend,
+                       const RunSettings& settings);
 
 }  // namespace shardsim::internal

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "core/lower/rank_collective.hpp"
+#include "sim/scenario/meshes.hpp"
+
+namespace shardsim::internal {
+
+/// A step of a user's plan. Its groups and reduction are filled in when it is run.
+struct WrittenStep {
+  RankCollective call;
+  Mesh mesh;
+  MeshDims dims;
+};
+
+using CallCounts = std::map<std::string, int>;
+/// By rank, flat.
+using ShardValues = std::vector<std::vector<Scalar>>;
+
+/// What a user may add to a pair of layouts.
+struct MoveOptions {
+  std::optional<std::vector<WrittenStep>> plan;
+  std::optional<ShardValues> expected_shards;
+  std::optional<CallCounts> expected_collectives;
+  std::optional<int64_t> max_bytes;
+};
+
+/// One entry of "redistributions": a move from each source to each target.
+struct MoveEntry {
+  Node node;
+  std::vector<Spec> sources;
+  std::vector<Spec> targets;
+  MoveOptions options;
+};
+
+/// Throws InputError.
+MoveEntry read_move_entry(const Node& node, const Meshes& meshes);
+
+}  // namespace shardsim::internal
