@@ -7,6 +7,7 @@
 
 #include "core/base/text.hpp"
 #include "sim/scenario/fields.hpp"
+#include "sim/scenario/permutation.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -49,24 +50,6 @@ std::vector<Spec> read_specs(const Node& node, const Placements& choices, const 
   return specs;
 }
 
-std::vector<int> read_sources(const Node& step, int size) {
-  const std::optional<Node> shift = step.find("shift");
-  if (shift.has_value() == step.find("pairs").has_value()) step.fail(R"(needs either "shift" or "pairs")");
-  if (shift) return ring_sources(size, shift->as_integer());
-  std::vector<int> sources(size, -1);
-  std::vector<bool> sends(size);
-  for (const Node& pair : step.at("pairs").items()) {
-    const std::vector<Node> ends = pair.items();
-    if (ends.size() != 2) pair.fail("a pair is [source, destination]");
-    const auto source = static_cast<int>(ends[0].as_integer(0, size - 1));
-    int& known = sources[ends[1].as_integer(0, size - 1)];
-    if (known >= 0 || sends[source]) pair.fail("each place may send once, and receive once");
-    known = source;
-    sends[source] = true;
-  }
-  return sources;
-}
-
 WrittenStep read_step(const Node& node, const Spec& whole, const Meshes& meshes) {
   const Node op = node.at("op");
   RankCollective call{read_kind(
@@ -90,7 +73,7 @@ WrittenStep read_step(const Node& node, const Spec& whole, const Meshes& meshes)
     call.split_dim = call.concat_dim = read_dim("dim");
   }
   const auto [mesh, dims] = meshes.dims_named(node.at("mesh_dim"), whole.mesh());
-  if (call.kind == Kind::PermuteRanks) call.sources = read_sources(node, mesh.group_size(dims));
+  if (call.kind == Kind::PermuteRanks) call.sources = read_permutation(node, mesh.group_size(dims));
   return {std::move(call), mesh, dims};
 }
 
