@@ -138,7 +138,7 @@ def torch_function(name: str, args: Json, user_ops: Json) -> Callable[..., Any]:
 
     keywords = {key: float(value) if value in ("inf", "-inf", "nan") else value for key, value in args.items()}
     if "dtype" in keywords:
-        keywords["dtype"] = getattr(torch, keywords["dtype"])
+        keywords["dtype"] = getattr(torch, args["dtype"])
     name = re.sub(r"^(aten|torch)(\.|::)", "", name).split(".")[0]
     if name in ("cat", "stack"):
         return lambda *operands: getattr(torch, name)(operands, **keywords)

@@ -39,7 +39,7 @@ def some(shape: Shape, dtype: str = "float32", seed: int = 0) -> Tensor:
     if dtype == "bool":
         return given([source.random() < 0.6 for _ in range(count)], dtype).reshape(shape)
     reach = max(count, 12)
-    values = source.sample([n for n in range(-reach, reach + 1) if n != 0], count)
+    values: Sequence[float] = source.sample([n for n in range(-reach, reach + 1) if n != 0], count)
     return given(values if dtype.startswith("int") else [n / 8 for n in values], dtype).reshape(shape)
 
 
