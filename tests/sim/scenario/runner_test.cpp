@@ -72,6 +72,18 @@ TEST_CASE("a filter picks scenarios and leaves their results as they were") {
   CHECK_THAT(run_file(file, 1, "absent").errors.at(0), mentions("--filter"));
 }
 
+TEST_CASE("a scenario that needs more than its share of the memory runs alone") {
+  const std::string program = R"({"mesh": {"shape": [2]}, "tensors": {"x": {"shape": [256, 256]}},
+                                  "steps": [{"op": "neg", "in": ["x"], "out": "y"}]})";
+  // The least power of two that lets one run, so that half of it does not.
+  RunSettings settings{.max_memory = 1024};
+  CHECK_THAT(run_file(program, 1, "", settings).errors.at(0), mentions("memory"));
+  while (settings.max_memory < 1e10 && !run_file(program, 1, "", settings).passed()) settings.max_memory *= 2;
+  const Report both = run_file("[" + program + "," + program + "]", 2, "", settings);
+  CHECK(both.passed());
+  CHECK(both.scenarios.size() == 2);
+}
+
 TEST_CASE("a parallel loop throws its lowest index's error") {
   const auto fail_from_5 = [](int64_t i) {
     if (i >= 5) refuse("task {}", i);
