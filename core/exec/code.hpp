@@ -37,6 +37,8 @@ class Code {
   /// `channels` is by rank, or empty for channel 0.
   void post(const std::shared_ptr<Message>& message, Locals inputs, const std::vector<int>& channels = {});
 
+  bool has_unpaired_messages() const { return !unpaired_.empty(); }
+
   World& world;
   Ranks ranks;
   int step = 0;

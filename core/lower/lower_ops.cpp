@@ -211,7 +211,8 @@ std::optional<Values> Lowering::call_decomposed(const Op& op, const Values& inpu
 }
 
 Value Lowering::composed_gradient(const Recorded& call, const Local& output_grad, const Spec& spec) {
-  if (!call.op->placed_gradient || !call.inputs[0]->spec().layout().pending().empty()) {
+  if (!call.op->placed_gradient || call.inputs.size() != 1 || call.outputs.size() != 1 ||
+      !call.inputs[0]->spec().layout().pending().empty()) {
     refuse("the rule forced on {} has a Partial other than a sum or an average, which no gradient can pass",
            call.op->name);
   }

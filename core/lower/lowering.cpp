@@ -47,6 +47,7 @@ Value Lowering::load(const Spec& spec, const Partition* varies, ShardSource sour
 Value Lowering::leaf(const Value& value, bool requires_grad) const {
   auto fresh = std::make_shared<ValueData>(*value);
   fresh->requires_grad = requires_grad && is_floating(value->dtype());
+  fresh->note.reset();
   return fresh;
 }
 

@@ -110,6 +110,7 @@ Local TrueSweep::saved(const Value& value) {
     copy = code.make(value->dtype(), shapes_of(value));
     result_.saved.push_back({value, copy});
   }
+  copy->ranks = code.world.either(copy->ranks, code.ranks);
   return copy;
 }
 

@@ -16,6 +16,8 @@ struct ValueData {
   bool requires_grad = false;
   /// What messages call it.
   std::string name;
+  /// The observer's own note on it, which lives as long as the value does.
+  std::shared_ptr<void> note;
 
   bool is_placed() const { return placed.has_value(); }
   /// Refuses a per-rank tensor.

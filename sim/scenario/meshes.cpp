@@ -159,7 +159,11 @@ const Mesh& Meshes::chosen_by(const Node& object) const {
 }
 
 std::pair<Mesh, MeshDims> Meshes::dims_named(const Node& mesh_dim, const Mesh& preferred) const {
-  const std::vector<std::string> names = read_names(mesh_dim);
+  return dims_named(read_names(mesh_dim), preferred, mesh_dim);
+}
+
+std::pair<Mesh, MeshDims> Meshes::dims_named(const std::vector<std::string>& names, const Mesh& preferred,
+                                             const Node& mesh_dim) const {
   std::vector<const Mesh*> candidates{&preferred, &root(mesh_dim)};
   for (const Derived& derived : derived_) candidates.push_back(&*derived.mesh);
 

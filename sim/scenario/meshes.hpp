@@ -23,6 +23,9 @@ class Meshes {
   /// The dimensions that a "mesh_dim" (a name or a list) stands for, in the first mesh that has them all: `preferred`,
   /// the root, then the derived meshes in the file's order.
   std::pair<Mesh, MeshDims> dims_named(const Node& mesh_dim, const Mesh& preferred) const;
+  /// For names that stand elsewhere, such as in a key; `mesh_dim` is only blamed.
+  std::pair<Mesh, MeshDims> dims_named(const std::vector<std::string>& names, const Mesh& preferred,
+                                       const Node& mesh_dim) const;
 
   bool has_expectations() const;
   std::vector<Failure> check_expectations() const;

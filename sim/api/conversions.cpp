@@ -1,0 +1,87 @@
+#include "sim/api/conversions.hpp"
+
+#include "core/ops/host_op.hpp"
+#include "core/tensor/math.hpp"
+#include "sim/json/writer.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+std::vector<Array> to_arrays(Operands tensors) {
+  std::vector<Array> arrays;
+  for (const Tensor& tensor : tensors) arrays.push_back(to_array(tensor));
+  return arrays;
+}
+
+template <class Call>
+Tensors results_of(const std::string& name, const Call& call) {
+  try {
+    Tensors tensors;
+    for (const Array& array : call()) tensors.push_back(to_tensor(array));
+    return tensors;
+  } catch (const std::exception& error) {
+    refuse("{}: {}", name, error.what());
+  }
+}
+
+ArgValue to_arg_value(const Arg& arg) {
+  const auto convert = []<class T>(const T& value) -> ArgValue {
+    if constexpr (std::is_arithmetic_v<T>) {
+      return Scalar(value);
+    } else {
+      return value;
+    }
+  };
+  return std::visit(convert, arg.value());
+}
+
+}  // namespace
+
+Tensor to_tensor(const Array& array) {
+  const Dims shape = Dims::from(array.shape);
+  check_shape(shape);
+  if (static_cast<int64_t>(array.values.size()) != product(shape)) {
+    refuse("{} value(s) do not fill shape {}", array.values.size(), to_string(shape));
+  }
+  return Tensor::of(shape, parse_dtype(array.dtype), std::vector<Scalar>(array.values.begin(), array.values.end()));
+}
+
+Array to_array(const Tensor& tensor) {
+  const Tensor values = contiguous(cast(tensor, DType::Float64));
+  return {{tensor.shape().begin(), tensor.shape().end()},
+          {values.data<double>(), values.data<double>() + values.numel()},
+          std::string(name_of(tensor.dtype()))};
+}
+
+Args to_args(const shardsim::Args& args) {
+  Args converted;
+  for (const auto& [name, arg] : args) converted.set(name, to_arg_value(arg));
+  return converted;
+}
+
+std::string to_json(const Arg& arg) {
+  const ArgValue value = to_arg_value(arg);
+  if (const auto* word = std::get_if<std::string>(&value)) return json_quote(*word);
+  if (const auto* scalar = std::get_if<Scalar>(&value)) return json_scalar(*scalar);
+  std::vector<std::string> items;
+  for (const int64_t item : std::get<Integers>(value)) items.push_back(std::to_string(item));
+  return json_array(items);
+}
+
+std::shared_ptr<const Op> to_op(shardsim::Kernel kernel) {
+  if (!kernel.forward) refuse("the kernel {} has no forward function", kernel.name);
+  HostKernel host{kernel.name, kernel.operands};
+  host.forward = [name = kernel.name, forward = std::move(kernel.forward)](Operands inputs) {
+    return results_of(name, [&] { return forward(to_arrays(inputs)); });
+  };
+  if (kernel.gradient) {
+    host.gradient = [name = kernel.name, gradient = std::move(kernel.gradient)](Operands inputs,
+                                                                                Operands output_grads) {
+      return results_of(name, [&] { return gradient(to_arrays(inputs), to_arrays(output_grads)); });
+    };
+  }
+  for (const std::string& rule : kernel.rules) host.rules.push_back(parse_rule(rule));
+  return host_op(std::move(host));
+}
+
+}  // namespace shardsim::internal

@@ -1,0 +1,35 @@
+#include "sim/check/footprint.hpp"
+
+#include <unordered_map>
+
+namespace shardsim::internal {
+
+double simulated_peak_bytes(const Code& code) {
+  const auto bytes_of = [&](const Register& value) {
+    const Partition* classes = code.world.join(value.shapes->classes, value.ranks);
+    double elements = 0;
+    for (int i = 0; i < classes->count(); ++i) {
+      elements += static_cast<double>(product(value.shape_on(classes->first_rank[i]))) * classes->population[i];
+    }
+    return elements * size_of(value.dtype) / value.sharing;
+  };
+  // Walking backwards, a register comes alive at its last read and goes at its write.
+  std::unordered_map<const Register*, double> live;
+  double total = 0;
+  double peak = 0;
+  for (auto instruction = code.instructions.rbegin(); instruction != code.instructions.rend(); ++instruction) {
+    for (const Locals* side : {&instruction->inputs, &instruction->outputs}) {
+      for (const Local& value : *side) {
+        if (const auto [entry, is_new] = live.try_emplace(value.get()); is_new)
+          total += entry->second = bytes_of(*value);
+      }
+    }
+    peak = std::max(peak, total);
+    for (const Local& value : instruction->outputs) {
+      if (const auto entry = live.extract(value.get())) total -= entry.mapped();
+    }
+  }
+  return peak;
+}
+
+}  // namespace shardsim::internal

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+
+#include "core/lower/lowering.hpp"
+#include "sim/json/node.hpp"
+
+namespace shardsim::internal {
+
+/// What a program's names stand for. Under `when`, one name may stand for different tensors on different ranks.
+/// All methods are about the code's current ranks.
+class Names {
+ public:
+  explicit Names(Lowering& lowering) : lowering_(lowering) {}
+
+  void bind(const std::string& name, const Value& value);
+  /// Throws InputError if some rank has no such tensor, and Fault if it is still being received.
+  Value read(const Node& name);
+  Value read(const std::string& name);
+  bool has(const std::string& name) const { return bindings_.contains(name); }
+
+  /// Keeps a posted send or receive under `name`, until it is waited for.
+  void hold(const std::string& name, Pending pending);
+  /// Waits for all that is held under `name`, and binds what arrives. False if there is nothing.
+  bool wait(const std::string& name);
+  void wait_for_all();
+
+  /// Cuts every tensor off from its history.
+  void detach_all();
+
+ private:
+  struct Held {
+    std::string name;
+    Ranks ranks;
+    Pending pending;
+  };
+
+  Lowering& lowering_;
+  std::map<std::string, std::vector<std::pair<Ranks, Value>>> bindings_;
+  std::vector<Held> held_;
+};
+
+}  // namespace shardsim::internal

@@ -1,0 +1,93 @@
+// Steps that call an op, on tensors or on lists of them.
+#include <fmt/format.h>
+
+#include "core/base/text.hpp"
+#include "sim/program/step.hpp"
+#include "sim/scenario/fields.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+constexpr std::string_view foreach_prefix = "_foreach_";
+
+const Op& find_op(const Step& step) {
+  if (const std::shared_ptr<const Op> op = step.registry.find(step.op)) return *op;
+  std::vector<std::string> known = step.registry.names();
+  for (const std::string& name : step.registry.names()) {
+    if (step.registry.get(name)->pointwise) known.push_back(std::string(foreach_prefix) + name);
+  }
+  for (const auto* steps : {&placement_steps(), &communication_steps()}) {
+    for (const auto& entry : *steps) known.push_back(entry.first);
+  }
+  known.insert(known.end(), {"check", "backward", "_foreach_norm"});
+  step.node.at("op").fail(unknown_name("op", step.node.at("op").as_string(), known));
+}
+
+std::optional<Rule> forced_rule(const Step& step) {
+  const std::optional<Node> rule = step.node.find("rule");
+  return rule ? std::optional(rule->blame([&] { return parse_rule(rule->as_string()); })) : std::nullopt;
+}
+
+/// The op that a `_foreach` applies to each element, and the argument that its scalar stands for.
+std::pair<const Op*, std::string> element_op(const Step& step) {
+  const std::string name = step.op.substr(foreach_prefix.size());
+  if (name == "norm") return {&builtin("linalg_vector_norm"), "ord"};
+  if (name == "clamp_min") return {&builtin("maximum"), "other"};
+  if (name == "clamp_max") return {&builtin("minimum"), "other"};
+  const std::shared_ptr<const Op> op = step.registry.find(name);
+  if (!op || (!op->pointwise && !op->composition)) return {&find_op(step), ""};
+  for (const char* scalar : {"other", "exponent", "weight", "value", "fill_value", "min"}) {
+    if (std::ranges::count(op->params, scalar, &Param::name) > 0) return {op.get(), scalar};
+  }
+  return {op.get(), "scalar"};
+}
+
+/// Item `index` of a list with one for each element; a single item serves them all.
+Node for_element(const Node& list, size_t index, size_t count) {
+  const std::vector<Node> items = list.items();
+  if (items.size() == 1) return items[0];
+  if (items.size() != count)
+    list.fail(fmt::format("expected {} entries, as in the first list, and found {}", count, items.size()));
+  return items[index];
+}
+
+Values lower_foreach(const Step& step) {
+  const auto [op, scalar_name] = element_op(step);
+  const std::optional<Rule> rule = forced_rule(step);
+  const std::vector<Node> lists = step.node.at("in").items();
+  if (lists.empty() || !lists[0].is_array() || lists[0].items().empty()) {
+    step.node.at("in").fail("expected a list of lists of tensors, one list for each operand");
+  }
+  const size_t count = lists[0].items().size();
+  const std::optional<Node> given = step.node.find("args");
+  Values outputs;
+  for (size_t index = 0; index < count; ++index) {
+    Values inputs;
+    for (const Node& list : lists) inputs.push_back(step.names.read(for_element(list, index, count)));
+    Args args;
+    for (const auto& [key, node] : given ? given->members() : std::vector<std::pair<std::string, Node>>{}) {
+      if (key == "scalar" || key == "scalars") {
+        args.set(scalar_name, for_element(node, index, count).as_scalar());
+      } else if (!node.is_null()) {
+        args.set(key, node.is_string() && !node.scalar() ? ArgValue(node.as_string()) : ArgValue(node.as_scalar()));
+      }
+    }
+    const Values results =
+        step.lowering().call(*op, inputs, op->bind(args, static_cast<int>(inputs.size())), rule ? &*rule : nullptr);
+    outputs.insert(outputs.end(), results.begin(), results.end());
+  }
+  return outputs;
+}
+
+}  // namespace
+
+Values lower_op_step(const Step& step) {
+  if (step.op.starts_with(foreach_prefix) && !step.registry.find(step.op)) return lower_foreach(step);
+  const Op& op = find_op(step);
+  const Values inputs = step.inputs(1, SIZE_MAX);
+  const std::optional<Rule> rule = forced_rule(step);
+  return step.lowering().call(op, inputs, read_bound_args(step.node, op, static_cast<int>(inputs.size())),
+                              rule ? &*rule : nullptr);
+}
+
+}  // namespace shardsim::internal

@@ -1,0 +1,99 @@
+#include "sim/program/step.hpp"
+
+#include <fmt/format.h>
+
+#include "sim/scenario/fields.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+std::optional<Placements> grad_placements(const Step& step, const Mesh& mesh) {
+  const std::optional<Node> node = step.find_arg("grad_placements");
+  return node ? std::optional(read_placements(*node, mesh)) : std::nullopt;
+}
+
+Values redistribute(const Step& step) {
+  step.allow_args({"placements"});
+  const Value value = step.input();
+  return {step.lowering().redistribute(value, read_placements(step.arg("placements"), value->spec().mesh()))};
+}
+
+Values to_local(const Step& step) {
+  step.allow_args({"grad_placements"});
+  const Value value = step.input();
+  return {step.lowering().to_local(value, grad_placements(step, value->spec().mesh()))};
+}
+
+Values from_local(const Step& step) {
+  step.allow_args({"placements", "shape", "mesh", "grad_placements"});
+  const Mesh& mesh = step.find_arg("mesh") ? step.meshes.chosen_by(step.node.at("args")) : step.meshes.root(step.node);
+  const std::optional<Node> placements = step.find_arg("placements");
+  const std::optional<Node> shape = step.find_arg("shape");
+  return {step.lowering().from_local(
+      step.input(), mesh, placements ? read_placements(*placements, mesh) : Placements(mesh.ndim()),
+      shape ? std::optional(read_shape(*shape)) : std::nullopt, grad_placements(step, mesh))};
+}
+
+Values unshard(const Step& step) {
+  step.allow_args({"mesh_dim", "tag"});
+  const Values values = step.inputs(1, SIZE_MAX);
+  const Mesh& mesh = values[0]->spec().mesh();
+  const Groups* groups = step.groups(mesh);
+  if (!(groups->mesh == mesh)) refuse("{} is on a mesh that has no dimension {}", values[0]->name, groups->name());
+  return step.lowering().unshard(values, groups->dims, step.tag());
+}
+
+}  // namespace
+
+Values Step::inputs(size_t least, size_t most) const {
+  const std::vector<Node> items = node.find("in") ? node.at("in").items() : std::vector<Node>{};
+  if (items.size() < least || items.size() > most) {
+    const std::string wanted = least == most      ? std::to_string(least)
+                               : most == SIZE_MAX ? fmt::format("at least {}", least)
+                                                  : fmt::format("{} to {}", least, most);
+    node.find("in").value_or(node).fail(
+        fmt::format(R"({} takes {} tensor(s) in "in", not {})", op, wanted, items.size()));
+  }
+  Values values;
+  for (const Node& item : items) values.push_back(names.read(item));
+  return values;
+}
+
+void Step::allow_args(const std::vector<std::string_view>& keys) const {
+  if (const std::optional<Node> args = node.find("args")) args->allow_keys(keys);
+  if (const std::optional<Node> rule = node.find("rule")) rule->fail(fmt::format("{} takes no rule", op));
+}
+
+std::optional<Node> Step::find_arg(std::string_view key) const {
+  const std::optional<Node> args = node.find("args");
+  std::optional<Node> found = args ? args->find(key) : std::nullopt;
+  return found && found->is_null() ? std::nullopt : found;
+}
+
+Node Step::arg(std::string_view key) const {
+  if (std::optional<Node> found = find_arg(key)) return *found;
+  node.find("args").value_or(node).fail(fmt::format(R"({} needs "{}" in its "args")", op, key));
+}
+
+const Groups* Step::groups(const Mesh& preferred) const {
+  if (!find_arg("mesh_dim") && (preferred.ndim() == 1 || op == "barrier")) {
+    return engine.world.groups(preferred, preferred.all_dims());
+  }
+  const auto [mesh, dims] = meshes.dims_named(arg("mesh_dim"), preferred);
+  return engine.world.groups(mesh, dims);
+}
+
+const std::map<std::string, StepFunction, std::less<>>& placement_steps() {
+  static const std::map<std::string, StepFunction, std::less<>> steps{
+      {"redistribute", redistribute}, {"to_local", to_local}, {"from_local", from_local}, {"unshard", unshard}};
+  return steps;
+}
+
+StepFunction find_step(std::string_view name) {
+  for (const auto* steps : {&placement_steps(), &communication_steps()}) {
+    if (const auto found = steps->find(name); found != steps->end()) return found->second;
+  }
+  return nullptr;
+}
+
+}  // namespace shardsim::internal
