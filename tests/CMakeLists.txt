@@ -19,3 +19,10 @@ add_dependencies(shardsim_tests shardsim)
 
 add_test(NAME unit COMMAND shardsim_tests "~[cli]")
 add_test(NAME cli COMMAND shardsim_tests "[cli]")
+
+add_executable(shardsim_example ${PROJECT_SOURCE_DIR}/docs/example.cpp)
+target_link_libraries(shardsim_example PRIVATE shardsim_sim)
+add_test(NAME example COMMAND shardsim_example)
+set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION
+  "w.grad: .R, S.1..\n.*: always\n.*: nonempty\n.*: invalid\ncaught: value_mismatch")
+add_test(NAME scenarios COMMAND shardsim run ${PROJECT_SOURCE_DIR}/scenarios)

@@ -1,0 +1,146 @@
+#include <fmt/format.h>
+
+#include "tests/support/catch.hpp"
+#include "tests/support/scenario.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+/// On three ranks, `x` is [[1, 2], [3, 4], [5, 6]] by rows, and `own` is each rank's row of it.
+ScenarioResult run_steps(std::string_view steps, std::string_view more = "", RunSettings settings = {}) {
+  return run_text(fmt::format(R"json({{"mesh": {{"shape": [3], "names": ["p"]}}, {}
+    "tensors": {{"x": {{"shape": [3, 2], "placements": ["S(0)"], "data": [1, 2, 3, 4, 5, 6], "requires_grad": true}},
+                 "sizes": {{"shape": [9], "dtype": "int64", "placements": ["S(0)"], "data": [0,2,0, 1,0,1, 0,2,0]}}}},
+    "steps": [{{"op": "to_local", "in": "x", "out": "own"}}, {}]}})json",
+                              more, steps),
+                  settings);
+}
+
+std::string first_failure(const ScenarioResult& result) {
+  return result.passed()
+             ? "none"
+             : fmt::format("{} at {}: {}", result.failures[0].kind, result.failures[0].at, result.failures[0].message);
+}
+
+/// Sums the squares of the per-rank tensor `y`, and expects that gradient for `x`.
+std::string then_backward(std::string_view gradient) {
+  return fmt::format(R"json(, {{"op": "square", "in": "y", "out": "s"}}, {{"op": "sum", "in": "s", "out": "part"}},
+    {{"op": "from_local", "in": "part", "args": {{"placements": "P(sum)"}}, "out": "loss"}},
+    {{"op": "backward", "in": "loss"}}, {{"op": "check", "in": "x.grad", "expect": {{"data": {}}}}})json",
+                     gradient);
+}
+
+TEST_CASE("each collective gives its result and its gradient") {
+  struct Case {
+    const char* call;
+    const char* shards;
+    const char* gradient;
+  };
+  const Case one =
+      GENERATE(Case{R"("op": "all_reduce")", "[[9,12],[9,12],[9,12]]", "[54,72,54,72,54,72]"},
+               Case{R"("op": "all_reduce", "args": {"reduce_op": "avg"})", "[[3,4],[3,4],[3,4]]", "[6,8,6,8,6,8]"},
+               Case{R"("op": "all_gather", "args": {"dim": -1})", "[[1,2,3,4,5,6],[1,2,3,4,5,6],[1,2,3,4,5,6]]",
+                    "[6,12,18,24,30,36]"},
+               Case{R"("op": "broadcast", "args": {"src": 1})", "[[3,4],[3,4],[3,4]]", "[0,0,18,24,0,0]"},
+               Case{R"("op": "permute_ranks", "args": {"shift": 1})", "[[5,6],[1,2],[3,4]]", "[2,4,6,8,10,12]"},
+               Case{R"("op": "permute_ranks", "args": {"pairs": [[0, 2]]})", "[[0,0],[0,0],[1,2]]", "[2,4,0,0,0,0]"});
+  const std::string step =
+      fmt::format(R"({{{}, "in": "own", "out": "y", "expect": {{"shards": {}}}}})", one.call, one.shards);
+  CAPTURE(one.call);
+  CHECK(first_failure(run_steps(step + then_backward(one.gradient))) == "none");
+}
+
+TEST_CASE("an all_to_all takes its split sizes from data") {
+  const std::string steps =
+      R"({"op": "to_local", "in": "sizes", "out": "n"}, {"op": "flatten", "in": "own", "out": "f"},
+    {"op": "all_to_all", "in": ["f", "n"], "out": "y", "expect": {"shards": [[3], [1, 2, 5, 6], [4]]}})";
+  CHECK(first_failure(run_steps(steps + then_backward("[2,4,6,8,10,12]"))) == "none");
+  CHECK_THAT(first_failure(run_steps(R"({"op": "to_local", "in": "sizes", "out": "n"},
+                                        {"op": "all_to_all", "in": ["own", "n"], "out": "y"})")),
+             mentions("shape_mismatch at y: rank 0 splits a length of 1 into [0, 2, 0]"));
+}
+
+TEST_CASE("a pipeline runs, and is differentiated, though its receive is written before its send") {
+  const std::string steps = R"({"op": "clone", "in": "own", "out": "y", "when": {"ranks": [0]}},
+    {"op": "recv", "args": {"shift": 1, "shape": [1, 2]}, "out": "got", "when": {"ranks": [1, 2]}},
+    {"op": "add", "in": ["got", "own"], "out": "y", "when": {"ranks": [1, 2]}},
+    {"op": "send", "in": "y", "args": {"shift": 1}, "when": {"coords": {"p": [0, 1]}}},
+    {"op": "check", "in": "y", "expect": {"shards": [[1, 2], [4, 6], [9, 12]]}})";
+  const ScenarioResult result = run_steps(steps + then_backward("[28,40,26,36,18,24]"));
+  CHECK(first_failure(result) == "none");
+  CHECK(result.checks_not_run == 0);
+}
+
+TEST_CASE("a ring passes with non-blocking sends, and hangs with blocking ones") {
+  const std::string post = R"({"op": "isend", "in": "own", "args": {"shift": 1}},
+                              {"op": "irecv", "args": {"shift": 1, "shape": [1, 2]}, "out": "y"})";
+  CHECK(first_failure(run_steps(post + R"(, {"op": "wait"},
+    {"op": "check", "in": "y", "expect": {"shards": [[5, 6], [1, 2], [3, 4]]}})" +
+                                then_backward("[2,4,6,8,10,12]"))) == "none");
+  CHECK_THAT(first_failure(run_steps(post + R"(, {"op": "neg", "in": "y", "out": "z"})")), mentions("before the wait"));
+  CHECK_THAT(first_failure(run_steps(R"({"op": "send", "in": "own", "args": {"shift": 1}},
+                                        {"op": "recv", "args": {"shift": 1, "shape": [1, 2]}, "out": "y"})")),
+             mentions("deadlock"));
+}
+
+TEST_CASE("ranks may come to one collective by different steps") {
+  const std::string steps = R"({"op": "all_reduce", "in": "own", "out": "y", "when": {"ranks": [0, 2]}},
+    {"op": "all_reduce", "in": "own", "out": "y", "when": {"ranks": [1]}},
+    {"op": "check", "in": "y", "expect": {"data": [9, 12]}})";
+  CHECK(first_failure(run_steps(steps + then_backward("[54,72,54,72,54,72]"))) == "none");
+}
+
+TEST_CASE("each iteration starts from the latest value, as a fresh leaf") {
+  const ScenarioResult result =
+      run_steps(R"({"op": "square", "in": "x", "out": "s"}, {"op": "sum", "in": "s", "out": "loss"},
+    {"op": "backward", "in": "loss"},
+    {"op": "_foreach_add", "in": [["x"], ["x.grad"]], "args": {"alpha": 0.5}, "out": ["x"]},
+    {"op": "check", "in": "x.grad", "when": {"iterations": [2]}, "expect": {"data": [8, 16, 24, 32, 40, 48]}})",
+                R"("iterations": 3,)");
+  CHECK(first_failure(result) == "none");
+}
+
+TEST_CASE("a clipping coefficient serves tensors on other meshes") {
+  const ScenarioResult result = run_text(R"json({"mesh": {"shape": [2, 2], "names": ["dp", "tp"]},
+    "meshes": {"inner": {"slice": ["tp"]}},
+    "tensors": {"a": {"shape": [2], "placements": ["S(0)", "R"], "data": [3, 4]},
+                "b": {"shape": [3], "mesh": "inner", "placements": ["S(0)"], "data": [5, 10, 15]}},
+    "steps": [{"op": "_foreach_norm", "in": [["a"]], "out": ["n"], "expect": [{"data": 5, "collectives": {}}]},
+              {"op": "_foreach_div", "in": [["a", "b"], "n"], "out": ["c", "d"],
+               "expect": [{"data": [0.6, 0.8]}, {"data": [1, 2, 3], "placements": ["S(0)"]}]}]})json");
+  CHECK(first_failure(result) == "none");
+}
+
+TEST_CASE("a rank's refusal of its own data is a failure, and bad steps are input errors") {
+  CHECK_THAT(first_failure(run_steps(R"({"op": "coordinate", "out": "c"},
+                                        {"op": "index_select", "in": ["own", "c"], "args": {"dim": 1}, "out": "y"})")),
+             mentions("value_mismatch at y: the call is refused"));
+  const auto [steps, cause] = GENERATE(table<std::string, std::string>(
+      {{R"({"op": "add", "in": ["x", "own"], "out": "y"})", "use to_local or from_local"},
+       {R"({"op": "all_reduce", "in": "x", "out": "y"})", "needs a per-rank tensor"},
+       {R"({"op": "all_redcue", "in": "own", "out": "y"})", R"(did you mean "all_reduce")"},
+       {R"({"op": "check", "in": "x"})", "nothing to check"},
+       {R"({"op": "neg", "in": "x"})", R"("out" names 0)"},
+       {R"({"op": "backward", "in": "x"})", "needs a scalar"},
+       {R"({"op": "reduce_scatter", "in": "own", "out": "y"})", "into 3 equal parts"},
+       {R"({"op": "neg", "in": "x", "out": "y", "when": {"ranks": [0], "coords": {"p": [1]}}})", "would never run"},
+       {R"({"op": "neg", "in": "own", "out": "y", "when": {"ranks": [0]}}, {"op": "neg", "in": "y", "out": "z"})",
+        "no value on ranks 1-2"},
+       {R"({"op": "index_select", "in": ["x", "sizes"], "args": {"dim": 1}, "out": "y"})", "steps[1]"}}));
+  CHECK_THROWS_WITH(run_steps(steps), mentions(cause));
+}
+
+TEST_CASE("checks that the settings leave out are counted, and the order is still checked") {
+  const std::string wrong = R"json({"op": "sum", "in": "x", "out": "y", "rule": "S(0) -> P(avg)"})json";
+  CHECK_THAT(first_failure(run_steps(wrong)), mentions("value_mismatch at y"));
+  for (const RunSettings& settings : {RunSettings{.shapes_only = true}, RunSettings{.reference = false}}) {
+    const ScenarioResult result = run_steps(wrong, "", settings);
+    CHECK(result.checks == 0);
+    CHECK(result.checks_not_run == 1);
+    CHECK_THAT(first_failure(run_steps(R"({"op": "barrier", "when": {"ranks": [1]}})", "", settings)),
+               mentions("deadlock"));
+  }
+}
+
+}  // namespace
+}  // namespace shardsim::internal
