@@ -43,6 +43,7 @@ find_package(Threads REQUIRED)
 
 add_subdirectory(core)
 add_subdirectory(sim)
+add_subdirectory(backends)
 add_subdirectory(tools)
 if(SHARDSIM_TESTS)
   enable_testing()

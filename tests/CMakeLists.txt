@@ -1,19 +1,23 @@
 find_package(Catch2 REQUIRED)
 
+function(set_up_catch_test target)
+  if(TARGET Catch2::Catch2WithMain)
+    target_link_libraries(${target} PRIVATE Catch2::Catch2WithMain)
+  else()
+    # Some systems package Catch2 2 as a header alone.
+    file(CONFIGURE OUTPUT main.cxx CONTENT "#define CATCH_CONFIG_MAIN\n#include <catch2/catch.hpp>\n")
+    target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/main.cxx)
+    target_link_libraries(${target} PRIVATE Catch2::Catch2)
+  endif()
+  target_compile_definitions(${target} PRIVATE SHARDSIM_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  # Catch2's macros take long to optimise, and the time goes in the libraries anyway.
+  target_compile_options(${target} PRIVATE -O0)
+endfunction()
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS cli/*.cpp core/*.cpp sim/*.cpp support/*.cpp)
 add_executable(shardsim_tests ${sources})
+set_up_catch_test(shardsim_tests)
 target_link_libraries(shardsim_tests PRIVATE shardsim_sim)
-if(TARGET Catch2::Catch2WithMain)
-  target_link_libraries(shardsim_tests PRIVATE Catch2::Catch2WithMain)
-else()
-  # Some systems package Catch2 2 as a header alone.
-  file(CONFIGURE OUTPUT main.cxx CONTENT "#define CATCH_CONFIG_MAIN\n#include <catch2/catch.hpp>\n")
-  target_sources(shardsim_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/main.cxx)
-  target_link_libraries(shardsim_tests PRIVATE Catch2::Catch2)
-endif()
-target_compile_definitions(shardsim_tests PRIVATE SHARDSIM_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-# Catch2's macros take long to optimise, and the time goes in the libraries anyway.
-target_compile_options(shardsim_tests PRIVATE -O0)
 # The tests of the command line run the shardsim that lies beside them.
 add_dependencies(shardsim_tests shardsim)
 
@@ -26,3 +30,27 @@ add_test(NAME example COMMAND shardsim_example)
 set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION
   "w.grad: .R, S.1..\n.*: always\n.*: nonempty\n.*: invalid\ncaught: value_mismatch")
 add_test(NAME scenarios COMMAND shardsim run ${PROJECT_SOURCE_DIR}/scenarios)
+
+add_executable(shardsim_backend_tests backends/suite_test.cpp)
+set_up_catch_test(shardsim_backend_tests)
+target_link_libraries(shardsim_backend_tests PRIVATE shardsim_sim)
+add_dependencies(shardsim_backend_tests shardsim)
+
+function(add_backend_suite name backend)
+  add_test(NAME ${name} COMMAND ${ARGN} $<TARGET_FILE:shardsim_backend_tests>)
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT SHARDSIM_TEST_BACKEND=${backend})
+endfunction()
+
+if(TARGET shardsim_mpi)
+  set(mpirun ${PROJECT_SOURCE_DIR}/tools/mpirun.sh)
+  # Three processes share the four ranks; four have one each, and use MPI's own collectives.
+  foreach(count 3 4)
+    add_backend_suite(mpi_${count} mpi ${mpirun} -n ${count})
+  endforeach()
+  # Open MPI keeps memory until the process ends.
+  set_property(TEST mpi_3 mpi_4 APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+  set_property(TEST mpi_3 mpi_4 PROPERTY PROCESSORS 2)
+  if(NOT SHARDSIM_SANITIZE)
+    add_test(NAME mpi_faults COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/backends/mpi_faults.sh ${mpirun} $<TARGET_FILE:shardsim>)
+  endif()
+endif()

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-tools/setup.sh
+tools/setup.sh libopenmpi-dev openmpi-bin
 tools/build.sh build all -DSHARDSIM_TESTS=ON "$@"
 cd build
 ctest --output-on-failure --no-tests=error --parallel "$(nproc)"

@@ -100,7 +100,9 @@ void Executor::communicate(const Action& action, const Collective& collective) {
       return output_of(*turn, i).shape_on(rank);
     };
   }
-  const std::vector<Shards> outputs = run_collective(machine_, collective, lanes);
+  Ranks members = world.nobody();
+  for (const Turn& turn : turns) members = world.either(members, turn.ranks);
+  const std::vector<Shards> outputs = run_collective(machine_, collective, members, lanes);
   for (size_t i = 0; i < outputs.size(); ++i) {
     for (const Turn& turn : turns) store(output_of(turn, i), machine_.maps.restricted(outputs[i], turn.ranks));
   }
@@ -116,7 +118,7 @@ void Executor::receive(const Action& action, const Message& message) {
   const Lane lane{code_.instructions[action.partners[0].index].inputs[0]->data, target.dtype,
                   machine_.world.join(target.shapes->classes, action.turn.ranks),
                   [&](int rank) -> const Dims& { return target.shape_on(rank); }};
-  store(target, std::move(run_collective(machine_, transfer, {&lane, 1})[0]));
+  store(target, std::move(run_collective(machine_, transfer, action.turn.ranks, {&lane, 1})[0]));
 }
 
 void Executor::observe(const Instruction& instruction) {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "core/exec/folding.hpp"
+#include "core/exec/native.hpp"
 #include "core/tensor/device.hpp"
 
 namespace shardsim::internal {
@@ -110,11 +111,7 @@ Shards run_lane(const Machine& machine, const Collective& collective, const Rout
     const int owner = machine.owner_of(ranks[0]);
     const auto rows = static_cast<int64_t>(ranks.size());
     Tensor block;
-    const auto allocate = [&] {
-      Device* device = machine.backend.device(owner);
-      block = route.fill ? contiguous(full(shape, *route.fill, lane.dtype, device, rows))
-                         : Tensor::empty(shape, lane.dtype, device, rows);
-    };
+    const auto allocate = [&] { block = blank_block(route, lane, ranks[0], machine.backend.device(owner), rows); };
     for (int64_t row = 0; row < rows; ++row) {
       const int rank = ranks[row];
       for (const Piece& piece : route.pieces(rank, lane.input)) {
@@ -136,10 +133,18 @@ Shards run_lane(const Machine& machine, const Collective& collective, const Rout
 
 }  // namespace
 
-std::vector<Shards> run_collective(const Machine& machine, const Collective& collective, std::span<const Lane> lanes) {
+Tensor blank_block(const Route& route, const Lane& lane, int rank, Device* device, int64_t rows) {
+  const Dims& shape = lane.output_shape(rank);
+  return route.fill ? contiguous(full(shape, *route.fill, lane.dtype, device, rows))
+                    : Tensor::empty(shape, lane.dtype, device, rows);
+}
+
+std::vector<Shards> run_collective(const Machine& machine, const Collective& collective, Ranks members,
+                                   std::span<const Lane> lanes) {
   const std::string what = machine.backend.owner_count() > 1
                                ? fmt::format("{} over {}", name_of(collective.kind), collective.groups->name())
                                : "";
+  if (auto outputs = run_natively(machine, collective, members, lanes, what)) return std::move(*outputs);
   Courier courier(machine);
   std::vector<Shards> outputs;
   for (size_t i = 0; i < lanes.size(); ++i) {

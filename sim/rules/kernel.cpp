@@ -5,6 +5,7 @@
 #include <map>
 
 #include "core/ops/composition.hpp"
+#include "core/tensor/host_device.hpp"
 #include "core/tensor/math.hpp"
 
 namespace shardsim::internal::rules {
@@ -84,6 +85,13 @@ void Kernel::collect_constants(const Op& op, const Args& args) {
 }
 
 Tensors Kernel::run(Operands inputs, const Args& args, const Observer& observer) const {
+  if (device_ != nullptr && !observer && !inputs[0].is_abstract()) {
+    Tensors tensors(inputs.begin(), inputs.end());
+    for (Tensor& input : tensors) input = to_device(input, device_);
+    tensors = run_call(*op_, tensors, args, observer);
+    for (Tensor& output : tensors) output = to_device(output, serial_host());
+    return tensors;
+  }
   if (!observer) return run_call(*op_, inputs, args, observer);
   Tensors observed(inputs.size());
   std::ranges::transform(inputs, observed.begin(), observer);

@@ -26,12 +26,15 @@ class Kernel {
   const std::vector<int64_t>& lengths() const { return lengths_; }
 
   Tensors run(Operands inputs, const Args& args, const Observer& observer = {}) const;
+  /// Makes `run` take its host tensors to `device`, and bring the results back.
+  void run_on(Device* device) { device_ = device; }
 
  private:
   void collect_constants(const Op& op, const Args& args);
 
   std::shared_ptr<const Op> op_;
   Args args_;
+  Device* device_ = nullptr;
   std::vector<double> scalars_;
   std::vector<int64_t> lengths_;
 };

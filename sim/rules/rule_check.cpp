@@ -1,4 +1,5 @@
 #include "sim/rules/rule_check.hpp"
+#include "core/tensor/device.hpp"
 
 #include <algorithm>
 
@@ -135,6 +136,11 @@ class EntryCheck {
 }  // namespace
 
 RuleOutcome check_rule_entry(const RuleEntry& entry, const RuleSettings& settings) {
+  if (settings.device != nullptr && !settings.device->is_host()) {
+    RuleEntry moved = entry;
+    moved.validator.run_on(settings.device);
+    return check_rule_entry(moved, {settings.seed, settings.all_counterexamples, settings.special_values});
+  }
   return EntryCheck(entry, settings).run();
 }
 

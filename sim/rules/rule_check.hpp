@@ -35,6 +35,8 @@ struct RuleSettings {
   bool all_counterexamples = false;
   /// Also tries NaN, infinities and extreme integers.
   bool special_values = false;
+  /// Where the op is run in each trial; null for the host.
+  Device* device = nullptr;
 };
 
 struct RuleOutcome {

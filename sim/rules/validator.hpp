@@ -20,6 +20,7 @@ class Validator {
 
   const RuleProblem& problem() const { return problem_; }
   const Kernel& kernel() const { return kernel_; }
+  void run_on(Device* device) { kernel_.run_on(device); }
 
   /// `rule`, with its dimensions counted from 0. Refuses one that fits the call at no size.
   Rule checked(Rule rule) const;

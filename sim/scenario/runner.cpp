@@ -5,6 +5,7 @@
 
 #include "core/base/text.hpp"
 #include "sim/scenario/parallel.hpp"
+#include "sim/scenario/processes.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -13,9 +14,10 @@ namespace {
 using Attempt = std::variant<std::string, ScenarioResult>;
 
 /// Blames the whole scenario for whatever its parts did not place.
-ScenarioResult run_or_blame(const NamedScenario& input, Backend& backend, const ScenarioSettings& settings) {
+ScenarioResult run_or_blame(const NamedScenario& input, Backend& backend, const ScenarioSettings& settings,
+                            const DecidedRules& decided) {
   try {
-    return Scenario(input.node, input.name).run(backend, settings);
+    return Scenario(input.node, input.name).run(backend, settings, decided);
   } catch (const InputError&) {
     throw;
   } catch (const BackendError&) {
@@ -23,15 +25,18 @@ ScenarioResult run_or_blame(const NamedScenario& input, Backend& backend, const 
   } catch (const Refusal& refusal) {
     input.node.fail(refusal.what());
   } catch (const std::bad_alloc&) {
+    // The other processes would go on without this one.
+    if (backend.process_count() > 1) throw BackendError(fmt::format("process {} is out of memory", backend.process()));
     input.node.fail("out of memory; use smaller shapes, or --shapes-only");
   } catch (const std::exception& error) {
     input.node.fail(fmt::format("internal error, which is a bug in shardsim: {}", error.what()));
   }
 }
 
-Attempt attempt(const NamedScenario& input, Backend& backend, const ScenarioSettings& settings) {
+Attempt attempt(const NamedScenario& input, Backend& backend, const ScenarioSettings& settings,
+                const DecidedRules& decided) {
   try {
-    return run_or_blame(input, backend, settings);
+    return run_or_blame(input, backend, settings, decided);
   } catch (const InputError& error) {
     return error.what();
   }
@@ -47,8 +52,13 @@ void keep_matching(Inputs& inputs, std::string_view filter) {
 
 }  // namespace
 
-Report run_scenarios(Inputs inputs, std::string_view filter, Backend& backend, const ScenarioSettings& settings) {
+Report run_scenarios(Inputs inputs, std::string_view filter, Backend& backend, ScenarioSettings settings) {
   keep_matching(inputs, filter);
+  std::vector<DecidedRules> decided(inputs.scenarios.size());
+  if (backend.process_count() > 1) {
+    settings = agree_on_inputs(inputs, backend, settings);
+    decided = decide_rules_apart(inputs, backend, settings);
+  }
   const int64_t count = std::ssize(inputs.scenarios);
   std::vector<Attempt> attempts(count);
 
@@ -56,12 +66,13 @@ Report run_scenarios(Inputs inputs, std::string_view filter, Backend& backend, c
   if (count > 1 && allows_parallel_work(backend) && thread_count() > 1) {
     ScenarioSettings share = settings;
     share.run.max_memory /= static_cast<double>(std::min<int64_t>(count, thread_count()));
-    parallel_for(count, [&](int64_t i) { attempts[i] = attempt(inputs.scenarios[i], backend, share); });
+    parallel_for(count, [&](int64_t i) { attempts[i] = attempt(inputs.scenarios[i], backend, share, {}); });
   }
 
   Report report{backend.name(), settings.run.seed, {}, std::move(inputs.errors)};
   for (int64_t i = 0; i < count; ++i) {
-    if (std::holds_alternative<std::string>(attempts[i])) attempts[i] = attempt(inputs.scenarios[i], backend, settings);
+    if (std::holds_alternative<std::string>(attempts[i]))
+      attempts[i] = attempt(inputs.scenarios[i], backend, settings, decided[i]);
     if (auto* result = std::get_if<ScenarioResult>(&attempts[i])) {
       report.scenarios.push_back(std::move(*result));
     } else {

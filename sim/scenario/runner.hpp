@@ -9,6 +9,6 @@ namespace shardsim::internal {
 
 /// Runs the scenarios whose names hold `filter`. Bad input goes in the report, and stops only its own scenario;
 /// BackendError stops them all. The report does not depend on the number of threads.
-Report run_scenarios(Inputs inputs, std::string_view filter, Backend& backend, const ScenarioSettings& settings);
+Report run_scenarios(Inputs inputs, std::string_view filter, Backend& backend, ScenarioSettings settings);
 
 }  // namespace shardsim::internal

@@ -59,7 +59,7 @@ Scenario::Scenario(const Node& node, std::string name)
   }
 }
 
-ScenarioResult Scenario::run(Backend& backend, const ScenarioSettings& settings) const {
+ScenarioResult Scenario::run(Backend& backend, const ScenarioSettings& settings, const DecidedRules& decided) const {
   RunSettings run = settings.run;
   run.seed = mix(run.seed, seed_);
 
@@ -78,17 +78,26 @@ ScenarioResult Scenario::run(Backend& backend, const ScenarioSettings& settings)
                         .checks_not_run = program.checks_not_run,
                         .traffic = std::move(program.traffic)};
   for (const MoveResult& move : result.moves) ++(move.checked ? result.checks : result.checks_not_run);
-  check_rules(result, {run.seed, settings.all_counterexamples, settings.special_values}, allows_parallel_work(backend));
+  if (backend.process() == 0) check_rules(result, backend, settings, decided);
   append(result.failures, std::move(moves.failures));
   append(result.failures, std::move(program.failures));
   expected_.judge(result);
   return result;
 }
 
-void Scenario::check_rules(ScenarioResult& result, const RuleSettings& settings, bool in_parallel) const {
+RuleOutcome Scenario::check_rule(size_t entry, Backend& backend, const ScenarioSettings& settings) const {
+  // A process's first owner has the process's own number.
+  return check_rule_entry(*rules_[entry], {mix(settings.run.seed, seed_), settings.all_counterexamples,
+                                           settings.special_values, backend.device(backend.process())});
+}
+
+void Scenario::check_rules(ScenarioResult& result, Backend& backend, const ScenarioSettings& settings,
+                           const DecidedRules& decided) const {
   std::vector<RuleOutcome> outcomes(rules_.size());
-  const auto check = [&](int64_t i) { outcomes[i] = check_rule_entry(*rules_[i], settings); };
-  if (in_parallel) {
+  const auto check = [&](int64_t i) {
+    outcomes[i] = decided.contains(i) ? decided.at(i) : check_rule(i, backend, settings);
+  };
+  if (allows_parallel_work(backend)) {
     parallel_for(std::ssize(rules_), check);
   } else {
     for (int64_t i = 0; i < std::ssize(rules_); ++i) check(i);

@@ -18,15 +18,22 @@ struct ScenarioSettings {
   bool special_values = false;
 };
 
+/// By entry.
+using DecidedRules = std::map<size_t, RuleOutcome>;
+
 /// One scenario, with all but its redistributions and program loaded. Bad input throws InputError.
 class Scenario {
  public:
   Scenario(const Node& node, std::string name);
 
-  ScenarioResult run(Backend& backend, const ScenarioSettings& settings) const;
+  /// Only process 0 gets the whole result. It checks the rule entries that are not `decided` already.
+  ScenarioResult run(Backend& backend, const ScenarioSettings& settings, const DecidedRules& decided = {}) const;
+  /// Involves no other process.
+  RuleOutcome check_rule(size_t entry, Backend& backend, const ScenarioSettings& settings) const;
 
  private:
-  void check_rules(ScenarioResult& result, const RuleSettings& settings, bool in_parallel) const;
+  void check_rules(ScenarioResult& result, Backend& backend, const ScenarioSettings& settings,
+                   const DecidedRules& decided) const;
 
   Node node_;
   std::string name_;

@@ -37,6 +37,9 @@ CLI::App* add_run(CLI::App& app, RunOptions& options, CommonOptions& common) {
       ->required()
       ->type_name("");
   add_choice(*run, "--backend", options.backend, "Where the ranks run (default sim)", {"sim", "mpi", "cuda"});
+  run->add_option("--timeout", options.backend_options.timeout_seconds, "How long to wait for a peer (default 60)")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.001, 1e6));
   run->add_option("--filter", options.filter, "Run only the scenarios with this in their name");
   run->add_flag("--shapes-only", options.shapes_only, "Place, plan and check the order, with no data");
   run->add_flag("--no-reference", options.no_reference, "Do not compare results with one device");
@@ -89,6 +92,7 @@ ExitStatus dispatch(int argc, const char* const* argv) {
   const CLI::App* rules = add_rules(app, rules_options, common);
   CLI::App* ops = app.add_subcommand("ops", "List the ops, with their operands and arguments");
   ops->add_option("OP", op_names, "List only these")->type_name("");
+  const CLI::App* backends = app.add_subcommand("backends", "List the backends, and say which can run here");
   app.footer(R"(Examples:
   shardsim run scenarios/quickstart.json
   shardsim rules mm
@@ -110,7 +114,7 @@ Exit status: 0 all passed, 1 a check failed, 2 bad input or usage, 3 the backend
         for (const CLI::Option* option : command.get_options()) flags.push_back(option->get_name());
         refuse_unknown("option", extras[0], flags);
       }
-      if (chosen.empty()) refuse_unknown("command", extras[0], {"run", "rules", "ops"});
+      if (chosen.empty()) refuse_unknown("command", extras[0], {"run", "rules", "ops", "backends"});
     }
     refuse("{}; see --help", error.what());
   }
@@ -118,6 +122,7 @@ Exit status: 0 all passed, 1 a check failed, 2 bad input or usage, 3 the backend
   if (run->parsed()) return run_command(run_options, common);
   if (rules->parsed()) return rules_command(rules_options, common);
   if (ops->parsed()) return ops_command(op_names);
+  if (backends->parsed()) return backends_command();
   std::cerr << app.help();
   return ExitStatus::BadInput;
 }

@@ -1,16 +1,15 @@
-#include "tools/cli/backends.hpp"
-
-#include "core/base/errors.hpp"
-#include "core/base/text.hpp"
-#include "sim/scenario/simulator.hpp"
+#include "tools/cli/commands.hpp"
+#include "tools/cli/output.hpp"
 
 namespace shardsim::internal::cli {
 
-std::unique_ptr<Backend> open_backend(std::string_view name, const BackendOptions& /*options*/) {
-  if (name == "sim") return make_simulator();
-  if (name == "mpi") throw BackendError("the mpi backend is unavailable: this shardsim was built without MPI");
-  if (name == "cuda") throw BackendError("the cuda backend is unavailable: this shardsim was built without CUDA");
-  refuse_unknown("backend", name, {"sim", "mpi", "cuda"});
+ExitStatus backends_command() {
+  std::string text;
+  for (const auto& [name, is_available, description] : list_backends()) {
+    text += fmt::format("{:<5} {:<12} {}\n", name, is_available ? "available" : "unavailable", description);
+  }
+  write_whole("", text);
+  return ExitStatus::Passed;
 }
 
 }  // namespace shardsim::internal::cli

@@ -73,7 +73,10 @@ ExitStatus run_command(const RunOptions& options, const CommonOptions& common) {
     publish(report, common, [&] { return text_report(report, of_report); });
     if (!common.output.empty()) write_whole("", text_summary(report, style));
   }
-  return status_of(report);
+  // A launcher stops the job when one process fails, so none may end before the report is out.
+  const std::string status =
+      backend->share(std::to_string(static_cast<int>(status_of(report))), "the end of the run")[0];
+  return static_cast<ExitStatus>(std::stoi(status));
 }
 
 ExitStatus rules_command(const RulesOptions& options, const CommonOptions& common) {

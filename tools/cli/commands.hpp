@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "sim/rules/default_entry.hpp"
-#include "tools/cli/backends.hpp"
+#include "sim/scenario/backends.hpp"
 
 // The commands, as plain options and the functions that carry them out. Each throws for bad input or usage.
 namespace shardsim::internal::cli {
@@ -44,6 +44,8 @@ ExitStatus run_command(const RunOptions& options, const CommonOptions& common);
 ExitStatus rules_command(const RulesOptions& options, const CommonOptions& common);
 /// Lists the ops called `names`, or all of them.
 ExitStatus ops_command(std::vector<std::string> names);
+/// Lists each backend, with its versions and devices or why it is unavailable.
+ExitStatus backends_command();
 
 /// Parses the arguments, and carries out the command that they name.
 ExitStatus dispatch(int argc, const char* const* argv);

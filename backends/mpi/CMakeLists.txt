@@ -1,0 +1,13 @@
+option(SHARDSIM_MPI "Build the MPI backend if MPI is found" ON)
+if(NOT SHARDSIM_MPI)
+  return()
+endif()
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(NOT MPI_CXX_FOUND)
+  message(STATUS "No MPI, so the mpi backend is not built")
+  return()
+endif()
+
+add_library(shardsim_mpi MODULE mpi_backend.cpp watchdog.cpp)
+target_link_libraries(shardsim_mpi PRIVATE shardsim_core MPI::MPI_CXX)

@@ -1,0 +1,186 @@
+// Runs on the backend that SHARDSIM_TEST_BACKEND names (or a module's path), and compares it with the simulator.
+// Under a launcher every process runs it, and process 0 has the results.
+#include <cmath>
+#include <cstdlib>
+
+#include "core/tensor/host_device.hpp"
+#include "sim/check/rounding.hpp"
+#include "sim/program/engine.hpp"
+#include "sim/program/leaf_source.hpp"
+#include "sim/report/formats.hpp"
+#include "sim/rules/default_entry.hpp"
+#include "sim/rules/entry.hpp"
+#include "sim/scenario/backends.hpp"
+#include "sim/scenario/runner.hpp"
+#include "sim/scenario/simulator.hpp"
+#include "tests/support/catch.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+using Kind = CollectiveKind;
+
+constexpr std::array every_dtype{DType::Bool,     DType::Int32,   DType::Int64,  DType::Float16,
+                                 DType::BFloat16, DType::Float32, DType::Float64};
+
+std::string setting(const char* name, const char* fallback) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : fallback;
+}
+
+std::unique_ptr<Backend> backend;
+
+Backend& tested() {
+  if (!backend) {
+    const std::string name = setting("SHARDSIM_TEST_BACKEND", "sim");
+    backend = name.ends_with(".so") ? open_module(name, {}) : open_backend(name, {});
+    // Registered after the backend's libraries have registered theirs, so that it is closed before they are.
+    std::atexit([] { backend.reset(); });
+  }
+  return *backend;
+}
+
+const Mesh mesh({2, 2}, {"dp", "tp"}, {2, 0, 3, 1});
+
+Value load(Engine& engine, const Spec& spec, Fill fill) {
+  auto [varies, source] = leaf_source(engine.world, spec, std::move(fill));
+  return engine.lowering.load(spec, varies, std::move(source));
+}
+
+struct Outcome {
+  std::string complaint;
+  Tensors shards;
+};
+
+Outcome outcome_on(Backend& where, const std::function<Values(Engine&)>& program) {
+  Engine engine(mesh, where, {});
+  engine.begin_step({"result"});
+  Outcome outcome;
+  try {
+    const Values results = program(engine);
+    engine.run(true);
+    for (const Failure& failure : engine.log.take_failures()) outcome.complaint += failure.message;
+    for (const Value& result : results) {
+      const Shards shards = result->local->data.map != nullptr ? engine.shards_of(result) : Shards{};
+      for (int rank = 0; rank < mesh.world_size() && shards.has(rank); ++rank)
+        outcome.shards.push_back(shards.on(rank));
+    }
+  } catch (const Refusal&) {
+    outcome.complaint = "refused";
+  }
+  return outcome;
+}
+
+/// False if both refuse it.
+bool check_against_simulator(const std::function<Values(Engine&)>& program) {
+  const Outcome wanted = outcome_on(*make_simulator(), program);
+  const Outcome got = outcome_on(tested(), program);
+  if (tested().process() != 0) return wanted.complaint.empty();
+  CHECK(got.complaint == (wanted.complaint == "refused" ? "refused" : ""));
+  CHECK(got.shards.size() == wanted.shards.size());
+  for (size_t i = 0; i < std::min(got.shards.size(), wanted.shards.size()); ++i) {
+    Tolerance tolerance = rounding_tolerance(wanted.shards[i].dtype(), 64, {});
+    tolerance.absolute += tolerance.relative * std::max(1.0, typical_size(wanted.shards[i]));
+    const std::optional<Difference> difference = first_difference(got.shards[i], wanted.shards[i], tolerance);
+    if (difference)
+      FAIL_CHECK("shard " << i << " has " << to_string(difference->got) << ", not " << to_string(difference->wanted));
+  }
+  return wanted.complaint.empty();
+}
+
+/// The op on uneven shards, and then its gradients.
+Values call_and_differentiate(Engine& engine, const rules::RuleProblem& problem, DType dtype) {
+  const std::vector<int64_t> sizes(problem.size_names.size(), 5);
+  Values inputs;
+  Values leaves;
+  for (const rules::RuleInput& input : problem.inputs) {
+    Dims shape;
+    for (const rules::Size& size : input.shape) shape.push_back(size.at(sizes));
+    Fill fill{Fill::Random{}, inputs.size()};
+    if (input.range) fill.with = Fill::Range{input.range->low.at(sizes), input.range->high.at(sizes)};
+    const Placements placements = shape.empty() ? Placements(2) : Placements{Placement::shard(0), Placement::shard(-1)};
+    inputs.push_back(load(engine, Spec(mesh, shape, is_floating(input.dtype) ? dtype : input.dtype, placements), fill));
+    inputs.back()->requires_grad = is_floating(inputs.back()->dtype());
+    if (inputs.back()->requires_grad) leaves.push_back(inputs.back());
+  }
+  Values results = engine.lowering.call(*problem.op, inputs, problem.args);
+  if (!results[0]->requires_grad) return results;
+  const auto apply = [&](const char* name, const Value& x) {
+    return engine.lowering.call(builtin(name), {x}, builtin(name).bind({}, 1))[0];
+  };
+  for (const Value& gradient : engine.lowering.backward(apply("sum", apply("tanh", results[0])), leaves))
+    results.push_back(gradient);
+  return results;
+}
+
+TEST_CASE("every op gives the simulator's results and gradients, in every dtype") {
+  const Registry registry;
+  for (const std::string& name : registry.names()) {
+    const std::shared_ptr<const RuleEntry> entry = default_entry(registry, name);
+    int accepted = 0;
+    for (const DType dtype : every_dtype) {
+      CAPTURE(name, name_of(dtype));
+      const auto program = [&](Engine& engine) {
+        return call_and_differentiate(engine, entry->validator.problem(), dtype);
+      };
+      accepted += check_against_simulator(program) ? 1 : 0;
+    }
+    CAPTURE(name);
+    CHECK(accepted >= 2);
+  }
+}
+
+TEST_CASE("every collective gives the simulator's result, in every dtype, with a NaN on any rank") {
+  std::vector<RankCollective> calls{{Kind::AllGather}, {Kind::AllToAll}, {Kind::Broadcast}, {Kind::PermuteRanks}};
+  for (const Reduction reduction :
+       {Reduction::Sum, Reduction::Avg, Reduction::Max, Reduction::Min, Reduction::Product}) {
+    for (const Kind kind : {Kind::AllReduce, Kind::ReduceScatter})
+      calls.push_back({kind, nullptr, Placement::partial(reduction)});
+  }
+  for (const DType dtype : every_dtype) {
+    Random random(1);
+    std::vector<Scalar> values;
+    values.reserve(64);
+    for (int i = 0; i < 64; ++i)
+      values.push_back(i % 17 == 0 && is_floating(dtype) ? Scalar(std::nan("")) : Scalar(random.between(-1, 2)));
+    for (RankCollective call : calls) {
+      for (const MeshDims& dims : {MeshDims{0}, MeshDims{1, 0}}) {
+        CAPTURE(name_of(dtype), name_of(call.kind), to_string(call.reduction), dims.size());
+        const bool ran = check_against_simulator([&](Engine& engine) {
+          call.groups = engine.world.groups(mesh, dims);
+          call.concat_dim = call.source = 1;
+          if (call.kind == Kind::PermuteRanks) call.sources = ring_sources(call.groups->size, 1);
+          const Spec spec(mesh, {16, 4}, dtype, {Placement::shard(0), Placement::shard(0)});
+          const Value own = engine.lowering.to_local(load(engine, spec, {Tensor::of(spec.shape(), dtype, values)}), {});
+          engine.lowering.collective({Kind::Barrier, call.groups}, nullptr, BackwardAs::Adjoint);
+          return Values{engine.lowering.collective(call, own, BackwardAs::Adjoint)};
+        });
+        CHECK(ran == (is_floating(dtype) || !call.reduction.is_partial(Reduction::Avg)));
+      }
+    }
+  }
+}
+
+TEST_CASE("the shipped scenarios, rule trials and uneven redistributions pass, with the simulator's counts") {
+  Inputs inputs = read_inputs({setting("SHARDSIM_SOURCE_DIR", SHARDSIM_SOURCE_DIR) + "/scenarios"});
+  inputs.scenarios.push_back({"sweep", Node::parse(R"json({"mesh": {"shape": [2, 2], "ranks": [3, 1, 0, 2]},
+    "rules": [{"op": "mean", "inputs": [["n"]], "expect": {"S(0) -> P(avg)": "even"}},
+              {"op": "relu", "inputs": [["n"]], "expect": {"P(sum) -> P(sum)": "invalid", "P(max) -> P(max)": "always"}}],
+    "redistributions": [{"shape": [7, 1], "dtype": "bfloat16", "from": "*", "to": "*"},
+                        {"shape": [5, 3], "from": ["P(norm, 2)", "_S(0, 2)"], "to": "*"}]})json",
+                                                   "sweep.json")});
+  const Report wanted = run_scenarios(inputs, "", *make_simulator(), {});
+  const Report got = run_scenarios(inputs, "", tested(), {});
+  if (tested().process() != 0) return;
+  INFO(text_report(got, {}));
+  CHECK(got.passed());
+  REQUIRE(got.scenarios.size() == wanted.scenarios.size());
+  for (size_t i = 0; i < got.scenarios.size(); ++i) {
+    CHECK(got.scenarios[i].checks_not_run == wanted.scenarios[i].checks_not_run);
+    CHECK(got.scenarios[i].checks == wanted.scenarios[i].checks);
+    CHECK(text_verdicts(got.scenarios[i].rules) == text_verdicts(wanted.scenarios[i].rules));
+  }
+}
+
+}  // namespace
+}  // namespace shardsim::internal
