@@ -34,10 +34,7 @@ void put(const Tensor& whole, const Region& region, const Tensor& shard, int dim
 Whole reduce_pending(const Spec& spec, const Shards& shards, int rank) {
   const MeshDims pending = spec.layout().pending();
   if (pending.empty()) return {shards.on(rank)};
-  int64_t divisor = 1;
-  for (const int dim : pending) {
-    if (spec.placements()[dim].is_partial(Reduction::Avg)) divisor *= spec.mesh().shape()[dim];
-  }
+  const int64_t divisor = averaged_count(spec.layout(), pending);
   const Placement& partial = spec.placements()[pending[0]];
   Tensors pieces;
   for (const int member : spec.mesh().group(rank, pending)) pieces.push_back(shards.on(member));

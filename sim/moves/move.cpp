@@ -89,17 +89,6 @@ ShardValues read_shards(const Node& node, int ranks) {
   return shards;
 }
 
-CallCounts read_counts(const Node& node) {
-  CallCounts counts;
-  for (const auto& [name, value] : node.members()) {
-    read_kind(value, name,
-              {Kind::AllGather, Kind::AllReduce, Kind::ReduceScatter, Kind::AllToAll, Kind::Broadcast, Kind::Barrier,
-               Kind::PermuteRanks, Kind::Exchange});
-    if (const int64_t count = value.as_integer(0, INT_MAX); count > 0) counts[name] = static_cast<int>(count);
-  }
-  return counts;
-}
-
 MoveOptions read_options(const Node& node, const Spec& whole, const Meshes& meshes) {
   MoveOptions options;
   if (const std::optional<Node> plan = node.find("plan")) {
@@ -111,7 +100,7 @@ MoveOptions read_options(const Node& node, const Spec& whole, const Meshes& mesh
   expect->allow_keys({"shards", "collectives", "max_bytes"});
   if (const auto shards = expect->find("shards"))
     options.expected_shards = read_shards(*shards, whole.mesh().world_size());
-  if (const auto counts = expect->find("collectives")) options.expected_collectives = read_counts(*counts);
+  if (const auto counts = expect->find("collectives")) options.expected_collectives = read_call_counts(*counts);
   if (const auto bytes = expect->find("max_bytes")) options.max_bytes = bytes->as_integer(0, INT64_MAX);
   return options;
 }

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <map>
 #include <optional>
 
 #include "core/lower/rank_collective.hpp"
+#include "sim/program/call_counts.hpp"
 #include "sim/scenario/meshes.hpp"
 
 namespace shardsim::internal {
@@ -15,7 +15,6 @@ struct WrittenStep {
   MeshDims dims;
 };
 
-using CallCounts = std::map<std::string, int>;
 /// By rank, flat.
 using ShardValues = std::vector<std::vector<Scalar>>;
 

@@ -19,12 +19,6 @@ std::vector<std::string> spellings(const Spec& spec) {
   return texts;
 }
 
-std::string describe_counts(const CallCounts& counts) {
-  std::vector<std::string> parts;
-  for (const auto& [name, count] : counts) parts.push_back(fmt::format("{} {}", count, name));
-  return parts.empty() ? "no collective" : fmt::format("{}", fmt::join(parts, ", "));
-}
-
 Spec in_dtype(const Spec& spec, DType dtype) { return {spec.mesh(), spec.shape(), dtype, spec.placements()}; }
 
 /// A reduction is of the source's kind. Where sums and averages are mixed, the step's dimensions decide.
@@ -86,13 +80,13 @@ void count_traffic(const Code& code, MoveResult& result) {
 void check_traffic(const MoveResult& result, const MoveOptions& options, std::vector<Failure>& failures) {
   if (options.expected_collectives && *options.expected_collectives != result.collectives) {
     failures.push_back({"expectation", "",
-                        fmt::format("the plan makes {}, and {} was expected", describe_counts(result.collectives),
-                                    describe_counts(*options.expected_collectives))});
+                        fmt::format("the plan makes {}, and {} was expected", describe_calls(result.collectives),
+                                    describe_calls(*options.expected_collectives))});
   }
   if (options.max_bytes && result.bytes > *options.max_bytes) {
     failures.push_back({"expectation", "",
                         fmt::format("the plan ({}) moves {} bytes a rank, and max_bytes is {}",
-                                    describe_counts(result.collectives), result.bytes, *options.max_bytes)});
+                                    describe_calls(result.collectives), result.bytes, *options.max_bytes)});
   }
 }
 

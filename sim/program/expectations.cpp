@@ -6,29 +6,12 @@
 #include <cmath>
 
 #include "core/base/text.hpp"
+#include "sim/program/call_counts.hpp"
 #include "sim/program/tensors.hpp"
 #include "sim/scenario/fields.hpp"
 
 namespace shardsim::internal {
 namespace {
-
-using Calls = std::map<std::string, int64_t>;
-
-std::string to_string(const Calls& calls) {
-  std::vector<std::string> parts;
-  for (const auto& [name, count] : calls) parts.push_back(fmt::format("{} x{}", name, count));
-  return parts.empty() ? "no collective" : fmt::format("{}", fmt::join(parts, ", "));
-}
-
-Calls read_calls(const Node& node) {
-  node.allow_keys({"all_gather", "all_reduce", "reduce_scatter", "all_to_all", "broadcast", "barrier", "permute_ranks",
-                   "exchange", "send", "recv"});
-  Calls calls;
-  for (const auto& [name, count] : node.members()) {
-    if (count.as_integer(0, INT64_MAX) > 0) calls[name] = count.as_integer();
-  }
-  return calls;
-}
 
 int64_t count_values(const Node& node) {
   if (!node.is_array()) return 1;
@@ -107,7 +90,7 @@ void Expectations::add(const Node& expect, const Values& values, size_t first_in
 }
 
 void Expectations::check_calls(const Node& expected, size_t first_instruction) {
-  const Calls wanted = read_calls(expected);
+  const CallCounts wanted = read_call_counts(expected);
   const Code& code = engine_.lowering.code;
   const std::span<const Instruction> instructions = std::span(code.instructions).subspan(first_instruction);
   const Partition* classes = code.ranks;
@@ -115,7 +98,7 @@ void Expectations::check_calls(const Node& expected, size_t first_instruction) {
     classes = code.world.join(classes, code.world.overlay(instruction.ranks, code.ranks));
   }
   for (const int rank : classes->first_rank) {
-    Calls made;
+    CallCounts made;
     for (const Instruction& instruction : instructions) {
       const Collective* collective = instruction.collective();
       if (!instruction.ranks->has(rank)) continue;
@@ -123,7 +106,8 @@ void Expectations::check_calls(const Node& expected, size_t first_instruction) {
       if (const auto* post = instruction.as<Post>()) ++made[post->message->is_send ? "send" : "recv"];
     }
     if (made == wanted) continue;
-    return fail("", fmt::format("expected {}, but rank {} calls {}", to_string(wanted), rank, to_string(made)));
+    return fail("",
+                fmt::format("expected {}, but rank {} calls {}", describe_calls(wanted), rank, describe_calls(made)));
   }
 }
 

@@ -150,7 +150,9 @@ Term norm_of_any_shards(const Terms& in, const Args& args) {
   const Term sizes = in[0].reduced().to(compute_type(dtype)).call("abs");
   const Dims dims = named_dims(sizes.shape(), args);
   if (std::isinf(order)) return sizes.over(order > 0 ? "_amax" : "_amin", dims, args.flag("keepdim")).to(dtype);
-  const Term total = sizes.call("pow", {{"exponent", Scalar(order)}}).over("sum", dims, args.flag("keepdim"));
+  // A zero is made a constant, since a negative power of it has no finite slope.
+  const Term powers = sizes.where(sizes.with_number("ne", 0), 0).call("pow", {{"exponent", Scalar(order)}});
+  const Term total = powers.over("sum", dims, args.flag("keepdim"));
   return total.call("pow", {{"exponent", Scalar(1 / order)}}).to(dtype);
 }
 

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <optional>
+
+#include "core/base/random.hpp"
+#include "core/ops/op.hpp"
+#include "sim/json/writer.hpp"
+
+// Draws are made in statements or braced lists, whose order is fixed, so a seed means the same to every compiler.
+namespace shardsim::internal::generated {
+
+/// A placed tensor of the program, and what one device would make of it.
+struct Variable {
+  std::string name;
+  Tensor value;
+  bool requires_grad = false;
+
+  const Dims& shape() const { return value.shape(); }
+  DType dtype() const { return value.dtype(); }
+};
+using Variables = std::vector<Variable>;
+
+struct OpCall {
+  std::string op;
+  Variables inputs;
+  JsonMembers args;
+};
+
+struct LeafOptions {
+  /// Keeps the values in [0, bound).
+  std::optional<int64_t> bound;
+  std::optional<Placements> placements;
+  /// No ties or zeros, and a gradient, so that a fault cannot hide.
+  bool shows_faults = false;
+};
+
+std::string placements_json(const Placements& placements);
+
+/// Writes a scenario step by step.
+class Builder {
+ public:
+  /// The first mesh dimension has at least `least_ranks`.
+  Builder(uint64_t seed, int64_t least_ranks);
+
+  int64_t size();
+  Dims shape(int64_t least_dims, int64_t most_dims);
+  DType float_dtype();
+  Placements placements(int ndim, DType dtype, bool allows_partials);
+
+  Variable leaf(const Dims& shape, DType dtype, const LeafOptions& options = {});
+  /// An earlier tensor like this, or a new one.
+  Variable operand(const Dims& shape, DType dtype);
+  /// Most often a recent result.
+  Variable any(int least_dims, bool is_float);
+
+  /// Adds the step, unless one device refuses it or its results are huge or not finite; then it throws Refusal.
+  Variables call(const OpCall& call);
+  /// What `call` would give, with no step added.
+  Variables evaluate(const OpCall& call);
+  Variable redistribute(const Variable& x, const Placements& placements);
+  /// Adds a step with one output, and gives its name.
+  std::string step(std::string_view op, const std::vector<std::string>& inputs, const JsonMembers& args = {},
+                   const JsonMembers& more = {});
+  void add_step(const JsonMembers& members) { steps_.push_back(json_object(members)); }
+  std::string fresh_name() { return "t" + std::to_string(names_++); }
+
+  std::string json();
+
+  Random random;
+  Dims mesh_shape;
+  /// What later steps may use.
+  Variables results;
+
+ private:
+  DType usual_dtype_;
+  JsonMembers tensors_;
+  std::vector<std::string> steps_;
+  int names_ = 0;
+};
+
+/// A call of any op, which one device may well refuse.
+OpCall random_call(Builder& builder);
+
+}  // namespace shardsim::internal::generated
