@@ -1,0 +1,49 @@
+option(SHARDSIM_CUDA "Build the CUDA backend where the toolkit and NCCL are found" ON)
+if(NOT SHARDSIM_CUDA OR SHARDSIM_SANITIZE)
+  return()
+endif()
+
+find_package(CUDAToolkit 12 QUIET)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
+if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublas OR NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+if(NOT CMAKE_CUDA_ARCHITECTURES)
+  # The driver compiles the PTX for any other GPU, once, and keeps the result.
+  set(CMAKE_CUDA_ARCHITECTURES 75-virtual 90-real)
+endif()
+set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+enable_language(CUDA)
+
+# Everything but the launch of a kernel. The tests link it with a double of the libraries.
+add_library(shardsim_cuda_host STATIC
+  communicators.cpp cuda_backend.cpp gpu_device.cpp gpu_products.cpp job.cpp rendezvous.cpp stream.cpp)
+target_include_directories(shardsim_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
+target_link_libraries(shardsim_cuda_host PUBLIC shardsim_core)
+# A module exports its two entry points, and none of what it links statically.
+target_link_options(shardsim_cuda_host INTERFACE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+
+add_library(shardsim_cuda_kernels STATIC kernels/launch.cu)
+target_include_directories(shardsim_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR})
+# CMake 3.25 does not know CUDA's C++20, so the standard is a flag. The host fuses no multiply with an add either.
+set_target_properties(shardsim_cuda_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+set_property(TARGET shardsim_cuda_kernels PROPERTY CUDA_STANDARD)
+target_compile_options(shardsim_cuda_kernels PRIVATE -std=c++20 --expt-relaxed-constexpr --fmad=false
+  -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers $<$<BOOL:${SHARDSIM_WERROR}>:-Werror=all-warnings>)
+
+add_library(shardsim_cuda MODULE module.cpp)
+target_link_libraries(shardsim_cuda PRIVATE
+  shardsim_cuda_host shardsim_cuda_kernels CUDA::cudart_static CUDA::cublas ${NCCL_LIBRARY})
+
+add_executable(shardsim_gpu_timing ${PROJECT_SOURCE_DIR}/tools/gpu_timing.cpp)
+target_link_libraries(shardsim_gpu_timing PRIVATE shardsim_sim)
+
+if(SHARDSIM_TESTS)
+  # Deferred until tests/ has found Catch2 and defined its functions.
+  cmake_language(DEFER DIRECTORY ${PROJECT_SOURCE_DIR} CALL include tests/backends/cuda/targets.cmake)
+endif()

@@ -1,0 +1,18 @@
+find_package(Catch2 REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/double/*.cpp)
+add_library(shardsim_cuda_stand_ins STATIC ${sources})
+target_link_libraries(shardsim_cuda_stand_ins PUBLIC shardsim_cuda_host)
+set(on_double shardsim_cuda_host shardsim_cuda_stand_ins)
+
+add_library(shardsim_cuda_double MODULE ${CMAKE_CURRENT_LIST_DIR}/double_module.cpp)
+target_link_libraries(shardsim_cuda_double PRIVATE ${on_double})
+
+file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*_test.cpp)
+add_executable(shardsim_cuda_double_tests ${sources})
+set_up_catch_test(shardsim_cuda_double_tests)
+target_link_libraries(shardsim_cuda_double_tests PRIVATE ${on_double})
+
+add_test(NAME cuda_double COMMAND shardsim_cuda_double_tests)
+add_test(NAME cuda_double_timing_tool COMMAND shardsim_gpu_timing $<TARGET_FILE:shardsim_cuda_double> 20)
+set_tests_properties(cuda_double_timing_tool PROPERTIES PASS_REGULAR_EXPRESSION "\"cuda-double\".*\"redistribution\": [0-9]")
