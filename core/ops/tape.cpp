@@ -1,5 +1,6 @@
 #include "core/ops/tape.hpp"
 
+#include "core/ops/disturbance.hpp"
 #include "core/ops/registry.hpp"
 #include "core/tensor/math.hpp"
 
@@ -55,7 +56,7 @@ Tensors Tape::backward(const Values& outputs, Operands output_grads) const {
     for (size_t i = 0; i < values.size(); ++i) {
       if (!parts[i].defined() || !slots_[values[i].id].needs_grad) continue;
       Tensor& total = grads[values[i].id];
-      total = total.defined() ? total + parts[i] : parts[i];
+      total = total.defined() ? total + disturbed(parts[i]) : parts[i];
     }
   };
   accumulate(outputs, output_grads);

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "core/exec/executor.hpp"
+#include "core/ops/disturbance.hpp"
 #include "sim/check/checker.hpp"
 #include "sim/check/rounding.hpp"
 
@@ -38,6 +39,7 @@ class TrueRun {
     executor.keeps_instructions = true;
     uint64_t results = saved_.size();
     if (steps > 0) executor.disturb = [&](const Tensor& x) { return nudged(x, {}, steps, mix(seed, results++)); };
+    const Disturbance inside_ops(executor.disturb);
     for (const Action& action : actions_) executor.run(action);
     if (executor.refusal) throw Refusal(executor.refusal->cause);
     std::vector<Shards> gradients;

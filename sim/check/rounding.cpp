@@ -39,15 +39,11 @@ Tensor nudged(const Tensor& x, const Tensor& spread, double steps, uint64_t seed
 Tensors measure_noise(const NudgedRun& run, int64_t terms, bool nudges_halves) {
   constexpr uint64_t samples = 8;
   Tensors noise;
-  std::vector<double> sizes;
   for (uint64_t sample = 0; sample < samples; ++sample) {
     const Tensors near = run(1, sample);
     const Tensors far = run(4, sample);
     for (size_t i = 0; i < near.size(); ++i) {
-      if (sample == 0) {
-        noise.push_back(contiguous(full(near[i].shape(), 0.0, DType::Float64, serial_host())));
-        sizes.push_back(typical_size(near[i]));
-      }
+      if (sample == 0) noise.push_back(contiguous(full(near[i].shape(), 0.0, DType::Float64, serial_host())));
       const Tensor moved = as_doubles(abs(as_doubles(far[i]) - as_doubles(near[i])));
       for (int64_t k = 0; k < moved.numel(); ++k) {
         const double per_step = moved.data<double>()[k] / 3;
@@ -55,14 +51,11 @@ Tensors measure_noise(const NudgedRun& run, int64_t terms, bool nudges_halves) {
       }
     }
   }
-  for (size_t i = 0; i < noise.size(); ++i) {
-    const double typical = typical_size(noise[i]);
-    // A half type rounds only where a result is stored, which the nudges model in full. Elsewhere every addition does.
-    // A result no larger than its noise is what a cancellation inside an op has left, where no nudge reaches.
-    const double half_margin = sizes[i] <= 3 * typical ? 8 : 1.5;
-    const double margin = nudges_halves ? half_margin : 8 * std::sqrt(static_cast<double>(terms));
+  // A half type rounds only where a result is stored, which the nudges model in full. Elsewhere every addition does.
+  const double margin = nudges_halves ? 1.5 : 8 * std::sqrt(static_cast<double>(terms));
+  for (Tensor& each : noise) {
     // A few samples can miss one element's noise by chance.
-    noise[i] = combine(Fold::Max, noise[i], full({}, typical / 2, DType::Float64, serial_host())) * margin;
+    each = combine(Fold::Max, each, full({}, typical_size(each) / 2, DType::Float64, serial_host())) * margin;
   }
   return noise;
 }

@@ -96,6 +96,19 @@ TEST_CASE("A norm of negative order has a gradient at a sharded zero", "[program
               {"op": "backward", "in": ["y"]}]})json") == "");
 }
 
+TEST_CASE("Rounding that a cancellation inside an op leaves in a gradient passes", "[program][tolerance]") {
+  const std::string_view dtype = GENERATE("float32", "float64", "bfloat16");
+  const std::string_view op = GENERATE("softmax", "log_softmax");
+  const uint64_t seed = GENERATE(1, 2, 3, 4, 5, 6, 7, 8);
+  CHECK(first_failure(fmt::format(R"json({{"seed": {1}, "mesh": {{"shape": [3]}},
+    "tensors": {{"x": {{"shape": [4], "dtype": "{0}", "placements": ["S(0)"], "data": [0, 14, 1, -1], "requires_grad": true}},
+                 "weights": {{"shape": [4], "dtype": "{0}"}}}},
+    "steps": [{{"op": "{2}", "in": ["x"], "args": {{"dim": 0}}, "out": "y"}},
+              {{"op": "dot", "in": ["y", "weights"], "out": "loss"}},
+              {{"op": "backward", "in": ["loss"]}}]}})json",
+                                  dtype, seed, op)) == "");
+}
+
 TEST_CASE("Views keep their shards", "[program][propagation]") {
   CHECK(first_failure(R"json({"mesh": {"shape": [2, 2]},
     "tensors": {"x": {"shape": [4, 6, 5], "placements": ["S(0)", "S(1)"]},
