@@ -67,7 +67,12 @@ class CudaBackend final : public Backend {
       // A launcher may show each process only its own GPU.
       devices_[job_.process] = std::make_unique<GpuDevice>(job_.local_process % gpus);
     } else {
-      for (int gpu = 0; gpu < gpus; ++gpu) devices_.push_back(std::make_unique<GpuDevice>(gpu));
+      for (int gpu = 0; gpu < gpus; ++gpu) {
+        devices_.push_back(std::make_unique<GpuDevice>(gpu));
+        for (int peer = 0; peer < gpus; ++peer) {
+          if (peer != gpu) devices_[gpu]->stream().open_memory_to(peer);
+        }
+      }
     }
     std::vector<Stream*> streams(devices_.size());
     std::ranges::transform(devices_, streams.begin(), [](const auto& gpu) { return gpu ? &gpu->stream() : nullptr; });

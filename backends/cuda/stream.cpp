@@ -7,10 +7,9 @@ namespace shardsim::internal::cuda {
 Stream::Stream(int gpu) : gpu_(gpu) {
   check(cudaSetDevice(gpu), fmt::format("opening GPU {}", gpu));
   // By default the pool gives its memory back to the driver at every wait.
-  cudaMemPool_t pool = nullptr;
   uint64_t kept_bytes = UINT64_MAX;
-  check(cudaDeviceGetDefaultMemPool(&pool, gpu), "finding the memory pool");
-  check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes), "setting up the memory pool");
+  check(cudaDeviceGetDefaultMemPool(&pool_, gpu), "finding the memory pool");
+  check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept_bytes), "setting up the memory pool");
   check(cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking), "creating a stream");
 }
 
@@ -23,6 +22,17 @@ cudaStream_t Stream::use() const {
   check(cudaSetDevice(gpu_), "choosing a GPU");
   check(failed_free_, "freeing memory");
   return handle_;
+}
+
+void Stream::open_memory_to(int peer_gpu) const {
+  int is_reachable = 0;
+  check(cudaDeviceCanAccessPeer(&is_reachable, peer_gpu, gpu_), "asking which GPUs are linked");
+  if (is_reachable == 0) return;
+  cudaMemAccessDesc access{};
+  access.location.type = cudaMemLocationTypeDevice;
+  access.location.id = peer_gpu;
+  access.flags = cudaMemAccessFlagsProtReadWrite;
+  check(cudaMemPoolSetAccess(pool_, &access, 1), "opening the memory pool to a peer");
 }
 
 std::shared_ptr<std::byte> Stream::allocate(size_t bytes) {

@@ -20,6 +20,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
   /// Makes the GPU current on this thread, and gives the handle to queue work on.
   cudaStream_t use() const;
 
+  /// Within one process NCCL may write straight into a peer's buffer, which a pool does not allow by default.
+  void open_memory_to(int peer_gpu) const;
   /// The memory keeps the stream alive.
   std::shared_ptr<std::byte> allocate(size_t bytes);
   void copy(void* target, const void* source, size_t bytes, cudaMemcpyKind direction) const;
@@ -31,6 +33,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   void free(std::byte* memory) noexcept;
 
   int gpu_;
+  cudaMemPool_t pool_ = nullptr;
   cudaStream_t handle_ = nullptr;
   /// A deleter cannot throw, so the next `use` does.
   std::atomic<cudaError_t> failed_free_ = cudaSuccess;

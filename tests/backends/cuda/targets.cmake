@@ -14,5 +14,10 @@ set_up_catch_test(shardsim_cuda_double_tests)
 target_link_libraries(shardsim_cuda_double_tests PRIVATE ${on_double})
 
 add_test(NAME cuda_double COMMAND shardsim_cuda_double_tests)
+# The suite's four ranks share one GPU, are split over three, or have one each and use NCCL's collectives.
+foreach(count 1 3 4)
+  add_backend_suite(cuda_double_${count} $<TARGET_FILE:shardsim_cuda_double>)
+  set_property(TEST cuda_double_${count} APPEND PROPERTY ENVIRONMENT SHARDSIM_DOUBLE_GPUS=${count})
+endforeach()
 add_test(NAME cuda_double_timing_tool COMMAND shardsim_gpu_timing $<TARGET_FILE:shardsim_cuda_double> 20)
 set_tests_properties(cuda_double_timing_tool PROPERTIES PASS_REGULAR_EXPRESSION "\"cuda-double\".*\"redistribution\": [0-9]")

@@ -66,6 +66,21 @@ cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, cudaMemPoolAttr /*attrib
   return call(__func__, [&] { require(pool != nullptr && value != nullptr, "a null pool or value"); });
 }
 
+cudaError_t cudaDeviceCanAccessPeer(int* can_access, int gpu, int peer) {
+  return call(__func__, [&] {
+    require(is_gpu(gpu) && is_gpu(peer) && gpu != peer, "GPUs that are not peers");
+    *can_access = 1;
+  });
+}
+
+cudaError_t cudaMemPoolSetAccess(cudaMemPool_t pool, const cudaMemAccessDesc* access, size_t count) {
+  return call(__func__, [&] {
+    require(pool != nullptr && count == 1 && access->location.type == cudaMemLocationTypeDevice &&
+                is_gpu(access->location.id),
+            "access for what is not a GPU");
+  });
+}
+
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
   return call(__func__, [&] {
     auto made = std::make_unique<CUstream_st>(CUstream_st{Platform::current_gpu()});
