@@ -19,6 +19,9 @@ if(NOT CMAKE_CUDA_ARCHITECTURES)
 endif()
 set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 enable_language(CUDA)
+# CMake 3.25 does not know nvcc's flag for C++20.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 
 # Everything but the launch of a kernel. The tests link it with a double of the libraries.
 add_library(shardsim_cuda_host STATIC
@@ -30,10 +33,9 @@ target_link_options(shardsim_cuda_host INTERFACE LINKER:--exclude-libs,ALL LINKE
 
 add_library(shardsim_cuda_kernels STATIC kernels/launch.cu)
 target_include_directories(shardsim_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR})
-# CMake 3.25 does not know CUDA's C++20, so the standard is a flag. The host fuses no multiply with an add either.
-set_target_properties(shardsim_cuda_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-set_property(TARGET shardsim_cuda_kernels PROPERTY CUDA_STANDARD)
-target_compile_options(shardsim_cuda_kernels PRIVATE -std=c++20 --expt-relaxed-constexpr --fmad=false
+set_target_properties(shardsim_cuda_kernels PROPERTIES CUDA_STANDARD 20 EXPORT_COMPILE_COMMANDS OFF)
+# The host fuses no multiply with an add either.
+target_compile_options(shardsim_cuda_kernels PRIVATE --expt-relaxed-constexpr --fmad=false
   -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers $<$<BOOL:${SHARDSIM_WERROR}>:-Werror=all-warnings>)
 
 add_library(shardsim_cuda MODULE module.cpp)

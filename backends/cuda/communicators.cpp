@@ -160,7 +160,7 @@ void Communicators::close(const Deadline& deadline) {
   }
 }
 
-void Communicators::abort() noexcept {
+void Communicators::abort() {
   const auto abort_all = [](Family& family) {
     as_group([&] {
       for (ncclComm_t& slot : family) {

@@ -54,7 +54,7 @@ class Communicators {
   const Family& family_for(const Grouping& grouping, const Deadline& deadline);
   void guarded(std::string_view what, const std::function<void(const Deadline&)>& action);
   void close(const Deadline& deadline);
-  void abort() noexcept;
+  void abort();
 
   std::vector<Stream*> streams_;
   double timeout_seconds_;

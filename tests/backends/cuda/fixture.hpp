@@ -25,7 +25,8 @@ class OnDouble {
   OnDouble(const OnDouble&) = delete;
   OnDouble& operator=(const OnDouble&) = delete;
   ~OnDouble() {
-    CHECK(platform().violation == std::string());
+    INFO(platform().violation);
+    CHECK(platform().violation.empty());
     CHECK(platform().live_count() == 0);
   }
 
