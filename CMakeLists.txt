@@ -4,6 +4,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(shardsim VERSION ${version} LANGUAGES CXX)
 
 option(SHARDSIM_TESTS "Build the tests" ON)
+option(SHARDSIM_PYTHON "Build the Python module, as pip does" OFF)
 option(SHARDSIM_WERROR "Treat warnings as errors" OFF)
 set(SHARDSIM_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

@@ -10,3 +10,10 @@ foreach(backend shardsim_mpi shardsim_cuda)
 endforeach()
 # Optimising CLI11 doubles the time that it takes to compile, and saves the user a fraction of a millisecond.
 set_source_files_properties(cli/arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(shardsim_bench EXCLUDE_FROM_ALL bench_engine.cpp)
+target_link_libraries(shardsim_bench PRIVATE shardsim_sim)
+
+if(SHARDSIM_PYTHON)
+  add_subdirectory(python)
+endif()

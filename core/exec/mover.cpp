@@ -147,6 +147,7 @@ std::vector<Shards> run_collective(const Machine& machine, const Collective& col
   if (auto outputs = run_natively(machine, collective, members, lanes, what)) return std::move(*outputs);
   Courier courier(machine);
   std::vector<Shards> outputs;
+  outputs.reserve(lanes.size());
   for (size_t i = 0; i < lanes.size(); ++i) {
     outputs.push_back(run_lane(machine, collective, collective.routes[i], lanes[i], courier, what));
   }

@@ -155,12 +155,14 @@ std::shared_ptr<const Shapes> World::shapes(const Partition* classes, std::vecto
     if (is_new) distinct.push_back(shape);
     labels.push_back(entry->second);
   }
-  if (distinct.size() == 1) {
+  const size_t given = shapes.size();
+  shapes = std::move(distinct);
+  if (shapes.size() == 1) {
     classes = support(classes);
-  } else if (distinct.size() < shapes.size()) {
+  } else if (shapes.size() < given) {
     classes = partition_by([&](int rank) { return classes->has(rank) ? labels[classes->class_of[rank]] : -1; });
   }
-  return std::make_shared<const Shapes>(Shapes{classes, std::move(distinct)});
+  return std::make_shared<const Shapes>(Shapes{classes, std::move(shapes)});
 }
 
 std::shared_ptr<const Shapes> World::shapes(const Mesh& mesh, const Layout& layout) {

@@ -62,6 +62,7 @@ std::vector<Inferred> infer(World& world, const Kernel& kernel, const std::vecto
     for (size_t i = 0; i < shapes.size(); ++i) shapes[i].push_back(results[index][i].shape());
   }
   std::vector<Inferred> outputs;
+  outputs.reserve(shapes.size());
   for (size_t i = 0; i < shapes.size(); ++i) {
     outputs.push_back({results[0][i].dtype(), world.shapes(classes, std::move(shapes[i]))});
   }

@@ -67,7 +67,7 @@ int64_t most_lacking(const Overlap& overlap, const Layout& from, const Layout& t
   return most;
 }
 
-PlanStep plan_exchange(const Layout& from, const Layout& to, std::shared_ptr<const Overlap> overlap) {
+PlanStep plan_exchange(const Layout& from, const Layout& to, const std::shared_ptr<const Overlap>& overlap) {
   const Dims& mesh_shape = from.mesh_shape();
   const int64_t received = most_lacking(*overlap, from, to);
   PlanStep step{CollectiveKind::Exchange, overlap->crossed(), from, to, 0, overlap};

@@ -19,7 +19,7 @@ Dims with_matrix(Dims shape, int64_t rows, int64_t columns) {
 
 /// `x` as a 2-D tensor whose batch runs over the given batch and the `stack` that its leading dimensions broadcast to.
 Tensor as_matrices(const Tensor& x, const Dims& stack, int64_t batch) {
-  const Tensor wide = cast(x, compute_type(x.dtype()));
+  Tensor wide = cast(x, compute_type(x.dtype()));
   if (stack.empty()) return wide;
   const int64_t rows = x.shape()[x.ndim() - 2];
   const int64_t columns = x.shape().back();

@@ -230,7 +230,8 @@ class Rehearsal {
     const Groups& groups = *instruction.collective()->groups;
     std::vector<int> present;
     std::vector<int> absent;
-    for (const int member : groups.members(rank)) {
+    for (const int member : groups.partition->ranks()) {
+      if (groups.partition->class_of[member] != groups.partition->class_of[rank]) continue;
       const Collective* other = current(member) == past_the_end ? nullptr : calls_[current(member)].collective();
       (other != nullptr && other->groups->partition == groups.partition ? present : absent).push_back(member);
     }

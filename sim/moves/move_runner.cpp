@@ -103,7 +103,7 @@ std::pair<MoveResult, std::vector<Failure>> MoveRunner::run(const Spec& from, co
   try {
     move.emplace(world_, from, plan, options, settings_.seed);
   } catch (const Fault& fault) {
-    return {std::move(result), {{fault.kind(), "", fault.what()}}};
+    return {result, {{fault.kind(), "", fault.what()}}};
   }
   count_traffic(move->lowering.code, result);
 

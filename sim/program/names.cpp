@@ -31,6 +31,7 @@ Value Names::read(const std::string& name) {
   const auto found = bindings_.find(name);
   if (found == bindings_.end()) {
     std::vector<std::string> known;
+    known.reserve(bindings_.size());
     for (const auto& binding : bindings_) known.push_back(binding.first);
     refuse_unknown("tensor", name, known);
   }

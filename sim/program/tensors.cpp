@@ -7,6 +7,7 @@
 #include "core/base/text.hpp"
 #include "sim/program/leaf_source.hpp"
 #include "sim/scenario/fields.hpp"
+#include "sim/scenario/safetensors.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -35,14 +36,15 @@ Fill::Range read_range(const Node& node, DType dtype) {
   return range;
 }
 
-Fill read_fill(const Node& entry, const Spec& spec, uint64_t seed) {
+Fill read_fill(const Node& entry, const std::string& name, const Spec& spec, uint64_t seed) {
   std::string given;
-  for (const char* key : {"data", "init", "range", "shards"}) {
+  for (const char* key : {"data", "init", "range", "shards", "file"}) {
     if (!entry.find(key)) continue;
     if (!given.empty()) entry.at(key).fail(fmt::format(R"(give either "{}" or "{}", not both)", given, key));
     given = key;
   }
   if (given == "data") return {read_values(entry.at("data"), spec.shape(), spec.dtype(), "data"), seed};
+  if (given == "file") return {read_safetensor(entry.at("file"), name, spec.shape(), spec.dtype()), seed};
   if (given == "range") return {read_range(entry.at("range"), spec.dtype()), seed};
   if (given == "shards") {
     const auto shape_on = [&](int rank) { return spec.local_shape(rank); };
@@ -82,8 +84,8 @@ Tensors read_shards(const Node& node, int ranks, const std::function<Dims(int ra
 }
 
 Value load_tensor(Engine& engine, const Meshes& meshes, const std::string& name, const Node& entry) {
-  entry.allow_keys(
-      {"shape", "dtype", "mesh", "placements", "requires_grad", "data", "init", "range", "shards", "description"});
+  entry.allow_keys({"shape", "dtype", "mesh", "placements", "requires_grad", "data", "init", "range", "shards", "file",
+                    "description"});
   const Mesh& mesh = meshes.chosen_by(entry);
   const Dims shape = read_shape(entry.at("shape"));
   const DType dtype = entry.find("dtype") ? read_dtype(entry.at("dtype")) : DType::Float32;
@@ -96,7 +98,7 @@ Value load_tensor(Engine& engine, const Meshes& meshes, const std::string& name,
     entry.at("requires_grad").fail("only a floating tensor can have a gradient");
 
   auto [varies, source] = entry.blame(
-      [&] { return leaf_source(engine.world, spec, read_fill(entry, spec, mix(engine.settings.seed, name))); });
+      [&] { return leaf_source(engine.world, spec, read_fill(entry, name, spec, mix(engine.settings.seed, name))); });
   Value value = engine.lowering.load(spec, varies, std::move(source));
   value->requires_grad = requires_grad;
   if (entry.find("shards")) engine.checker.declared(value);

@@ -104,8 +104,8 @@ void read_meshes(const Node& entry, RuleProblem& problem) {
   }
 }
 
-Validator read_validator(const Node& entry, const Registry& registry) {
-  RuleProblem problem;
+Validator read_validator(const Node& entry, const Registry& registry, bool accepts_abstract) {
+  RuleProblem problem{.accepts_abstract = accepts_abstract};
   const Node name = entry.at("op");
   problem.op = name.blame([&] { return registry.get(name.as_string()); });
   read_inputs(entry.at("inputs"), problem);
@@ -159,10 +159,10 @@ void read_statements(const Node& node, RuleEntry& entry) {
 
 }  // namespace
 
-std::shared_ptr<const RuleEntry> load_rule_entry(const Node& node, const Registry& registry) {
+std::shared_ptr<const RuleEntry> load_rule_entry(const Node& node, const Registry& registry, bool accepts_abstract) {
   node.allow_keys({"op", "inputs", "args", "world_sizes", "mesh_shapes", "claims", "assume", "complete", "expect",
                    "special_values", "description"});
-  auto entry = std::make_shared<RuleEntry>(RuleEntry{read_validator(node, registry)});
+  auto entry = std::make_shared<RuleEntry>(RuleEntry{read_validator(node, registry, accepts_abstract)});
   entry->source = source_of(node);
   if (const std::optional<Node> special = node.find("special_values")) entry->special_values = special->as_bool();
   if (const std::optional<Node> complete = node.find("complete")) {

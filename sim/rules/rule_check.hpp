@@ -44,8 +44,10 @@ struct RuleOutcome {
   std::vector<Failure> failures;
 };
 
-/// Reads one entry. Throws InputError, also for an op that runs at no size.
-std::shared_ptr<const RuleEntry> load_rule_entry(const Node& node, const Registry& registry);
+/// Reads one entry. Throws InputError, also for an op that runs at no size. Without `accepts_abstract`, the op
+/// is only ever given data.
+std::shared_ptr<const RuleEntry> load_rule_entry(const Node& node, const Registry& registry,
+                                                 bool accepts_abstract = true);
 
 /// Depends on nothing but its arguments, so entries may be checked on any threads, or in separate processes.
 RuleOutcome check_rule_entry(const RuleEntry& entry, const RuleSettings& settings);

@@ -1,0 +1,142 @@
+// shardsim._core: JSON text in and out, and tensors as (dtype, shape, bytes). The package gives them their types.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "core/tensor/host_device.hpp"
+#include "sim/check/order_trace.hpp"
+#include "sim/program/tensors.hpp"
+#include "sim/report/formats.hpp"
+#include "sim/scenario/fields.hpp"
+#include "sim/scenario/runner.hpp"
+#include "sim/scenario/simulator.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+namespace nb = nanobind;
+using Buffer = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+
+nb::tuple to_python(const Tensor& tensor) {
+  const Tensor packed = contiguous(tensor);
+  const auto bytes = static_cast<size_t>(packed.numel()) * size_of(packed.dtype());
+  return nb::make_tuple(std::string(name_of(packed.dtype())), std::vector(packed.shape().begin(), packed.shape().end()),
+                        nb::bytearray(packed.bytes(), bytes));
+}
+
+Tensor from_python(const std::string& dtype, const Buffer& buffer) {
+  Dims shape;
+  for (size_t dim = 0; dim < buffer.ndim(); ++dim) shape.push_back(static_cast<int64_t>(buffer.shape(dim)));
+  Tensor tensor = Tensor::empty(shape, parse_dtype(dtype), serial_host());
+  if (static_cast<int>(buffer.itemsize()) != size_of(tensor.dtype()))
+    throw nb::type_error("the buffer is of another dtype");
+  if (buffer.size() > 0) std::memcpy(tensor.bytes(), buffer.data(), buffer.nbytes());
+  return tensor;
+}
+
+/// The op that `entry` names, run by `kernel`. Its arguments only tell the validator which values and sizes matter.
+std::shared_ptr<const Op> python_op(const Node& entry, const nb::callable& kernel) {
+  const auto operands = static_cast<int>(entry.at("inputs").items().size());
+  auto op = std::make_shared<Op>(Op{entry.at("op").as_string(), {"input"}, operands, operands});
+  const Args args = read_args(entry);
+  for (const auto& [name, value] : args.entries()) {
+    op->params.push_back({name, std::holds_alternative<Integers>(value) ? Param::Type::Integers : Param::Type::Number});
+  }
+  op->forward = [&kernel](Operands inputs, const Args&) {
+    nb::list given;
+    for (const Tensor& input : inputs) given.append(to_python(input));
+    const nb::object answer = kernel(given);
+    if (nb::isinstance<nb::str>(answer)) throw Refusal(nb::cast<std::string>(answer));
+    Tensors outputs;
+    for (const auto& [dtype, buffer] : nb::cast<std::vector<std::pair<std::string, Buffer>>>(answer)) {
+      outputs.push_back(from_python(dtype, buffer));
+    }
+    return outputs;
+  };
+  return op;
+}
+
+std::string check_kernel(const std::string& entry_json, const nb::callable& kernel, uint64_t seed,
+                         bool counterexamples) {
+  const Node entry = Node::parse(entry_json, "rules");
+  Registry registry;
+  registry.add(python_op(entry, kernel));
+  RuleOutcome outcome = check_rule_entry(*load_rule_entry(entry, registry, false), {seed, counterexamples});
+  return json_report({"sim", seed, {{.failures = std::move(outcome.failures), .rules = std::move(outcome.verdicts)}}});
+}
+
+nb::list tensors_of(const std::string& scenario_json) {
+  const Node scenario = Node::parse(scenario_json, "counterexample");
+  const Meshes meshes(scenario);
+  HostBackend backend(serial_host());
+  Engine engine(meshes.root(scenario), backend, {});
+  nb::list tensors;
+  for (const auto& [name, entry] : scenario.at("tensors").members()) {
+    engine.begin_step({name});
+    const Value value = load_tensor(engine, meshes, name, entry);
+    engine.run(true);
+    const Shards shards = engine.shards_of(value);
+    nb::list by_rank;
+    for (int rank = 0; rank < engine.world.size(); ++rank) by_rank.append(to_python(shards.on(rank)));
+    tensors.append(nb::make_tuple(to_python(assemble(value->spec(), shards, 0).value), by_rank));
+  }
+  return tensors;
+}
+
+std::string check_order_of(const std::string& trace_json) {
+  OrderFindings findings = check_recorded_order(Node::parse(trace_json, "trace"));
+  ScenarioResult result{.name = "order", .warnings = std::move(findings.warnings)};
+  if (findings.failure) result.failures.push_back(std::move(*findings.failure));
+  return json_report({"sim", 0, {std::move(result)}});
+}
+
+nb::dict op_params() {
+  const Registry registry;
+  nb::dict ops;
+  for (const std::string& name : registry.names()) {
+    std::vector<std::string> names;
+    for (const Param& param : registry.get(name)->params) {
+      names.push_back(param.name);
+      names.insert(names.end(), param.aliases.begin(), param.aliases.end());
+    }
+    ops[name.c_str()] = names;
+  }
+  return ops;
+}
+
+std::pair<std::string, std::string> run(const std::string& path, const std::optional<std::string>& text,
+                                        const std::string& filter, uint64_t seed, bool shapes_only,
+                                        bool counterexamples) {
+  const nb::gil_scoped_release others_may_run;
+  Inputs inputs = text ? Inputs{scenarios_in(Node::parse(*text, path))} : read_inputs({path});
+  const Report report =
+      run_scenarios(std::move(inputs), filter, *make_simulator(), {{seed, shapes_only}, counterexamples});
+  return {json_report(report), text_report(report, {})};
+}
+
+}  // namespace
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+  const nb::exception<InputError> input_error(module, "InputError", PyExc_ValueError);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& error, void* type) {
+        try {
+          std::rethrow_exception(error);
+        } catch (const Refusal& refusal) {
+          PyErr_SetString(static_cast<PyObject*>(type), refusal.what());
+        }
+      },
+      input_error.ptr());
+  module.def("run", run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+  module.def("check_kernel", check_kernel);
+  module.def("check_order", check_order_of);
+  module.def("op_params", op_params);
+  module.def("tensors_of", tensors_of);
+}
+
+}  // namespace shardsim::internal

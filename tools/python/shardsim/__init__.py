@@ -1,0 +1,15 @@
+"""Checks sharding rules, redistributions and sharded programs, with all ranks in one process."""
+
+from ._core import InputError
+from ._report import Failure, Redistribution, Report, RuleVerdict, ScenarioResult, ScenarioWarning, run
+
+__all__ = [
+    "Failure",
+    "InputError",
+    "Redistribution",
+    "Report",
+    "RuleVerdict",
+    "ScenarioResult",
+    "ScenarioWarning",
+    "run",
+]

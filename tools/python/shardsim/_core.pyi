@@ -1,0 +1,24 @@
+from collections.abc import Callable
+
+_Raw = tuple[str, list[int], bytearray]
+
+class InputError(ValueError): ...
+
+def run(
+    path: str, text: str | None, filter: str, seed: int, shapes_only: bool, counterexamples: bool, /
+) -> tuple[str, str]:
+    """The JSON and text reports of `text`, or else of what is at `path`."""
+
+def check_kernel(
+    entry: str, kernel: Callable[[list[_Raw]], list[tuple[str, object]] | str], seed: int, counterexamples: bool, /
+) -> str:
+    """The JSON report of one entry of "rules". The kernel gives contiguous arrays, or why it refuses the call."""
+
+def tensors_of(scenario: str, /) -> list[tuple[_Raw, list[_Raw]]]:
+    """Each of a scenario's tensors: whole, and by rank."""
+
+def check_order(trace: str, /) -> str:
+    """The JSON report of the order check on each rank's recorded calls."""
+
+def op_params() -> dict[str, list[str]]:
+    """The names that each built-in op accepts in "args"."""

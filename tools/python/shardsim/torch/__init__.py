@@ -1,0 +1,16 @@
+"""Checks PyTorch's own ops, rules and programs. Needs PyTorch, which shardsim itself does not."""
+
+from ._capture import Capture, CaptureError, capture
+from ._order import OrderReport, check_order
+from ._rules import CheckedRule, RuleReport, check_rules
+
+__all__ = [
+    "Capture",
+    "CaptureError",
+    "CheckedRule",
+    "OrderReport",
+    "RuleReport",
+    "capture",
+    "check_order",
+    "check_rules",
+]

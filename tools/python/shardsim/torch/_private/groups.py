@@ -1,0 +1,49 @@
+"""The fake process group, and placements in shardsim's spelling."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch.distributed as dist
+from torch.distributed.distributed_c10d import _resolve_process_group
+from torch.distributed.tensor import DTensor, Placement
+from torch.distributed.tensor.debug import _clear_sharding_prop_cache
+from torch.distributed.tensor.placement_types import _MaskPartial, _StridedShard
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+
+@contextmanager
+def fake_world(rank: int, world_size: int) -> Iterator[None]:
+    """This process as one rank of a group whose collectives move nothing."""
+    if dist.is_initialized():
+        raise RuntimeError("a process group already exists; destroy it first, as each rank is given its own")
+    dist.init_process_group("fake", rank=rank, world_size=world_size, store=FakeStore())
+    try:
+        yield
+    finally:
+        if dist.is_initialized():
+            dist.destroy_process_group()
+        # Cached decisions hold meshes, which know this rank's coordinates.
+        _clear_sharding_prop_cache()
+
+
+def process_group(handle: Any) -> Any:
+    """From the name or boxed object that an op is given."""
+    if isinstance(handle, str):
+        return _resolve_process_group(handle)
+    return handle if isinstance(handle, dist.ProcessGroup) else dist.ProcessGroup.unbox(handle)
+
+
+def spell(placement: Placement) -> str:
+    if isinstance(placement, _StridedShard):
+        return f"_S({placement.dim}, {placement.split_factor})"
+    if isinstance(placement, _MaskPartial):
+        return "P(masked)"
+    if placement.is_partial():
+        order = getattr(placement, "norm_type", None)
+        return f"P({placement.reduce_op})" if order is None else f"P(norm, {order})"
+    return "R" if placement.is_replicate() else f"S({placement.dim})"
+
+
+def placements_of(tensor: DTensor) -> list[str]:
+    return [spell(placement) for placement in tensor.placements]

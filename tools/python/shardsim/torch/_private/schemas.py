@@ -1,0 +1,58 @@
+"""What an op's schema says of a call."""
+
+from typing import Any
+
+import torch
+
+from .collectives import named_arguments
+from .fragments import CaptureError, tensors_in
+
+aten = torch.ops.aten
+
+
+def op_name(func: Any) -> str:
+    return str(func._opname)
+
+
+def is_same_value(func: Any) -> bool:
+    """Whether it only gives its operand another handle."""
+    return func in (aten.detach.default, aten.alias.default) or op_name(func) in (
+        "wait_tensor",
+        "_wrap_tensor_autograd",
+    )
+
+
+def is_random(func: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in func.tags and "attention" not in op_name(func)
+
+
+def mutated_operands(func: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
+    written = [one.name for one in func._schema.arguments if one.alias_info is not None and one.alias_info.is_write]
+    arguments = named_arguments(func, args, kwargs)
+    return tensors_in([arguments.get(name) for name in written])
+
+
+def _overload_for(name: str, args: Any, kwargs: Any) -> Any:
+    packet = getattr(aten, name)
+    return getattr(packet, torch._C._jit_resolve_packet(packet._qualified_op_name, *args, **kwargs))
+
+
+def element_calls(func: Any, args: Any, kwargs: Any) -> list[tuple[Any, Any, Any]]:
+    """A `_foreach` call as one for each element; any other call as it is."""
+    name = op_name(func).removeprefix("_foreach_")
+    if name == op_name(func):
+        return [(func, args, kwargs)]
+    name = {"norm": "linalg_vector_norm", "powsum": "linalg__powsum"}.get(name, name)
+    calls = []
+    for index in range(len(args[0])):
+        own = [one[index] if isinstance(one, list | tuple) else one for one in args]
+        keywords = dict(kwargs)
+        if name.startswith("addc") and len(own) == 4:
+            keywords["value"] = own.pop()
+        if name.startswith("linalg") and len(own) == 3:
+            keywords["dtype"] = own.pop()
+        try:
+            calls.append((_overload_for(name, own, keywords), tuple(own), keywords))
+        except (AttributeError, RuntimeError) as error:
+            raise CaptureError(f"cannot capture {func}: {error}") from error
+    return calls

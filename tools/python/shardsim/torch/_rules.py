@@ -1,0 +1,174 @@
+"""Decides sharding rules for any callable. The C++ validator makes the cases, judges and shrinks."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import torch
+
+from .. import _core
+from .._report import RuleVerdict, read_result, to_json
+from ._private import registered
+from ._tensors import Raw, as_source, dtype_name, from_raw, to_raw
+
+# The validator's name for the callable, which must not be one of its own ops.
+_KERNEL = "python_kernel"
+
+Input: TypeAlias = torch.Tensor | Sequence[int | str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class CheckedRule:
+    rule: str
+    verdict: str
+    trials: int
+    #: For a claim that does not hold: what went wrong, rank by rank.
+    explanation: str = ""
+    #: For the same: Python that runs the call on each rank and on one device.
+    repro: str = ""
+    #: For the same: its inputs, mesh and rule, as a scenario. `counterexample_inputs` reads it.
+    counterexample: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class RuleReport:
+    """True if every claim holds, so `assert report, report` fails with the counterexamples."""
+
+    rules: list[CheckedRule]
+
+    @property
+    def failures(self) -> list[CheckedRule]:
+        return [rule for rule in self.rules if rule.explanation]
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    @property
+    def verdicts(self) -> dict[str, str]:
+        return {rule.rule: rule.verdict for rule in self.rules}
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        return "\n".join(
+            f"FAIL  {rule.explanation}\n\n{rule.repro}" if rule.explanation else f"{rule.verdict:<9} {rule.rule}"
+            for rule in self.rules
+        )
+
+
+def counterexample_inputs(scenario: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[list[torch.Tensor]]]:
+    """The whole operands, and each rank's."""
+    tensors = _core.tensors_of(to_json(scenario))
+    by_operand = [[from_raw(shard) for shard in shards] for _, shards in tensors]
+    return [from_raw(whole) for whole, _ in tensors], [list(rank) for rank in zip(*by_operand, strict=True)]
+
+
+def _tensors_in(result: object) -> list[torch.Tensor]:
+    if isinstance(result, tuple | list):
+        return [tensor for item in result for tensor in _tensors_in(item)]
+    if isinstance(result, bool | int | float):
+        return [torch.tensor(result, dtype=torch.float64 if isinstance(result, float) else None)]
+    return [result] if isinstance(result, torch.Tensor) else []
+
+
+def _describe_inputs(inputs: Sequence[Input]) -> list[Any]:
+    """An example tensor stands for every size: equal sizes stay equal, and 1 stays 1."""
+
+    def describe(one: Input) -> Any:
+        if isinstance(one, Mapping):
+            return {key: dtype_name(value) if isinstance(value, torch.dtype) else value for key, value in one.items()}
+        if not isinstance(one, torch.Tensor):
+            return list(one)
+        shape = [size if size <= 1 else f"n{size}" for size in one.shape]
+        return {"shape": shape, "dtype": dtype_name(one.dtype)}
+
+    return [describe(one) for one in inputs]
+
+
+def _hints(values: Sequence[object]) -> dict[str, Any]:
+    """The numbers among a call's arguments: values and sizes near them are tried."""
+    hints: dict[str, Any] = {}
+    for value in values:
+        items = value if isinstance(value, tuple | list) else [value]
+        for item in items:
+            if isinstance(item, int | float) and not isinstance(item, bool):
+                hints[f"number{len(hints)}"] = item
+                if isinstance(item, int):
+                    hints[f"length{len(hints)}"] = [item]
+    return hints
+
+
+def _repro(fn: Callable[..., Any], arguments: str, verdict: RuleVerdict) -> str:
+    if verdict.counterexample is None:
+        return ""
+    whole, ranks = counterexample_inputs(verdict.counterexample)
+    imports, name = registered.source_name(fn)
+
+    def call(tensors: list[torch.Tensor]) -> str:
+        return f"{name}({', '.join(map(as_source, tensors))}{arguments})"
+
+    lines = ["import torch", *imports, f"# {verdict.rule}", f'print("one device:", {call(whole)})']
+    lines += [f'print("rank {rank}:", {call(tensors)})' for rank, tensors in enumerate(ranks)]
+    return "\n".join(lines) + "\n"
+
+
+def check_rules(
+    fn: Callable[..., Any],
+    inputs: Sequence[Input],
+    claims: Sequence[str] | str | None = None,
+    *,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    assume: str = "always",
+    world_sizes: Sequence[int] | None = None,
+    mesh_shapes: Sequence[Sequence[int]] | None = None,
+    seed: int = 0,
+) -> RuleReport:
+    """Decides `claims` for `fn(*tensors, *args, **kwargs)`.
+
+    Each of `inputs` is a shape such as `["m", 4]`, a mapping with `shape`, `dtype` and `range`, or an example tensor.
+    With no claims, it checks the rules that `register_sharding` has given `fn`, or else lists those that hold. Floats
+    are passed as float64. A call that raises is a refusal. If `fn` returns no tensor, its first operand, changed in
+    place, is the result.
+    """
+    keywords = dict(kwargs or {})
+    described = _describe_inputs(inputs)
+    if claims is None and mesh_shapes is None:
+        claims = registered.rules_of(fn, described, args, keywords)
+
+    def kernel(operands: list[Raw]) -> list[tuple[str, object]] | str:
+        tensors = [from_raw(operand) for operand in operands]
+        try:
+            results = _tensors_in(fn(*tensors, *args, **keywords))
+        except Exception as error:
+            return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+        return [to_raw(result) for result in results or tensors[:1]]
+
+    entry: dict[str, Any] = {"op": _KERNEL, "inputs": described, "args": _hints([*args, *keywords.values()])}
+    if claims is not None:
+        entry.update(claims=claims, assume=assume)
+    if world_sizes is not None:
+        entry["world_sizes"] = world_sizes
+    if mesh_shapes is not None:
+        entry["mesh_shapes"] = mesh_shapes
+    result = read_result(json.loads(_core.check_kernel(to_json(entry), kernel, seed, False))["scenarios"][0])
+
+    arguments = "".join([f", {value!r}" for value in args] + [f", {key}={value!r}" for key, value in keywords.items()])
+    name = registered.source_name(fn)[1]
+    complaints = {one.at: f"{name}: {one.message[one.message.index(one.at) :]}" for one in result.failures}
+    return RuleReport(
+        [
+            CheckedRule(
+                one.rule,
+                one.verdict,
+                one.trials,
+                complaints.get(one.rule, ""),
+                _repro(fn, arguments, one),
+                one.counterexample,
+            )
+            for one in result.rules
+        ]
+    )

@@ -1,0 +1,33 @@
+"""Tensors between PyTorch, the C++ core and Python source."""
+
+import torch
+
+DTYPES = ("bool", "int32", "int64", "float16", "bfloat16", "float32", "float64")
+
+Raw = tuple[str, list[int], bytearray]
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def from_raw(raw: Raw) -> torch.Tensor:
+    name, shape, data = raw
+    dtype = getattr(torch, name)
+    return torch.frombuffer(data, dtype=dtype).view(shape) if data else torch.empty(shape, dtype=dtype)
+
+
+def to_raw(tensor: torch.Tensor) -> tuple[str, object]:
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    if dtype_name(tensor.dtype) not in DTYPES:
+        tensor = tensor.to(torch.float64 if tensor.is_floating_point() else torch.int64)
+    return dtype_name(tensor.dtype), tensor.detach().cpu().resolve_neg().contiguous()
+
+
+def as_source(tensor: torch.Tensor) -> str:
+    """An expression that makes it again."""
+    if tensor.numel() == 0:
+        return f"torch.empty({list(tensor.shape)}, dtype={tensor.dtype})"
+    values = repr(tensor.tolist()).replace("inf", "torch.inf").replace("nan", "torch.nan")
+    return f"torch.tensor({values}, dtype={tensor.dtype})"
