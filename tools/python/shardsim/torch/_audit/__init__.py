@@ -1,0 +1,1 @@
+"""Decides the sharding rules of the installed PyTorch."""

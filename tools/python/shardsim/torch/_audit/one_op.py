@@ -1,0 +1,167 @@
+"""Audits one op: asks for its rules, decides them, and confirms the suspects."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch.distributed.tensor import Placement
+
+from .._private.catalogue import op_named, parameters_of
+from .._private.groups import spell
+from .._private.strategies import Choice, choice_for, fake_mesh, one_call_at_one_size
+from .._rules import CheckedRule, check_rules, counterexample_inputs
+from .calls import Call
+from .cases import SETTINGS, Case, Setting, example, placements_to_ask, split
+from .confirm import Finding, judge, simulate
+from .samples import NoSample, first_line, sample_calls
+
+_WORLD_SIZES = sorted({setting.world_size for setting in SETTINGS})
+_UNINITIALISED = re.compile(r"empty|resize")
+
+
+@dataclass
+class OpResult:
+    op: str
+    #: Why nothing was decided; empty if something was.
+    skipped: str = ""
+    rules: int = 0
+    comparisons: int = 0
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """A question to which DTensor answered with a rule."""
+
+    setting: Setting
+    wholes: list[torch.Tensor]
+    asked: Sequence[Placement]
+    inputs: Sequence[Placement]
+
+
+def reason_to_skip(op: str) -> str:
+    """Empty if the schema gives none."""
+    parameters = parameters_of(op)
+    if any(one.is_out for one in parameters):
+        return "an out= variant"
+    if not any("Tensor" in one.type for one in parameters):
+        return "takes no tensor"
+    if torch.Tag.nondeterministic_seeded in op_named(op).tags:
+        return "random"
+    return "returns uninitialised memory" if _UNINITIALISED.search(op) else ""
+
+
+def _rule_of(call: Call, asked: Sequence[Placement], choice: Choice | None) -> str | None:
+    """None if no rule describes the call: DTensor does more, or writes to a copy, or returns no tensor."""
+    if choice is None or any(choice.inputs[index] != asked[index] for index in call.written):
+        return None
+    if parameters_of(call.op)[0].is_written and choice.inputs[0] != asked[0]:
+        return None
+    outputs = [*choice.outputs, *(asked[index] for index in call.written)]
+    return " -> ".join(", ".join(map(spell, side)) for side in (choice.inputs, outputs)) if outputs else None
+
+
+def _decide(call: Call, rules: list[str], setting: Setting | None = None) -> list[CheckedRule]:
+    """At one setting's sizes, or at all. Leaves out the rules that the validator cannot state."""
+    inputs = [operand.describe(setting.sizes if setting else {}) for operand in call.operands]
+    try:
+        worlds = [setting.world_size] if setting else _WORLD_SIZES
+        return check_rules(call.function, inputs, rules, world_sizes=worlds).rules if rules else []
+    except (ValueError, RuntimeError):
+        return [one for rule in rules for one in _decide(call, [rule], setting)] if len(rules) > 1 else []
+
+
+def _counterexamples(call: Call, refuted: CheckedRule, offers: list[_Offer]) -> Iterator[Case]:
+    """The smallest first. DTensor may guard that size, so then one at each size where it offered the rule."""
+
+    def cases_of(rule: CheckedRule) -> Iterator[Case]:
+        if rule.counterexample is not None:
+            wholes, ranks = counterexample_inputs(rule.counterexample)
+            yield Case(wholes, offers[0].inputs, ranks)
+
+    yield from cases_of(refuted)
+    for offer in offers:
+        for at_size in _decide(call, [refuted.rule], offer.setting):
+            if at_size.explanation:
+                yield from cases_of(at_size)
+                yield split(offer.wholes, offer.asked, offer.setting.world_size)
+
+
+class _OpAudit:
+    def __init__(self, op: str) -> None:
+        self.result = OpResult(op)
+        self.findings: dict[str, Finding] = {}
+        self.refusal = "no operand can be placed"
+
+    def _is_confirmed(self, rule: str) -> bool:
+        return rule in self.findings and self.findings[rule].confirmed
+
+    def _ask(self, call: Call) -> tuple[dict[str, list[_Offer]], list[Case]]:
+        """The rules, each with one offer a setting, and the cases that no rule describes."""
+        offers: dict[str, list[_Offer]] = {}
+        ruleless = []
+        for setting in SETTINGS:
+            try:
+                wholes = example(call, setting)
+            except Exception:
+                continue
+            with fake_mesh(setting.world_size) as mesh, one_call_at_one_size():
+                for asked in placements_to_ask(call, setting):
+                    try:
+                        choice = choice_for(op_named(call.op), call.function, wholes, asked, mesh)
+                    except Exception as error:
+                        self.refusal = f"DTensor refuses: {first_line(error)}"
+                        continue
+                    rule = _rule_of(call, asked, choice)
+                    if choice is None or rule is None:
+                        ruleless.append(split(wholes, asked, setting.world_size))
+                    elif all(offer.setting is not setting for offer in offers.setdefault(rule, [])):
+                        offers[rule].append(_Offer(setting, wholes, asked, choice.inputs))
+        return offers, ruleless
+
+    def _confirm(self, call: Call, refuted: CheckedRule, offers: list[_Offer]) -> None:
+        for case in _counterexamples(call, refuted, offers):
+            finding = judge(call, refuted.rule, case, simulate(call, case))
+            if finding.confirmed:
+                self.findings[refuted.rule] = finding
+                return
+            self.findings.setdefault(refuted.rule, finding)
+
+    def _compare(self, call: Call, case: Case) -> None:
+        simulation = simulate(call, case)
+        if not simulation.rule:
+            self.refusal = simulation.detail
+            return
+        self.result.comparisons += 1
+        if simulation.is_wrong and not self._is_confirmed(simulation.rule):
+            self.findings[simulation.rule] = judge(call, simulation.rule, case, simulation)
+
+    def audit(self, call: Call) -> None:
+        offers, ruleless = self._ask(call)
+        rules = [rule for rule in offers if not self._is_confirmed(rule)]
+        # A rule with only replicas in it is the one-device call.
+        trivial = [rule for rule in rules if set(re.split(", | -> ", rule)) == {"R"}]
+        decided = {one.rule: one for one in _decide(call, [rule for rule in rules if rule not in trivial])}
+        self.result.rules += len(decided) + len(trivial)
+        for rule in rules:
+            if rule not in decided and rule not in trivial:
+                ruleless += [split(one.wholes, one.asked, one.setting.world_size) for one in offers[rule]]
+            elif rule in decided and decided[rule].explanation:
+                self._confirm(call, decided[rule], offers[rule])
+        for case in ruleless:
+            self._compare(call, case)
+
+
+def audit_op(op: str) -> OpResult:
+    try:
+        calls = sample_calls(op)
+    except NoSample as reason:
+        return OpResult(op, str(reason))
+    audit = _OpAudit(op)
+    for call in calls:
+        audit.audit(call)
+    result = audit.result
+    result.findings = list(audit.findings.values())
+    result.skipped = "" if result.rules or result.comparisons else audit.refusal
+    return result
