@@ -17,15 +17,13 @@ from .standalone import flatten
 class Setting:
     world_size: int
     sizes: Mapping[str, int]
-    #: Rules for Partials do not turn on sizes, so one setting asks for them.
-    has_partials: bool = False
 
 
 UNEVEN = Setting(2, {"m": 3, "n": 5, "k": 7, "b": 3, "c": 5})
-EVEN = Setting(2, {"m": 4, "n": 6, "k": 2, "b": 2, "c": 4}, has_partials=True)
+EVEN = Setting(2, {"m": 4, "n": 6, "k": 2, "b": 2, "c": 4})
 # Three ranks hold 2, 2 and 0 of four elements.
 EMPTY = Setting(3, {"m": 4, "n": 4, "k": 2, "b": 4, "c": 4})
-SETTINGS = (EVEN, UNEVEN, EMPTY)
+SETTINGS = (UNEVEN, EMPTY, EVEN)
 
 _MIXED_PLACEMENTS = 4
 # PyTorch promises no order among equal elements in these, and no winner among equal indices in those.
@@ -106,22 +104,26 @@ def split(wholes: list[torch.Tensor], placements: Sequence[Placement], world_siz
     return Case(wholes, placements, [[own[rank].clone() for own in pieces] for rank in range(world_size)])
 
 
-def _options(operand: Operand, setting: Setting) -> list[Placement]:
+def _options(operand: Operand) -> list[Placement]:
     options: list[Placement] = [Shard(dim) for dim in range(len(operand.shape))]
-    if setting.has_partials and operand.limit is None and operand.dtype != torch.bool:
-        options += [
-            Partial(one) for one in ("sum", "avg", "max", "min") if one != "avg" or operand.dtype.is_floating_point
-        ]
+    if operand.limit is None and operand.dtype != torch.bool:
+        options += [Partial("sum"), Partial("max"), Partial("min")]
+        options += [Partial("avg")] if operand.dtype.is_floating_point else []
     return options
 
 
-def placements_to_ask(call: Call, setting: Setting) -> list[tuple[Placement, ...]]:
-    """All operands alike, each alone among replicas, and a few mixtures. DTensor moves to its nearest rule."""
-    options = [_options(operand, setting) for operand in call.operands]
-    asked = [tuple(one if one in own else Replicate() for own in options) for one in itertools.chain(*options)]
+def placed_alike(call: Call) -> list[tuple[Placement, ...]]:
+    """Each placement, on every operand that can have it."""
+    options = [_options(operand) for operand in call.operands]
+    every = dict.fromkeys(itertools.chain(*options))
+    return [tuple(one if one in own else Replicate() for own in options) for one in every]
+
+
+def placed_unlike(call: Call, limit: int) -> list[tuple[Placement, ...]]:
+    """A sample of each operand alone among replicas, and of mixtures. DTensor moves them to its nearest rule."""
+    options = [_options(operand) for operand in call.operands]
+    chance = random.Random(call.source)
+    every = [tuple(chance.choice(own or [Replicate()]) for own in options) for _ in range(_MIXED_PLACEMENTS)]
     for index, own in enumerate(options):
-        asked += [tuple(one if at == index else Replicate() for at in range(len(options))) for one in own]
-    if setting.has_partials:
-        choose = random.Random(0).choice
-        asked += [tuple(choose(own or [Replicate()]) for own in options) for _ in range(_MIXED_PLACEMENTS)]
-    return list(dict.fromkeys(asked))
+        every += [tuple(one if at == index else Replicate() for at in range(len(options))) for one in own]
+    return chance.sample(every, min(limit, len(every)))

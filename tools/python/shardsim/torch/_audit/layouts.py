@@ -93,7 +93,7 @@ def _images(dims: int) -> list[Layout]:
 #: The first pattern that matches the whole of an op's name, less an in-place op's "_", gives its layouts.
 BY_OP: dict[str, list[Layout]] = {
     "_foreach_mm": [{"self": ["m k"], "mat2": ["k n"]}],
-    "_(amp_)?foreach_.*": [{REST: "m n", "found_inf": "1", "inv_scale": "1"}, {"self": ["m n", "k"], REST: ""}],
+    "_foreach_.*": [{REST: "m"}],
     "_fused_adamw?": [{REST: ["m < 1."], "state_steps": [" < 1."], "max_exp_avg_sqs": [], "amsgrad": False}],
     "mm|addmm|_addmm_activation": [
         {"self": "m k", "mat2": "k n"},

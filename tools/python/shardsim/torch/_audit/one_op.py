@@ -1,22 +1,26 @@
 """Audits one op: asks for its rules, decides them, and confirms the suspects."""
 
+import random
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
-from torch.distributed.tensor import Placement
+from torch.distributed.tensor import Placement, Shard
 
 from .._private.catalogue import op_named, parameters_of
 from .._private.groups import spell
 from .._private.strategies import Choice, choice_for, fake_mesh, one_call_at_one_size
 from .._rules import CheckedRule, check_rules, counterexample_inputs
 from .calls import Call
-from .cases import SETTINGS, Case, Setting, example, placements_to_ask, split
+from .cases import EVEN, SETTINGS, UNEVEN, Case, Setting, example, placed_alike, placed_unlike, split
 from .confirm import Finding, judge, simulate
 from .samples import NoSample, first_line, sample_calls
 
 _WORLD_SIZES = sorted({setting.world_size for setting in SETTINGS})
+# Counts and not times, so that a slow machine gives the same report.
+_COMPARISONS_PER_OP = 40
+_UNLIKE_PLACEMENTS_PER_OP = 96
 _UNINITIALISED = re.compile(r"empty|resize")
 
 
@@ -34,8 +38,6 @@ class OpResult:
 class _Offer:
     """A question to which DTensor answered with a rule."""
 
-    setting: Setting
-    wholes: list[torch.Tensor]
     asked: Sequence[Placement]
     inputs: Sequence[Placement]
 
@@ -72,20 +74,29 @@ def _decide(call: Call, rules: list[str], setting: Setting | None = None) -> lis
         return [one for rule in rules for one in _decide(call, [rule], setting)] if len(rules) > 1 else []
 
 
-def _counterexamples(call: Call, refuted: CheckedRule, offers: list[_Offer]) -> Iterator[Case]:
-    """The smallest first. DTensor may guard that size, so then one at each size where it offered the rule."""
+def _example_cases(call: Call, placements: Sequence[Placement], setting: Setting) -> list[Case]:
+    """One, or none if the op does not accept the setting's sizes."""
+    try:
+        wholes = example(call, setting)
+    except Exception:
+        return []
+    return [split(wholes, placements, setting.world_size)]
 
-    def cases_of(rule: CheckedRule) -> Iterator[Case]:
-        if rule.counterexample is not None:
-            wholes, ranks = counterexample_inputs(rule.counterexample)
-            yield Case(wholes, offers[0].inputs, ranks)
 
-    yield from cases_of(refuted)
-    for offer in offers:
-        for at_size in _decide(call, [refuted.rule], offer.setting):
-            if at_size.explanation:
-                yield from cases_of(at_size)
-                yield split(offer.wholes, offer.asked, offer.setting.world_size)
+def _counterexamples(call: Call, refuted: CheckedRule, offer: _Offer) -> Iterator[Case]:
+    """The smallest first. DTensor may guard that size, so then others at each setting where the rule fails."""
+
+    def case_of(rule: CheckedRule) -> Case:
+        assert rule.counterexample is not None
+        wholes, ranks = counterexample_inputs(rule.counterexample)
+        return Case(wholes, offer.inputs, ranks)
+
+    yield case_of(refuted)
+    for setting in SETTINGS:
+        for at_size in _decide(call, [refuted.rule], setting):
+            if at_size.counterexample is not None:
+                yield case_of(at_size)
+                yield from _example_cases(call, offer.asked, setting)
 
 
 class _OpAudit:
@@ -97,38 +108,34 @@ class _OpAudit:
     def _is_confirmed(self, rule: str) -> bool:
         return rule in self.findings and self.findings[rule].confirmed
 
-    def _ask(self, call: Call) -> tuple[dict[str, list[_Offer]], list[Case]]:
-        """The rules, each with one offer a setting, and the cases that no rule describes."""
-        offers: dict[str, list[_Offer]] = {}
-        ruleless = []
-        for setting in SETTINGS:
-            try:
-                wholes = example(call, setting)
-            except Exception:
-                continue
-            with fake_mesh(setting.world_size) as mesh, one_call_at_one_size():
-                for asked in placements_to_ask(call, setting):
-                    try:
-                        choice = choice_for(op_named(call.op), call.function, wholes, asked, mesh)
-                    except Exception as error:
-                        self.refusal = f"DTensor refuses: {first_line(error)}"
-                        continue
-                    rule = _rule_of(call, asked, choice)
-                    if choice is None or rule is None:
-                        ruleless.append(split(wholes, asked, setting.world_size))
-                    elif all(offer.setting is not setting for offer in offers.setdefault(rule, [])):
-                        offers[rule].append(_Offer(setting, wholes, asked, choice.inputs))
+    def _ask(self, call: Call, unlike_limit: int) -> tuple[dict[str, _Offer], list[Sequence[Placement]]]:
+        """The rules, and the placements that no rule describes. On even shards, where DTensor offers most."""
+        offers: dict[str, _Offer] = {}
+        ruleless: list[Sequence[Placement]] = []
+        wholes = example(call, EVEN)
+        with fake_mesh(EVEN.world_size) as mesh, one_call_at_one_size():
+            for asked in dict.fromkeys(placed_alike(call) + placed_unlike(call, unlike_limit)):
+                try:
+                    choice = choice_for(op_named(call.op), call.function, wholes, asked, mesh)
+                except Exception as error:
+                    self.refusal = f"DTensor refuses: {first_line(error)}"
+                    continue
+                rule = _rule_of(call, asked, choice)
+                if choice is None or rule is None:
+                    ruleless.append(asked)
+                else:
+                    offers.setdefault(rule, _Offer(asked, choice.inputs))
         return offers, ruleless
 
-    def _confirm(self, call: Call, refuted: CheckedRule, offers: list[_Offer]) -> None:
-        for case in _counterexamples(call, refuted, offers):
+    def _confirm(self, call: Call, refuted: CheckedRule, offer: _Offer) -> None:
+        for case in _counterexamples(call, refuted, offer):
             finding = judge(call, refuted.rule, case, simulate(call, case))
             if finding.confirmed:
                 self.findings[refuted.rule] = finding
                 return
             self.findings.setdefault(refuted.rule, finding)
 
-    def _compare(self, call: Call, case: Case) -> None:
+    def compare(self, call: Call, case: Case) -> None:
         simulation = simulate(call, case)
         if not simulation.rule:
             self.refusal = simulation.detail
@@ -137,8 +144,9 @@ class _OpAudit:
         if simulation.is_wrong and not self._is_confirmed(simulation.rule):
             self.findings[simulation.rule] = judge(call, simulation.rule, case, simulation)
 
-    def audit(self, call: Call) -> None:
-        offers, ruleless = self._ask(call)
+    def decide(self, call: Call, unlike_limit: int) -> list[Sequence[Placement]]:
+        """Returns the placements that are left for `compare`."""
+        offers, ruleless = self._ask(call, unlike_limit)
         rules = [rule for rule in offers if not self._is_confirmed(rule)]
         # A rule with only replicas in it is the one-device call.
         trivial = [rule for rule in rules if set(re.split(", | -> ", rule)) == {"R"}]
@@ -146,11 +154,10 @@ class _OpAudit:
         self.result.rules += len(decided) + len(trivial)
         for rule in rules:
             if rule not in decided and rule not in trivial:
-                ruleless += [split(one.wholes, one.asked, one.setting.world_size) for one in offers[rule]]
-            elif rule in decided and decided[rule].explanation:
+                ruleless.append(offers[rule].asked)
+            elif rule in decided and decided[rule].counterexample is not None:
                 self._confirm(call, decided[rule], offers[rule])
-        for case in ruleless:
-            self._compare(call, case)
+        return ruleless
 
 
 def audit_op(op: str) -> OpResult:
@@ -159,8 +166,21 @@ def audit_op(op: str) -> OpResult:
     except NoSample as reason:
         return OpResult(op, str(reason))
     audit = _OpAudit(op)
+    ruleless = []
     for call in calls:
-        audit.audit(call)
+        unlike_limit = _UNLIKE_PLACEMENTS_PER_OP // (len(calls) * len(call.operands))
+        ruleless += [(call, placements) for placements in audit.decide(call, unlike_limit)]
+    cases = [
+        (call, placements, setting)
+        for call, placements in ruleless
+        for setting in (SETTINGS if any(one.is_shard() for one in placements) else [EVEN])
+    ]
+    cases = random.Random(0).sample(cases, min(len(cases), _COMPARISONS_PER_OP))
+    # DTensor may answer otherwise where shards are uneven.
+    cases += [(calls[0], placements, UNEVEN) for placements in placed_alike(calls[0]) if Shard(0) in placements]
+    for call, placements, setting in cases:
+        for case in _example_cases(call, placements, setting):
+            audit.compare(call, case)
     result = audit.result
     result.findings = list(audit.findings.values())
     result.skipped = "" if result.rules or result.comparisons else audit.refusal

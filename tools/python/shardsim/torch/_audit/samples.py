@@ -73,6 +73,8 @@ class _Sampler:
     def _running(self, values: tuple[Any, ...]) -> Call | None:
         arguments = {one.name: value for one, value in zip(self.parameters, values, strict=True) if value is not ...}
         call = make_call(self.op, arguments)
+        if not call.operands:
+            return None
         try:
             example(call, EVEN)
         except Exception as error:

@@ -16,7 +16,7 @@ from .samples import first_line
 
 _SECONDS_PER_OP = 120
 # Audited before any fork, so that PyTorch's lazy imports are paid for once.
-_WARM_UP = "aten.neg.default"
+_WARM_UP = ("aten.neg.default", "aten.squeeze.default", "aten.hardswish.default")
 
 
 def _work(op: str, results: Connection) -> None:
@@ -66,7 +66,8 @@ def audit_ops(ops: Sequence[str], jobs: int) -> Iterator[OpResult]:
     reasons = {op: reason_to_skip(op) for op in ops}
     yield from (OpResult(op, reason) for op, reason in reasons.items() if reason)
     waiting = [op for op in reversed(ops) if not reasons[op]]
-    audit_op(_WARM_UP)
+    for op in _WARM_UP:
+        audit_op(op)
     # Or each worker's first collection would copy all of this process's pages.
     gc.freeze()
     running: list[_Worker] = []
