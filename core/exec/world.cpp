@@ -167,11 +167,17 @@ std::shared_ptr<const Shapes> World::shapes(const Partition* classes, std::vecto
 
 std::shared_ptr<const Shapes> World::shapes(const Mesh& mesh, const Layout& layout) {
   if (layout.is_even()) return uniform(layout.largest_shape());
+  uint64_t hash = mesh.hash();
+  for (const int64_t size : layout.shape()) hash = mix(hash, size);
+  for (const Layout::Split& split : layout.splits()) hash += mix(split.mesh_dim, split.tensor_dim);
+  for (auto [known, end] = uneven_shapes_.equal_range(hash); known != end; ++known) {
+    if (known->second.layout == layout && known->second.mesh == mesh) return known->second.shapes;
+  }
   const Partition* classes = by_coordinates(mesh, splitting_dims(layout));
   std::vector<Dims> local;
   local.reserve(classes->count());
   for (const int rank : classes->first_rank) local.push_back(layout.local_shape(mesh.coordinates(rank)));
-  return shapes(classes, std::move(local));
+  return uneven_shapes_.emplace(hash, UnevenShapes{mesh, layout, shapes(classes, std::move(local))})->second.shapes;
 }
 
 }  // namespace shardsim::internal

@@ -116,6 +116,12 @@ class World {
   int size_;
   std::unordered_multimap<uint64_t, Partition> partitions_;
   std::deque<Groups> groups_;
+  struct UnevenShapes {
+    Mesh mesh;
+    Layout layout;
+    std::shared_ptr<const Shapes> shapes;
+  };
+  std::unordered_multimap<uint64_t, UnevenShapes> uneven_shapes_;
   Ranks everyone_;
   Ranks nobody_;
   const Partition* each_alone_ = nullptr;

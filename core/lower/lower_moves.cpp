@@ -45,15 +45,16 @@ Locals emit_together(Code& code, const Mesh& mesh, const std::vector<PlanStep>& 
   return outputs;
 }
 
-/// A step between two layouts, one of which is `shards`, that differ in nothing but `dims`.
-PlanStep flat_step(Kind kind, const MeshDims& dims, const Layout& from, const Layout& to, const Layout& shards) {
-  const auto others = static_cast<double>(count_along(from.mesh_shape(), dims) - 1);
+/// A step between two placements that differ in nothing but `dims`, with nothing left out of the shards that it sends.
+PlanStep flat_step(Propagation& propagation, Kind kind, const MeshDims& dims, const Spec& from, const Spec& to) {
+  const auto others = static_cast<double>(from.mesh().group_size(dims) - 1);
+  const Layout& shards = (kind == Kind::AllGather ? from : to).layout();
   return {kind,
           dims,
-          from,
-          to,
+          from.layout(),
+          to.layout(),
           others * static_cast<double>(product(shards.largest_shape())),
-          std::make_shared<const Overlap>(from, to)};
+          propagation.overlap(from, to)};
 }
 
 void unshard_gradient(ShardedSweep& sweep, const Values& inputs, const Values& outputs, const MeshDims& dims,
@@ -69,7 +70,7 @@ void unshard_gradient(ShardedSweep& sweep, const Values& inputs, const Values& o
     for (const int dim : dims) pending[dim] = Placement::partial();
     const Spec source = target.with(pending);
     gradients.push_back(sweep.total(outputs[i], source));
-    steps.push_back(flat_step(Kind::ReduceScatter, dims, source.layout(), target.layout(), target.layout()));
+    steps.push_back(flat_step(sweep.lowering.propagation, Kind::ReduceScatter, dims, source, target));
     targets.emplace_back(inputs[i], target);
     names.push_back(inputs[i]->name + ".grad");
   }
@@ -79,7 +80,7 @@ void unshard_gradient(ShardedSweep& sweep, const Values& inputs, const Values& o
 
 /// The true gradient of a whole tensor, from those of all ranks' parts. Each replica adds its own, and the pieces of
 /// a sum, which all have the same one, count once.
-Local whole_gradient(Code& code, const Spec& spec, Local gradient) {
+Local whole_gradient(Code& code, Propagation& propagation, const Spec& spec, Local gradient) {
   const Mesh& mesh = spec.mesh();
   MeshDims unsplit;
   double factor = 1;
@@ -91,14 +92,14 @@ Local whole_gradient(Code& code, const Spec& spec, Local gradient) {
     }
   }
   gradient = emit_collective(code, {Kind::AllReduce, code.world.groups(mesh, unsplit)}, gradient);
-  const Layout whole(mesh.shape(), spec.shape(), Placements(mesh.ndim()));
+  const Spec whole = spec.with(Placements(mesh.ndim()));
   const Plan gather{
-      {flat_step(Kind::AllGather, splitting_dims(spec.layout()), gradient_spec(spec).layout(), whole, whole)}};
+      {flat_step(propagation, Kind::AllGather, splitting_dims(spec.layout()), gradient_spec(spec), whole)}};
   return emit_plan(code, mesh, gather, emit_scaled(code, gradient, factor), "");
 }
 
 /// The true gradient of each rank's part, where the whole is the mean of its replicas.
-Local part_gradient(Code& code, const Spec& spec, const Local& gradient) {
+Local part_gradient(Code& code, Propagation& propagation, const Spec& spec, const Local& gradient) {
   const Mesh& mesh = spec.mesh();
   double factor = 1;
   for (int dim = 0; dim < mesh.ndim(); ++dim) {
@@ -106,8 +107,8 @@ Local part_gradient(Code& code, const Spec& spec, const Local& gradient) {
     if (placement.is_replicate() || placement.is_partial(Reduction::Avg))
       factor /= static_cast<double>(mesh.shape()[dim]);
   }
-  const Layout whole(mesh.shape(), spec.shape(), Placements(mesh.ndim()));
-  const Plan cut{{flat_step(Kind::Chunk, {}, whole, gradient_spec(spec).layout(), whole)}};
+  const Spec whole = spec.with(Placements(mesh.ndim()));
+  const Plan cut{{flat_step(propagation, Kind::Chunk, {}, whole, gradient_spec(spec))}};
   return emit_scaled(code, emit_plan(code, mesh, cut, gradient, ""), factor);
 }
 
@@ -171,18 +172,10 @@ Values Lowering::unshard(const Values& values, const MeshDims& mesh_dims, const 
   std::vector<std::string> names;
   for (const Value& value : values) {
     const Spec& spec = value->spec();
-    if (!(spec.mesh() == mesh))
-      refuse("unshard is given {} and {}, which are on different meshes", values[0]->name, value->name);
     Placements placements = spec.placements();
-    for (const int dim : mesh_dims) {
-      if (!placements[dim].is_shard()) {
-        refuse("{} is {} on {}, so there is nothing to unshard", value->name, to_string(placements[dim]),
-               mesh.names()[dim]);
-      }
-      placements[dim] = Placement::replicate();
-    }
+    for (const int dim : mesh_dims) placements[dim] = Placement::replicate();
     specs.push_back(spec.with(placements));
-    steps.push_back(flat_step(Kind::AllGather, mesh_dims, spec.layout(), specs.back().layout(), spec.layout()));
+    steps.push_back(flat_step(propagation, Kind::AllGather, mesh_dims, spec, specs.back()));
     for (const int dim : steps.back().overlap->crossed()) {
       if (mesh_dims.contains(dim)) continue;
       refuse(
@@ -192,7 +185,10 @@ Values Lowering::unshard(const Values& values, const MeshDims& mesh_dims, const 
     }
     names.push_back(value->name);
   }
-  const Locals gathered = emit_together(code, mesh, steps, locals_of(values), std::move(names), tag);
+  const auto gather = [this, mesh, steps, shards = locals_of(values), names, tag] {
+    return emit_together(code, mesh, steps, shards, names, tag);
+  };
+  const Locals gathered = gather();
   Values outputs;
   for (size_t i = 0; i < values.size(); ++i) {
     const Value output = make(gathered[i], specs[i], values[i]->requires_grad);
@@ -201,7 +197,28 @@ Values Lowering::unshard(const Values& values, const MeshDims& mesh_dims, const 
     outputs.push_back(output);
   }
   record(outputs, [=](ShardedSweep& sweep) { unshard_gradient(sweep, values, outputs, mesh_dims, tag); }, nullptr);
+  if (records) unsharded_.push_back({outputs, gather});
   return outputs;
+}
+
+void Lowering::reshard(const Values& values) {
+  if (!records) return;
+  std::vector<Unit> units;
+  for (const Value& value : values) {
+    const auto has_it = [&](const Unit& unit) { return std::ranges::count(unit.outputs, value) > 0; };
+    if (std::ranges::any_of(units, has_it)) continue;
+    const auto unit = std::find_if(unsharded_.rbegin(), unsharded_.rend(), has_it);
+    if (unit != unsharded_.rend()) units.push_back(*unit);
+  }
+  if (units.empty()) refuse("{} is not something that an unshard has gathered", values[0]->name);
+  // The steps before this one read their operands' registers only when their own backward is lowered.
+  const auto gather_again = [units](ShardedSweep&) {
+    for (const Unit& unit : units) {
+      const Locals gathered = unit.gather();
+      for (size_t i = 0; i < gathered.size(); ++i) unit.outputs[i]->local = gathered[i];
+    }
+  };
+  record({}, gather_again, nullptr);
 }
 
 Value Lowering::to_local(const Value& value, const std::optional<Placements>& grad_placements) {
@@ -218,8 +235,8 @@ Value Lowering::to_local(const Value& value, const std::optional<Placements>& gr
         check_part_shapes(sweep.code, *gradient, declared, fmt::format("; see the grad_placements of {}", local->name));
         sweep.add(value, gradient, declared);
       },
-      [value, local](TrueSweep& sweep) {
-        sweep.add(value, whole_gradient(sweep.code, value->spec(), sweep.total(local)));
+      [this, value, local](TrueSweep& sweep) {
+        sweep.add(value, whole_gradient(sweep.code, propagation, value->spec(), sweep.total(local)));
       });
   return local;
 }
@@ -244,8 +261,8 @@ Value Lowering::from_local(const Value& value, const Mesh& mesh, const Placement
                           fmt::format("; see the grad_placements of {}", placed->name));
         sweep.add(value, sweep.total(placed, declared));
       },
-      [value, placed](TrueSweep& sweep) {
-        sweep.add(value, part_gradient(sweep.code, placed->spec(), sweep.total(placed)));
+      [this, value, placed](TrueSweep& sweep) {
+        sweep.add(value, part_gradient(sweep.code, propagation, placed->spec(), sweep.total(placed)));
       });
   return placed;
 }

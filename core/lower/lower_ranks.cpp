@@ -16,11 +16,11 @@ void check_per_rank(const Value& value, std::string_view step) {
 /// Sends a gradient back along a message, or with none, receives one. That happens between the ranks that are both
 /// in this backward, and on a channel of the forward send's own, so that it meets its mate in any order.
 template <class SweepType>
-void return_along(SweepType& sweep, const Pending& forward, const Value& received) {
+void return_along(SweepType& sweep, const std::set<int>& taped_posts, const Pending& forward, const Value& received) {
   Code& code = sweep.code;
   const Message& message = *forward.message;
   const OnRanks paired(code, code.world.where([&](int rank) {
-    return code.ranks->has(rank) && message.partner[rank] >= 0 && sweep.ranks->has(message.peer[rank]);
+    return code.ranks->has(rank) && taped_posts.contains(message.partner[rank]) && sweep.ranks->has(message.peer[rank]);
   }));
   if (code.ranks->empty()) return;
   std::vector<int> channels = message.is_send ? std::vector(code.world.size(), message.post) : message.partner;
@@ -96,8 +96,9 @@ Pending Lowering::post(Message message, const Value& sent) {
   }
   Pending pending{std::make_shared<Message>(std::move(message)), sent};
   code.post(pending.message, sent ? Locals{sent->local} : Locals{});
-  if (sent && messages_carry_gradients && is_floating(sent->dtype())) {
-    const auto receive_gradient = [pending](auto& sweep) { return_along(sweep, pending, nullptr); };
+  if (sent && records && sent->requires_grad) {
+    taped_posts_.insert(pending.message->post);
+    const auto receive_gradient = [this, pending](auto& sweep) { return_along(sweep, taped_posts_, pending, nullptr); };
     record({}, receive_gradient, receive_gradient);
   }
   return pending;
@@ -112,7 +113,10 @@ Value Lowering::wait(const Pending& pending) {
   Value received = make(code.make(message.dtype, message.shapes), {}, messages_carry_gradients, message.name);
   code.emit(Wait{pending.message}, {}, {received->local});
   if (received->requires_grad) {
-    const auto send_gradient = [pending, received](auto& sweep) { return_along(sweep, pending, received); };
+    taped_posts_.insert(message.post);
+    const auto send_gradient = [this, pending, received](auto& sweep) {
+      return_along(sweep, taped_posts_, pending, received);
+    };
     record({}, send_gradient, send_gradient);
   }
   return received;

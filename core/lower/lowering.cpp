@@ -63,6 +63,7 @@ Value Lowering::join(const std::vector<std::pair<Ranks, Value>>& parts) {
     requires_grad = requires_grad || part->requires_grad;
   }
   Value joined = make(emit_joined(code, locals), first->placed, requires_grad, first->name);
+  if (Observer* checks = observer(); checks != nullptr && joined->is_placed()) checks->declared(joined);
   for (const auto& [ranks, value] : parts) {
     const OnRanks some(code, ranks);
     record(
@@ -77,10 +78,13 @@ Values Lowering::backward(const Value& loss, const Values& leaves) {
   if (product(spec.shape()) != 1)
     refuse("backward needs a scalar, and {} has shape {}", loss->name, to_string(spec.shape()));
   if (!loss->requires_grad) refuse("{} depends on no tensor that has requires_grad", loss->name);
-  const auto one = [&](Code& into) { return emit_full(into, spec.dtype(), code.world.uniform(spec.shape()), 1); };
+  const auto seed = [&](auto& sweep, const auto&... placed) {
+    const OnRanks holders(sweep.code, code.world.join(loss->ranks, sweep.ranks));
+    sweep.add(loss, emit_full(sweep.code, spec.dtype(), code.world.uniform(spec.shape()), 1), placed...);
+  };
 
   ShardedSweep sharded(*this, code.ranks);
-  sharded.add(loss, one(code), spec.with(Placements(spec.mesh().ndim())));
+  seed(sharded, spec.with(Placements(spec.mesh().ndim())));
   run_backwards(tape_, sharded, &TapeNode::sharded);
   Values gradients;
   for (const Value& leaf : leaves) {
@@ -95,7 +99,8 @@ Values Lowering::backward(const Value& loss, const Values& leaves) {
   auto truth = std::make_shared<TrueGradients>(code.world);
   truth->code.ranks = code.ranks;
   TrueSweep sweep(*truth, code.ranks);
-  sweep.add(loss, one(truth->code));
+  seed(sweep);
+  truth->loss_copies = code.world.size() / spec.mesh().size();
   run_backwards(tape_, sweep, &TapeNode::truth);
   for (size_t i = 0; i < leaves.size(); ++i) {
     const Value& leaf = leaves[i];

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "core/lower/op_gradient.hpp"
 #include "core/lower/propagation.hpp"
 #include "core/lower/rank_collective.hpp"
@@ -49,8 +51,10 @@ class Lowering {
   /// `args` are bound. The operands are all placed, or all per-rank.
   Values call(const Op& op, const Values& inputs, const Args& args, const Rule* forced = nullptr);
   Value redistribute(const Value& value, const Placements& placements);
-  /// Gathers all of them along `mesh_dims` in one collective.
+  /// Gathers them in one collective. They are on one mesh, and sharded along all of `mesh_dims`.
   Values unshard(const Values& values, const MeshDims& mesh_dims, const std::string& tag);
+  /// Has the backward gather the units of these results of `unshard` again, so that they need not be kept until then.
+  void reshard(const Values& values);
 
   Value to_local(const Value& value, const std::optional<Placements>& grad_placements);
   Value from_local(const Value& value, const Mesh& mesh, const Placements& placements, const std::optional<Dims>& shape,
@@ -68,7 +72,11 @@ class Lowering {
   /// The gradient of `loss` for each of `leaves`, placed as `gradient_spec` says.
   Values backward(const Value& loss, const Values& leaves);
   /// Lets go of all that a backward could need.
-  void clear_tape() { tape_.clear(); }
+  void clear_tape() {
+    tape_.clear();
+    unsharded_.clear();
+    taped_posts_.clear();
+  }
   /// The gradient of a call's one input, from its op's `placed_gradient`.
   Value composed_gradient(const Recorded& call, const Local& output_grad, const Spec& spec);
 
@@ -81,6 +89,11 @@ class Lowering {
 
  private:
   friend class PlacedComposer;
+
+  struct Unit {
+    Values outputs;
+    std::function<Locals()> gather;
+  };
 
   Value make(Local local, std::optional<Spec> spec, bool requires_grad, std::string name = {}) const;
   void record(Values outputs, std::function<void(ShardedSweep&)> sharded, std::function<void(TrueSweep&)> truth);
@@ -98,6 +111,9 @@ class Lowering {
   Observer* observer_;
   int depth_ = 0;
   std::vector<TapeNode> tape_;
+  std::vector<Unit> unsharded_;
+  /// The ends of messages that are on the tape. A gradient goes back along a message only if both are.
+  std::set<int> taped_posts_;
 };
 
 }  // namespace shardsim::internal

@@ -51,6 +51,12 @@ const Plan& Propagation::plan(const Spec& from, const Spec& to) {
   return plans_.emplace(std::pair(from, to), make_plan(from.layout(), to.layout())).first->second;
 }
 
+std::shared_ptr<const Overlap> Propagation::overlap(const Spec& from, const Spec& to) {
+  std::shared_ptr<const Overlap>& known = overlaps_[{from, to}];
+  if (!known) known = std::make_shared<const Overlap>(from.layout(), to.layout());
+  return known;
+}
+
 std::shared_ptr<const Decision> Propagation::decide(const PlacedCall& call) {
   if (const auto found = decisions_.find(call); found != decisions_.end()) return found->second;
   const Tensors outputs = call.op->forward(abstract_inputs(call), call.args);

@@ -35,6 +35,7 @@ class Propagation {
   /// Throws Fault if the ranks' results would not have the shapes that the rule claims.
   std::shared_ptr<const Decision> force(const PlacedCall& call, const Rule& rule);
   const Plan& plan(const Spec& from, const Spec& to);
+  std::shared_ptr<const Overlap> overlap(const Spec& from, const Spec& to);
 
  private:
   struct Hash {
@@ -51,6 +52,7 @@ class Propagation {
   /// The key is the whole call, so it holds all that any rule can read.
   std::unordered_map<PlacedCall, std::shared_ptr<const Decision>, Hash, SameCall> decisions_;
   std::unordered_map<std::pair<Spec, Spec>, Plan, Hash> plans_;
+  std::unordered_map<std::pair<Spec, Spec>, std::shared_ptr<const Overlap>, Hash> overlaps_;
 };
 
 }  // namespace shardsim::internal

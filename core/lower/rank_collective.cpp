@@ -158,7 +158,7 @@ std::shared_ptr<const Shapes> output_shapes(Code& code, const RankCollective& ca
   std::vector<Dims> shapes;
   for (const int rank : classes->first_rank) {
     const auto shape_on = [&](int other) -> const Dims& {
-      return input.shape_on(sees_other_shapes(call) ? other : rank);
+      return input.shape_on(sees_other_shapes(call) && code.ranks->has(other) ? other : rank);
     };
     shapes.push_back(outcome_on(call, rank, shape_on).shape);
     check_shape(shapes.back());
@@ -230,7 +230,7 @@ Local emit_adjoint(Code& code, RankCollective call, const Local& gradient) {
     call.sources = std::move(inverse);
   } else if (call.split_sizes) {
     std::vector<std::vector<int64_t>> returned(code.world.size());
-    for (const int rank : code.ranks->ranks()) {
+    for (const int rank : code.world.touched_groups(code.ranks, groups)->ranks()) {
       for (const int member : groups.members(rank)) {
         returned[rank].push_back((*call.split_sizes)[member][groups.index_of(rank)]);
       }

@@ -29,6 +29,8 @@ struct TrueGradients {
   Code code;
   std::vector<Saved> saved;
   std::vector<Leaf> leaves;
+  /// Each copy of the loss's mesh has a loss, and the gradients are those of their sum.
+  int loss_copies = 1;
 };
 
 /// What the two sweeps share: the gradients that have reached each value so far.

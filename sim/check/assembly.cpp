@@ -36,8 +36,10 @@ Whole reduce_pending(const Spec& spec, const Shards& shards, int rank) {
   if (pending.empty()) return {shards.on(rank)};
   const int64_t divisor = averaged_count(spec.layout(), pending);
   const Placement& partial = spec.placements()[pending[0]];
+  const std::vector<int> members = spec.mesh().group(rank, pending);
   Tensors pieces;
-  for (const int member : spec.mesh().group(rank, pending)) pieces.push_back(shards.on(member));
+  pieces.reserve(members.size());
+  for (const int member : members) pieces.push_back(shards.on(member));
   Whole whole{cast(fold_pieces(pieces, partial, divisor), spec.dtype())};
   if (partial.is_linear_partial() && is_floating(spec.dtype())) {
     for (Tensor& piece : pieces) piece = abs(piece);

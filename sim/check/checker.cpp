@@ -21,7 +21,7 @@ std::string heading(const Recorded& call, const Value& output) {
 
 /// Nudges what rounding could have made differ between the two runs. A half operand that is not a Partial is the
 /// same in both, to the bit, and the arithmetic on it is in float32.
-Tensors noise_of(const Recorded& call, const std::vector<Whole>& operands, int64_t terms) {
+Tensors noise_of(const Recorded& call, const std::vector<Whole>& operands, int64_t terms, uint64_t samples) {
   const bool rounds_halves = std::ranges::any_of(operands, [&](const Whole& operand) {
     return is_half(operand.value.dtype()) && (operand.spread.defined() || call.op->composition);
   });
@@ -32,7 +32,7 @@ Tensors noise_of(const Recorded& call, const std::vector<Whole>& operands, int64
     }
     return call.op->forward(inputs, call.args);
   };
-  return measure_noise(run, terms, rounds_halves);
+  return measure_noise(run, terms, rounds_halves, samples);
 }
 
 }  // namespace
@@ -120,9 +120,12 @@ std::optional<Checker::Verdict> Checker::judge(const Seen& result, int rank, Ran
     Tolerance tolerance = rounding_tolerance(spec.dtype(), reference.terms, got.spread);
     tolerance.merges_non_finite = reference.merges_non_finite;
     std::optional<Difference> difference = first_difference(got.value, part_of(reference.value), tolerance);
-    if (!difference || !reference.noise || !is_floating(spec.dtype())) return difference;
-    tolerance.noise = part_of(reference.noise());
-    return first_difference(got.value, part_of(reference.value), tolerance);
+    for (const uint64_t samples : noise_samples) {
+      if (!difference || !reference.noise || !is_floating(spec.dtype())) break;
+      tolerance.noise = part_of(reference.noise(samples));
+      difference = first_difference(got.value, part_of(reference.value), tolerance);
+    }
+    return difference;
   };
 
   std::optional<Difference> difference;
@@ -193,13 +196,13 @@ void Checker::check_call(const Recorded& call, bool rule_was_forced, const std::
     const Tensors wanted = call.op->forward(operands, call.args);
     const int64_t length = call.op->reduction_length ? call.op->reduction_length({operands, wanted, call.args}) : 1;
     const int64_t terms = std::max(length, pieces);
-    Tensors noise;
+    std::map<uint64_t, Tensors> noise;
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const auto measure = [&] {
+      const auto measure = [&](uint64_t samples) {
         std::vector<Whole> wholes;
         for (const Seen& input : inputs) wholes.push_back(input.on(rank));
-        if (noise.empty()) noise = noise_of(call, wholes, terms);
-        return noise[i];
+        if (!noise.contains(samples)) noise[samples] = noise_of(call, wholes, terms, samples);
+        return noise[samples][i];
       };
       if (const auto verdict = judge(outputs[i], rank, ranks, {wanted[i], terms, measure, !rule_was_forced})) {
         return fail(outputs[i], *verdict);
@@ -229,7 +232,9 @@ void Checker::moved(const Value& from, const Value& to) {
     for (const int rank : classes->first_rank) {
       if (verdict) break;
       const Whole wanted = before.on(rank);
-      const auto noise = [&] { return wanted.spread * rounding_tolerance(source.dtype(), terms, {}).relative; };
+      const auto noise = [&](uint64_t) {
+        return wanted.spread * rounding_tolerance(source.dtype(), terms, {}).relative;
+      };
       Reference reference{to_norm ? abs(wanted.value) : wanted.value, terms, nullptr, terms > 1};
       if (wanted.spread.defined()) reference.noise = noise;
       verdict = judge(after, rank, ranks, reference);

@@ -60,7 +60,7 @@ class Checker final : public Observer {
     Tensor value;
     int64_t terms;
     /// Undefined if nothing but the result's own rounding is allowed.
-    std::function<Tensor()> noise;
+    std::function<Tensor(uint64_t samples)> noise;
     bool merges_non_finite;
   };
   struct Verdict {

@@ -67,16 +67,17 @@ std::optional<Difference> first_difference(const Tensor& got, const Tensor& want
 
 double typical_size(const Tensor& x) {
   const Elements<double> elements(x, DType::Float64);
+  const int64_t count = x.numel();
   double largest = 0;
-  for (int64_t i = 0; i < x.numel(); ++i) {
+  for (int64_t i = 0; i < count; ++i) {
     if (std::isfinite(elements[i])) largest = std::max(largest, std::abs(elements[i]));
   }
   if (largest == 0) return 0;
   double squares = 0;
-  for (int64_t i = 0; i < x.numel(); ++i) {
+  for (int64_t i = 0; i < count; ++i) {
     if (std::isfinite(elements[i])) squares += (elements[i] / largest) * (elements[i] / largest);
   }
-  return largest * std::sqrt(squares / static_cast<double>(x.numel()));
+  return largest * std::sqrt(squares / static_cast<double>(count));
 }
 
 std::string describe_extent(const Difference& difference) {

@@ -4,6 +4,30 @@
 
 namespace shardsim::internal {
 
+double peak_bytes(const Code& code, const Locals& kept, const std::function<bool(const Instruction&)>& is_run,
+                  const std::function<double(const Register&)>& bytes_of) {
+  // Walking backwards, a register comes alive at its last read and goes at its write.
+  std::unordered_map<const Register*, double> live;
+  double total = 0;
+  const auto revive = [&](const Locals& values) {
+    for (const Local& value : values) {
+      if (const auto [entry, is_new] = live.try_emplace(value.get()); is_new) total += entry->second = bytes_of(*value);
+    }
+  };
+  revive(kept);
+  double peak = total;
+  for (auto instruction = code.instructions.rbegin(); instruction != code.instructions.rend(); ++instruction) {
+    if (!is_run(*instruction)) continue;
+    revive(instruction->inputs);
+    revive(instruction->outputs);
+    peak = std::max(peak, total);
+    for (const Local& value : instruction->outputs) {
+      if (const auto entry = live.extract(value.get())) total -= entry.mapped();
+    }
+  }
+  return peak;
+}
+
 double simulated_peak_bytes(const Code& code) {
   const auto bytes_of = [&](const Register& value) {
     const Partition* classes = code.world.join(value.shapes->classes, value.ranks);
@@ -13,23 +37,7 @@ double simulated_peak_bytes(const Code& code) {
     }
     return elements * size_of(value.dtype) / value.sharing;
   };
-  // Walking backwards, a register comes alive at its last read and goes at its write.
-  std::unordered_map<const Register*, double> live;
-  double total = 0;
-  double peak = 0;
-  for (auto instruction = code.instructions.rbegin(); instruction != code.instructions.rend(); ++instruction) {
-    for (const Locals* side : {&instruction->inputs, &instruction->outputs}) {
-      for (const Local& value : *side) {
-        if (const auto [entry, is_new] = live.try_emplace(value.get()); is_new)
-          total += entry->second = bytes_of(*value);
-      }
-    }
-    peak = std::max(peak, total);
-    for (const Local& value : instruction->outputs) {
-      if (const auto entry = live.extract(value.get())) total -= entry.mapped();
-    }
-  }
-  return peak;
+  return peak_bytes(code, {}, [](const Instruction&) { return true; }, bytes_of);
 }
 
 }  // namespace shardsim::internal

@@ -71,6 +71,14 @@ class TrueRun {
   std::vector<Action> actions_;
 };
 
+Tensor sum_of_copies(World& world, const Mesh& mesh, const Shards& wholes) {
+  Tensor sum;
+  for (const int rank : world.groups(mesh, mesh.all_dims())->partition->first_rank) {
+    sum = sum.defined() ? sum + widened(wholes.on(rank)) : widened(wholes.on(rank));
+  }
+  return sum;
+}
+
 /// The longest dimension stands for the longest sum in the backward, and the ranks for the longest across them.
 int64_t longest_sum(const TrueGradients& truth) {
   int64_t longest = truth.code.world.size();
@@ -110,28 +118,35 @@ void Checker::check_gradients(TrueGradients& truth, const std::vector<Seen>& val
     for (const int rank : classes->first_rank) cases.emplace_back(leaf, rank);
   }
   const int64_t terms = longest_sum(truth);
-  Tensors noise;
-  const auto measure_all = [&] {
+  std::map<uint64_t, Tensors> noise;
+  const auto measure_all = [&](uint64_t samples) {
     const auto run = [&](double steps, uint64_t seed) {
       const std::vector<Shards> gradients = true_run.run(steps, seed);
       Tensors results;
       for (const auto& [leaf, rank] : cases) results.push_back(gradients[leaf].on(rank));
       return results;
     };
-    return measure_noise(run, terms,
-                         std::ranges::any_of(values, [](const Seen& one) { return is_half(one.value->dtype()); }));
+    return measure_noise(
+        run, terms, std::ranges::any_of(values, [](const Seen& one) { return is_half(one.value->dtype()); }), samples);
   };
 
   for (size_t leaf = 0, next = 0; leaf < sharded.size(); ++leaf) {
     std::optional<Verdict> verdict = judge_replicas(sharded[leaf], [&](int rank) { return wanted[leaf].on(rank); });
     for (; next < cases.size() && cases[next].first == leaf; ++next) {
       if (verdict) continue;
-      const auto measure = [&] {
-        if (noise.empty()) noise = measure_all();
-        return noise[next];
+      const auto measure = [&](uint64_t samples) {
+        if (!noise.contains(samples)) noise[samples] = measure_all(samples);
+        return noise[samples][next];
       };
-      verdict =
-          judge(sharded[leaf], cases[next].second, ranks, {wanted[leaf].on(cases[next].second), terms, measure, true});
+      const int rank = cases[next].second;
+      verdict = judge(sharded[leaf], rank, ranks, {wanted[leaf].on(rank), terms, measure, true});
+      const Mesh& mesh = sharded[leaf].value->spec().mesh();
+      const int copies = world.size() / mesh.size();
+      if (!verdict || copies == truth.loss_copies || ranks != world.everyone()) continue;
+      // With the leaf and the loss on different meshes, the program may as well mean the copies of each as one.
+      const Tensor tied = sum_of_copies(world, mesh, wanted[leaf]) / Scalar(truth.loss_copies);
+      const auto tied_noise = [&](uint64_t samples) { return measure(samples) * copies; };
+      if (!judge(sharded[leaf], rank, ranks, {tied, terms, tied_noise, true})) verdict.reset();
     }
     if (verdict) log_.fail(place, "gradient_mismatch", verdict->message, true, sharded[leaf].value->name);
   }

@@ -17,7 +17,8 @@ bool is_same_call(const Instruction& a, const Instruction& b) {
   }
   const Collective& x = *a.collective();
   const Collective& y = *b.collective();
-  return x.kind == y.kind && x.groups->partition == y.groups->partition && x.names == y.names && x.tag == y.tag;
+  return x.kind == y.kind && x.groups->partition == y.groups->partition && x.names == y.names && x.tag == y.tag &&
+         x.reduction == y.reduction && x.divisor == y.divisor;
 }
 
 std::string describe_call(const Calls& calls, const std::vector<int>& sequence, size_t position, int rank) {

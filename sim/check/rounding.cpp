@@ -27,17 +27,18 @@ Tensor nudged(const Tensor& x, const Tensor& spread, double steps, uint64_t seed
   const Tensor extra = spread.defined() ? as_doubles(spread) : spread;
   const Tensor result = Tensor::empty(x.shape(), DType::Float64, serial_host(), x.batch());
   Random random(seed);
-  for (int64_t i = 0; i < x.numel() * x.batch(); ++i) {
+  const double reach = steps * epsilon(x.dtype());
+  for (int64_t i = 0, count = x.numel() * x.batch(); i < count; ++i) {
     const double value = values.data<double>()[i];
     const double size = std::abs(value) + (extra.defined() ? extra.data<double>()[i] : 0);
-    const double direction = (random.one_in(2) ? 1 : -1) * (1 + random.uniform() / 2);
-    result.data<double>()[i] = std::isfinite(size) ? value + steps * epsilon(x.dtype()) * size * direction : value;
+    const double draw = random.uniform() - 0.5;
+    const double direction = draw + std::copysign(1.0, draw);
+    result.data<double>()[i] = std::isfinite(size) ? value + reach * size * direction : value;
   }
   return cast(result, x.dtype());
 }
 
-Tensors measure_noise(const NudgedRun& run, int64_t terms, bool nudges_halves) {
-  constexpr uint64_t samples = 8;
+Tensors measure_noise(const NudgedRun& run, int64_t terms, bool nudges_halves, uint64_t samples) {
   Tensors noise;
   for (uint64_t sample = 0; sample < samples; ++sample) {
     const Tensors near = run(1, sample);
@@ -45,7 +46,7 @@ Tensors measure_noise(const NudgedRun& run, int64_t terms, bool nudges_halves) {
     for (size_t i = 0; i < near.size(); ++i) {
       if (sample == 0) noise.push_back(contiguous(full(near[i].shape(), 0.0, DType::Float64, serial_host())));
       const Tensor moved = as_doubles(abs(as_doubles(far[i]) - as_doubles(near[i])));
-      for (int64_t k = 0; k < moved.numel(); ++k) {
+      for (int64_t k = 0, count = moved.numel(); k < count; ++k) {
         const double per_step = moved.data<double>()[k] / 3;
         if (std::isfinite(per_step)) noise[i].data<double>()[k] = std::max(noise[i].data<double>()[k], per_step);
       }

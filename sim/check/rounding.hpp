@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include "sim/check/difference.hpp"
@@ -21,6 +22,9 @@ using NudgedRun = std::function<Tensors(double steps, uint64_t seed)>;
 
 /// For each result of `run`, what to allow for its noise. Two nudges the same way are compared with each other, not
 /// with no nudge, so a jump just at the operands (a tie, `floor` of an integer) is not mistaken for noise.
-Tensors measure_noise(const NudgedRun& run, int64_t terms, bool nudges_halves);
+Tensors measure_noise(const NudgedRun& run, int64_t terms, bool nudges_halves, uint64_t samples);
+
+/// More samples never allow less, so a result that passes on the first count would pass on the last.
+inline constexpr std::array<uint64_t, 2> noise_samples{1, 8};
 
 }  // namespace shardsim::internal

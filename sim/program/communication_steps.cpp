@@ -202,7 +202,7 @@ Pending post_receive(const Step& step) {
   message.shapes = step.engine.world.uniform(read_shape(step.arg("shape")));
   const std::vector<std::string> names = read_names(step.node.at("out"));
   if (names.size() != 1) step.node.at("out").fail("expected one name");
-  message.name = names[0];
+  message.name = step.names.resolved(names[0]);
   return step.lowering().post(std::move(message), nullptr);
 }
 

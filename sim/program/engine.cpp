@@ -15,8 +15,11 @@ Engine::Engine(const Mesh& root, Backend& backend, const RunSettings& settings, 
       world(root.world_size()),
       maps(world),
       machine(world, maps, backend, settings.share_slots),
-      lowering(world, checks ? &checker : nullptr),
+      lowering(world, !checks                ? nullptr
+                      : settings.shapes_only ? static_cast<Observer*>(&advisor_)
+                                             : &checker),
       checker(lowering.code, machine, root, settings, log),
+      advisor_(checker, lowering.propagation, log),
       scheduler_(lowering.code),
       executor_(lowering.code, machine) {}
 

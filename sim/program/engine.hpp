@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/exec/executor.hpp"
+#include "sim/check/advisor.hpp"
 #include "sim/check/checker.hpp"
 
 namespace shardsim::internal {
@@ -45,6 +46,7 @@ class Engine {
   void check_memory() const;
   void report_refusal();
 
+  Advisor advisor_;
   Scheduler scheduler_;
   Executor executor_;
 };

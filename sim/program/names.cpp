@@ -6,7 +6,8 @@
 
 namespace shardsim::internal {
 
-void Names::bind(const std::string& name, const Value& value) {
+void Names::bind(const std::string& written, const Value& value) {
+  const std::string name = resolved(written);
   Code& code = lowering_.code;
   value->name = name;
   auto& versions = bindings_[name];
@@ -19,7 +20,8 @@ Value Names::read(const Node& name) {
   return name.blame([&] { return read(name.as_string()); });
 }
 
-Value Names::read(const std::string& name) {
+Value Names::read(const std::string& written) {
+  const std::string name = resolved(written);
   Code& code = lowering_.code;
   for (const Held& held : held_) {
     const Ranks early = code.world.join(held.ranks, code.ranks);
@@ -53,10 +55,11 @@ Value Names::read(const std::string& name) {
 }
 
 void Names::hold(const std::string& name, Pending pending) {
-  held_.push_back({name, lowering_.code.ranks, std::move(pending)});
+  held_.push_back({resolved(name), lowering_.code.ranks, std::move(pending)});
 }
 
-bool Names::wait(const std::string& name) {
+bool Names::wait(const std::string& written) {
+  const std::string name = resolved(written);
   Code& code = lowering_.code;
   bool has_waited = false;
   for (Held& held : held_) {
@@ -73,6 +76,14 @@ bool Names::wait(const std::string& name) {
 
 void Names::wait_for_all() {
   for (const Held& held : std::vector(held_)) wait(held.name);
+}
+
+Locals Names::registers_of(const std::string& name) const {
+  Locals registers;
+  if (const auto found = bindings_.find(name); found != bindings_.end()) {
+    for (const auto& version : found->second) registers.push_back(version.second->local);
+  }
+  return registers;
 }
 
 void Names::detach_all() {

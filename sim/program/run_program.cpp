@@ -4,6 +4,7 @@
 
 #include "core/base/text.hpp"
 #include "sim/program/expectations.hpp"
+#include "sim/program/rank_memory.hpp"
 #include "sim/program/step.hpp"
 #include "sim/program/tensors.hpp"
 #include "sim/program/traffic.hpp"
@@ -12,8 +13,6 @@
 
 namespace shardsim::internal {
 namespace {
-
-constexpr int64_t most_steps = 1'000'000;
 
 std::string op_of(const Node& step) { return plain_op_name(step.at("op").as_string()); }
 
@@ -34,6 +33,37 @@ SourceLine source_of(const Node& step) {
   return {source->at("file").as_string(), static_cast<int>(source->at("line").as_integer(0, INT32_MAX))};
 }
 
+/// Neighbours that differ only in the ranks that take them are one step, whose result can then be checked whole.
+void merge_twins(const std::vector<Occurrence>& steps, std::vector<When>& whens, World& world) {
+  const auto meaning = [](const Occurrence& step) {
+    std::map<std::string, std::string> members;
+    for (const auto& [key, node] : step.node.members()) {
+      if (key != "when" && key != "description") members[key] = with_index(node.dump(), step.index);
+    }
+    return members;
+  };
+  for (size_t i = 1; i < steps.size(); ++i) {
+    When& earlier = whens[i - 1];
+    if (!world.join(earlier.ranks, whens[i].ranks)->empty() || earlier.iterations != whens[i].iterations ||
+        meaning(steps[i - 1]) != meaning(steps[i])) {
+      continue;
+    }
+    whens[i].ranks = world.either(std::exchange(earlier.ranks, world.nobody()), whens[i].ranks);
+  }
+}
+
+/// A skipped check is no pass, unless the scenario says that it expects one.
+void refuse_unchecked(const Node& scenario, const ProgramOutcome& outcome) {
+  const auto skipped = std::ranges::find(outcome.warnings, "not_checked", &Warning::kind);
+  const std::optional<Node> expected = scenario.find("expect_warnings");
+  if (skipped == outcome.warnings.end() || !outcome.failures.empty() ||
+      (expected && std::ranges::count(read_names(*expected), skipped->kind) > 0)) {
+    return;
+  }
+  scenario.at("steps").fail(skipped->message +
+                            R"(; make it one step for the whole mesh, or put "not_checked" in "expect_warnings")");
+}
+
 class Program {
  public:
   Program(const Node& scenario, const Meshes& meshes, const Registry& registry, Engine& engine)
@@ -46,6 +76,7 @@ class Program {
 
   /// False if a fault cut it short.
   bool lower();
+  std::vector<RankMemory> memory(const Links& links) const;
 
   /// The place in the file of each of the engine's steps.
   std::vector<Node> origins;
@@ -70,11 +101,13 @@ class Program {
   Expectations expectations_;
   /// This iteration's tensors that require a gradient.
   Values leaves_;
+  std::vector<Occurrence> tensors_;
 };
 
 void Program::load_tensors() {
   if (!scenario_.find("tensors")) return;
-  for (const auto& [name, entry] : scenario_.at("tensors").members()) {
+  tensors_ = unrolled_tensors(scenario_.at("tensors"));
+  for (const auto& [entry, index, name] : tensors_) {
     begin(entry, {name, {entry.file(), entry.line()}});
     const Value value = load_tensor(engine_, meshes_, name, entry);
     names_.bind(name, value);
@@ -84,10 +117,11 @@ void Program::load_tensors() {
 
 void Program::renew_leaves(int iteration) {
   engine_.lowering.clear_tape();
+  names_.set_index(std::nullopt);
   names_.detach_all();
   for (Value& leaf : leaves_) {
     const std::string name = leaf->name;
-    const Node entry = scenario_.at("tensors").at(name);
+    const Node entry = std::ranges::find(tensors_, name, &Occurrence::name)->node;
     begin(entry, {name, {entry.file(), entry.line()}, iteration});
     leaf = entry.blame([&] { return engine_.lowering.leaf(names_.read(name), true); });
     names_.bind(name, leaf);
@@ -95,7 +129,7 @@ void Program::renew_leaves(int iteration) {
 }
 
 bool Program::lower() {
-  const std::vector<Node> steps = scenario_.at("steps").items();
+  const std::vector<Occurrence> steps = unrolled_steps(scenario_.at("steps"));
   const std::optional<Node> count = scenario_.find("iterations");
   const int iterations = count ? static_cast<int>(count->as_integer(1, most_steps)) : 1;
   if (iterations * static_cast<int64_t>(steps.size()) > most_steps) {
@@ -103,11 +137,13 @@ bool Program::lower() {
   }
   std::vector<When> whens;
   size_t recorded_steps = 0;
-  for (const Node& step : steps) {
+  for (const Occurrence& occurrence : steps) {
+    const Node& step = occurrence.node;
     step.allow_keys({"op", "in", "out", "args", "rule", "expect", "when", "source", "description"});
     whens.emplace_back(step, meshes_, engine_.world, iterations);
     if (op_of(step) == "backward") recorded_steps = whens.size();
   }
+  merge_twins(steps, whens, engine_.world);
 
   Lowering& lowering = engine_.lowering;
   try {
@@ -115,11 +151,12 @@ bool Program::lower() {
     for (int iteration = 0; iteration < iterations; ++iteration) {
       if (iteration > 0) renew_leaves(iteration);
       for (size_t i = 0; i < steps.size(); ++i) {
-        if (!whens[i].includes(iteration)) continue;
+        if (!whens[i].includes(iteration) || whens[i].ranks->empty()) continue;
         lowering.records = i < recorded_steps;
         lowering.messages_carry_gradients = lowering.records && !leaves_.empty();
         const OnRanks takers(lowering.code, whens[i].ranks);
-        steps[i].blame([&] { lower_step(steps[i], iteration); });
+        names_.set_index(steps[i].index);
+        steps[i].node.blame([&] { lower_step(steps[i].node, iteration); });
       }
     }
   } catch (const Fault& fault) {
@@ -129,9 +166,30 @@ bool Program::lower() {
   return true;
 }
 
+std::vector<RankMemory> Program::memory(const Links& links) const {
+  // The tensors' latest values and their gradients are kept for the next training step.
+  Locals kept;
+  for (const Occurrence& tensor : tensors_) {
+    for (const std::string& name : {tensor.name, tensor.name + ".grad"}) {
+      for (const Local& local : names_.registers_of(name)) kept.push_back(local);
+    }
+  }
+  return memory_by_rank(engine_.lowering.code, kept, locals_of(leaves_), links);
+}
+
 void Program::backward(const Step& step) {
   step.allow_args({});
-  const Values gradients = engine_.lowering.backward(step.input(), leaves_);
+  // The earlier stages of a pipeline have no loss, and start from the gradients that they are sent.
+  Code& code = engine_.lowering.code;
+  Ranks holders = code.world.nobody();
+  for (const Local& local : names_.registers_of(names_.resolved(subject_of(step.node)))) {
+    holders = code.world.either(holders, code.world.join(local->ranks, code.ranks));
+  }
+  const Value loss = [&] {
+    const OnRanks seeded(code, holders->empty() ? code.ranks : holders);
+    return step.input();
+  }();
+  const Values gradients = engine_.lowering.backward(loss, leaves_);
   for (const Value& gradient : gradients) names_.bind(std::string(gradient->name), gradient);
 }
 
@@ -145,7 +203,7 @@ Values Program::results_of(const Step& step) {
 }
 
 void Program::lower_step(const Node& node, int iteration) {
-  begin(node, {subject_of(node), source_of(node), iteration});
+  begin(node, {names_.resolved(subject_of(node)), source_of(node), iteration});
   ++steps_taken;
   const Step step{node, op_of(node), engine_, names_, meshes_, registry_};
   const std::optional<Node> expect = node.find("expect");
@@ -178,9 +236,11 @@ void Program::lower_step(const Node& node, int iteration) {
 ProgramOutcome run_program(const Node& scenario, const Meshes& meshes, const Registry& registry, Backend& backend,
                            const RunSettings& settings) {
   Engine engine(meshes.root(scenario), backend, settings);
+  const Links links = read_links(scenario, meshes);
   auto program = std::make_unique<Program>(scenario, meshes, registry, engine);
   const bool is_complete = program->lower();
-  ProgramOutcome outcome{.steps = program->steps_taken, .traffic = traffic_of(engine.lowering.code)};
+  ProgramOutcome outcome{.steps = program->steps_taken, .traffic = traffic_of(engine.lowering.code, links)};
+  if (settings.shapes_only) outcome.memory = program->memory(links);
   const std::vector<Node> origins = std::move(program->origins);
   // Now only the instructions hold the values, so each is freed after its last use.
   program.reset();
@@ -198,6 +258,7 @@ ProgramOutcome run_program(const Node& scenario, const Meshes& meshes, const Reg
   outcome.warnings = std::move(engine.log.warnings);
   outcome.checks = engine.log.checks;
   outcome.checks_not_run = engine.log.checks_not_run;
+  refuse_unchecked(scenario, outcome);
   return outcome;
 }
 

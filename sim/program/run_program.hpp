@@ -14,6 +14,20 @@ struct Traffic {
   std::string mesh_dim;
   int64_t calls = 0;
   double bytes = 0;
+  /// From the scenario's "links", if they cover its mesh dimensions.
+  std::optional<double> estimated_seconds;
+};
+
+/// What some ranks each need.
+struct RankMemory {
+  /// As ranges, cut short if there are many.
+  std::string ranks;
+  int rank_count = 0;
+  double peak_bytes = 0;
+  /// Of the tensors that require a gradient.
+  double parameter_bytes = 0;
+  /// Of each of these ranks.
+  std::vector<Traffic> traffic;
 };
 
 struct ProgramOutcome {
@@ -26,6 +40,8 @@ struct ProgramOutcome {
   int64_t checks = 0;
   int64_t checks_not_run = 0;
   std::vector<Traffic> traffic;
+  /// Only with `shapes_only`; the largest peak first.
+  std::vector<RankMemory> memory;
 };
 
 /// Runs a scenario's "tensors", "steps" and "iterations", with its "tolerance". Bad input throws InputError.

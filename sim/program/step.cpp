@@ -40,7 +40,33 @@ Values unshard(const Step& step) {
   const Mesh& mesh = values[0]->spec().mesh();
   const Groups* groups = step.groups(mesh);
   if (!(groups->mesh == mesh)) refuse("{} is on a mesh that has no dimension {}", values[0]->name, groups->name());
-  return step.lowering().unshard(values, groups->dims, step.tag());
+  // Only shards go into the flat gather. Any other operand is brought to `R` alone, which a replica does for nothing.
+  const auto is_sharded = [&](const Value& value) {
+    if (!(value->spec().mesh() == mesh))
+      refuse("unshard is given {} and {}, which are on different meshes", values[0]->name, value->name);
+    return std::ranges::all_of(groups->dims, [&](int dim) { return value->spec().placements()[dim].is_shard(); });
+  };
+  Values unit;
+  std::ranges::copy_if(values, std::back_inserter(unit), is_sharded);
+  const Values gathered = unit.empty() ? unit : step.lowering().unshard(unit, groups->dims, step.tag());
+  Values results;
+  auto next = gathered.begin();
+  for (const Value& value : values) {
+    if (is_sharded(value)) {
+      results.push_back(*next++);
+      continue;
+    }
+    Placements placements = value->spec().placements();
+    for (const int dim : groups->dims) placements[dim] = Placement::replicate();
+    results.push_back(step.lowering().redistribute(value, placements));
+  }
+  return results;
+}
+
+Values reshard(const Step& step) {
+  step.allow_args({});
+  step.lowering().reshard(step.inputs(1, SIZE_MAX));
+  return {};
 }
 
 }  // namespace
@@ -84,8 +110,11 @@ const Groups* Step::groups(const Mesh& preferred) const {
 }
 
 const std::map<std::string, StepFunction, std::less<>>& placement_steps() {
-  static const std::map<std::string, StepFunction, std::less<>> steps{
-      {"redistribute", redistribute}, {"to_local", to_local}, {"from_local", from_local}, {"unshard", unshard}};
+  static const std::map<std::string, StepFunction, std::less<>> steps{{"redistribute", redistribute},
+                                                                      {"to_local", to_local},
+                                                                      {"from_local", from_local},
+                                                                      {"unshard", unshard},
+                                                                      {"reshard", reshard}};
   return steps;
 }
 

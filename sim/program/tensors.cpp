@@ -85,7 +85,7 @@ Tensors read_shards(const Node& node, int ranks, const std::function<Dims(int ra
 
 Value load_tensor(Engine& engine, const Meshes& meshes, const std::string& name, const Node& entry) {
   entry.allow_keys({"shape", "dtype", "mesh", "placements", "requires_grad", "data", "init", "range", "shards", "file",
-                    "description"});
+                    "repeat", "description"});
   const Mesh& mesh = meshes.chosen_by(entry);
   const Dims shape = read_shape(entry.at("shape"));
   const DType dtype = entry.find("dtype") ? read_dtype(entry.at("dtype")) : DType::Float32;

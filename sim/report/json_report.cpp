@@ -43,10 +43,23 @@ std::string to_json(const MoveResult& move) {
 }
 
 std::string to_json(const Traffic& traffic) {
-  return json_object({{"collective", json_quote(traffic.collective)},
+  JsonMembers members{{"collective", json_quote(traffic.collective)},
                       {"mesh_dim", json_quote(traffic.mesh_dim)},
                       {"calls", fmt::to_string(traffic.calls)},
-                      {"bytes", fmt::format("{:.0f}", traffic.bytes)}});
+                      {"bytes", fmt::format("{:.0f}", traffic.bytes)}};
+  if (traffic.estimated_seconds) members.emplace_back("estimated_seconds", json_scalar(*traffic.estimated_seconds));
+  return json_object(members);
+}
+
+std::string to_json(const RankMemory& memory) {
+  std::vector<std::string> traffic;
+  traffic.reserve(memory.traffic.size());
+  for (const Traffic& entry : memory.traffic) traffic.push_back(to_json(entry));
+  return json_object({{"ranks", json_quote(memory.ranks)},
+                      {"rank_count", fmt::to_string(memory.rank_count)},
+                      {"peak_bytes", fmt::format("{:.0f}", memory.peak_bytes)},
+                      {"parameter_bytes", fmt::format("{:.0f}", memory.parameter_bytes)},
+                      {"traffic", json_array(traffic)}});
 }
 
 std::string to_json(const ScenarioResult& result);
@@ -72,7 +85,8 @@ std::string to_json(const ScenarioResult& result) {
                       {"warnings", json_lines(result.warnings)},
                       {"rules", json_lines(result.rules)},
                       {"redistributions", json_lines(result.moves)},
-                      {"traffic", json_lines(result.traffic)}});
+                      {"traffic", json_lines(result.traffic)},
+                      {"memory", json_lines(result.memory)}});
 }
 
 }  // namespace

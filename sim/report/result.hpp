@@ -30,6 +30,7 @@ struct ScenarioResult {
   int64_t checks = 0;
   int64_t checks_not_run = 0;
   std::vector<Traffic> traffic;
+  std::vector<RankMemory> memory;
 };
 
 struct Report {

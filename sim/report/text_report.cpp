@@ -67,8 +67,19 @@ std::string describe_traffic(const std::vector<Traffic>& traffic) {
   for (const Traffic& entry : traffic) {
     parts.push_back(fmt::format("{} x{} on {} ({})", entry.collective, entry.calls, printable(entry.mesh_dim),
                                 describe_bytes(entry.bytes)));
+    if (entry.estimated_seconds) parts.back() += fmt::format(" in an estimated {:.3g} s", *entry.estimated_seconds);
   }
   return parts.empty() ? "" : fmt::format("{}traffic: {}\n", indent, fmt::join(parts, ", "));
+}
+
+std::string describe_memory(const std::vector<RankMemory>& memory) {
+  constexpr size_t most_lines = 6;
+  std::string text;
+  for (size_t i = 0; i < std::min(memory.size(), most_lines); ++i) {
+    text += fmt::format("{}memory: peak {}, parameters {}, on {}\n", indent, describe_bytes(memory[i].peak_bytes),
+                        describe_bytes(memory[i].parameter_bytes), memory[i].ranks);
+  }
+  return memory.size() <= most_lines ? text : fmt::format("{}{}memory: less on the other ranks\n", text, indent);
 }
 
 /// Those that tell the user something that neither the file nor a failure does.
@@ -119,7 +130,8 @@ std::string describe_scenario(const ScenarioResult& result, const TextStyle& sty
     return fmt::format("{}{}  {}\n", indent, painted("warning " + warning.kind, Colour::Yellow, style),
                        printable_lines(warning.message, fmt::format("{}  ", indent)));
   });
-  return text + describe_verdicts(notable_verdicts(result), indent) + describe_traffic(result.traffic);
+  return text + describe_verdicts(notable_verdicts(result), indent) + describe_traffic(result.traffic) +
+         describe_memory(result.memory);
 }
 
 std::string rerun_command(const ScenarioResult& result, const TextStyle& style) {

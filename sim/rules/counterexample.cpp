@@ -154,8 +154,9 @@ class Search {
 
  private:
   bool accept(std::optional<Counterexample> found) {
-    if (found) best_ = *std::move(found);
-    return found.has_value();
+    if (!found) return false;
+    best_ = *std::move(found);
+    return true;
   }
 
   bool shrink_size(size_t name) {

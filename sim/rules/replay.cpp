@@ -8,6 +8,7 @@ namespace {
 
 std::string json_integers(const auto& integers) {
   std::vector<std::string> items;
+  items.reserve(integers.size());
   for (const int64_t integer : integers) items.push_back(std::to_string(integer));
   return json_array(items);
 }

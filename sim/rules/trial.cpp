@@ -193,7 +193,7 @@ std::optional<Fault> LocalRun::judge(int output, const Cutting& cutting) {
 
 const LocalRun::Magnitudes& LocalRun::magnitudes() {
   if (magnitudes_) return *magnitudes_;
-  Magnitudes& found = magnitudes_.emplace();
+  Magnitudes& found = magnitudes_.emplace(Magnitudes{});
   const Kernel::Observer measure = [&](const Tensor& tensor) {
     if (!is_floating(tensor.dtype())) return tensor;
     Tensor plain = tensor;

@@ -31,7 +31,9 @@ ExpectedOutcome::ExpectedOutcome(const Node& scenario) {
     if (const auto at = failure->find("at")) failure_at_ = at->as_string();
   }
   if (const auto warnings = scenario.find("expect_warnings")) {
-    warnings_ = {read_kinds(*warnings, "warning kind", {"names_differ", "order_changed"}),
+    warnings_ = {read_kinds(*warnings, "warning kind",
+                            {"names_differ", "order_changed", "not_checked", "assumed_even_split",
+                             "gathered_then_sliced", "reduced_twice", "large_implicit_move"}),
                  {warnings->file(), warnings->line()}};
   }
 }

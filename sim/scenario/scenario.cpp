@@ -10,14 +10,14 @@ namespace shardsim::internal {
 namespace {
 
 /// The version comes first: a newer format may well have keys that this one lacks.
-const Node& with_header_checked(const Node& node) {
+Node with_header_checked(const Node& node) {
   if (!node.is_object()) node.fail("expected a scenario, which is an object");
   if (const auto version = node.find("version"); version && version->as_integer() != 1) {
     version->fail(fmt::format("this shardsim reads version 1 of the format, not version {}", version->as_integer()));
   }
   node.allow_keys({"version", "name", "description", "$schema", "seed", "mesh", "meshes", "ops", "rules",
-                   "redistributions", "tensors", "steps", "iterations", "tolerance", "expect_failure",
-                   "expect_warnings"});
+                   "redistributions", "tensors", "steps", "iterations", "tolerance", "links", "shapes_only",
+                   "expect_failure", "expect_warnings"});
   for (const char* key : {"name", "description", "$schema"}) {
     if (const auto text = node.find(key); text && !text->is_string()) text->fail("expected a string");
   }
@@ -62,6 +62,7 @@ Scenario::Scenario(const Node& node, std::string name)
 ScenarioResult Scenario::run(Backend& backend, const ScenarioSettings& settings, const DecidedRules& decided) const {
   RunSettings run = settings.run;
   run.seed = mix(run.seed, seed_);
+  if (const auto asked = node_.find("shapes_only")) run.shapes_only = asked->as_bool() || run.shapes_only;
 
   // These two go before the rules, because they may yet find bad input.
   MovesOutcome moves = redistributions_ ? run_moves(*redistributions_, meshes_, backend, run) : MovesOutcome{};
@@ -76,7 +77,8 @@ ScenarioResult Scenario::run(Backend& backend, const ScenarioSettings& settings,
                         .steps = program.steps,
                         .checks = program.checks,
                         .checks_not_run = program.checks_not_run,
-                        .traffic = std::move(program.traffic)};
+                        .traffic = std::move(program.traffic),
+                        .memory = std::move(program.memory)};
   for (const MoveResult& move : result.moves) ++(move.checked ? result.checks : result.checks_not_run);
   if (backend.process() == 0) check_rules(result, backend, settings, decided);
   append(result.failures, std::move(moves.failures));

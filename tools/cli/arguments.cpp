@@ -54,6 +54,18 @@ CLI::App* add_run(CLI::App& app, RunOptions& options, CommonOptions& common) {
   return run;
 }
 
+CLI::App* add_plan(CLI::App& app, PlanOptions& options) {
+  CLI::App* plan = app.add_subcommand("plan", "Print the plan between two layouts, with its bytes");
+  plan->add_option("--mesh", options.mesh, "The mesh's shape, such as 2x4")->required();
+  plan->add_option("--names", options.names, "Its dimensions' names, such as dp,tp")->delimiter(',');
+  plan->add_option("--shape", options.shape, "The tensor's shape, such as 64,64")->required();
+  plan->add_option("--dtype", options.dtype, "Default float32");
+  plan->add_option("--from", options.from, "Placements, one for each mesh dimension")->required();
+  plan->add_option("--to", options.to, "The placements to reach")->required();
+  plan->footer("Example:\n  shardsim plan --mesh 2x4 --names dp,tp --shape 64,64 --from 'S(0),S(1)' --to 'S(1),R'");
+  return plan;
+}
+
 CLI::App* add_rules(CLI::App& app, RulesOptions& options, CommonOptions& common) {
   CLI::App* rules = app.add_subcommand("rules", "Find the sharding rules that hold for an op");
   EntryOverrides& overrides = options.overrides;
@@ -90,6 +102,8 @@ ExitStatus dispatch(int argc, const char* const* argv) {
   std::vector<std::string> op_names;
   const CLI::App* run = add_run(app, run_options, common);
   const CLI::App* rules = add_rules(app, rules_options, common);
+  PlanOptions plan_options;
+  const CLI::App* plan = add_plan(app, plan_options);
   CLI::App* ops = app.add_subcommand("ops", "List the ops, with their operands and arguments");
   ops->add_option("OP", op_names, "List only these")->type_name("");
   const CLI::App* backends = app.add_subcommand("backends", "List the backends, and say which can run here");
@@ -114,13 +128,14 @@ Exit status: 0 all passed, 1 a check failed, 2 bad input or usage, 3 the backend
         for (const CLI::Option* option : command.get_options()) flags.push_back(option->get_name());
         refuse_unknown("option", extras[0], flags);
       }
-      if (chosen.empty()) refuse_unknown("command", extras[0], {"run", "rules", "ops", "backends"});
+      if (chosen.empty()) refuse_unknown("command", extras[0], {"run", "rules", "plan", "ops", "backends"});
     }
     refuse("{}; see --help", error.what());
   }
 
   if (run->parsed()) return run_command(run_options, common);
   if (rules->parsed()) return rules_command(rules_options, common);
+  if (plan->parsed()) return plan_command(plan_options);
   if (ops->parsed()) return ops_command(op_names);
   if (backends->parsed()) return backends_command();
   std::cerr << app.help();

@@ -40,6 +40,16 @@ struct RulesOptions {
   EntryOverrides overrides;
 };
 
+struct PlanOptions {
+  std::string mesh;
+  std::vector<std::string> names;
+  std::string shape;
+  std::string dtype = "float32";
+  std::string from;
+  std::string to;
+};
+
+ExitStatus plan_command(const PlanOptions& options);
 ExitStatus run_command(const RunOptions& options, const CommonOptions& common);
 ExitStatus rules_command(const RulesOptions& options, const CommonOptions& common);
 /// Lists the ops called `names`, or all of them.

@@ -219,13 +219,14 @@ TEST_CASE("Abstract operands give the shapes and dtypes of real ones", "[ops]") 
 }
 
 TEST_CASE("A strided batch in any operand gives the results of plain calls", "[ops]") {
-  CHECK(faults([](const Case& c) {
-          for (size_t i = 0; i < c.inputs.size(); ++i) {
-            Tensors inputs = c.inputs;
-            inputs[i] = awkward_batch(inputs[i]);
-            require_all_close(c, results(c, inputs), results(c, c.inputs), 1);
-          }
-        }) == "");
+  const std::string found = faults([](const Case& c) {
+    for (size_t i = 0; i < c.inputs.size(); ++i) {
+      Tensors inputs = c.inputs;
+      inputs[i] = awkward_batch(inputs[i]);
+      require_all_close(c, results(c, inputs), results(c, c.inputs), 1);
+    }
+  });
+  CHECK(found == "");
 }
 
 TEST_CASE("The unconditional rules of every recorded call hold", "[ops][rules]") {

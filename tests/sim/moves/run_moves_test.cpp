@@ -60,8 +60,9 @@ TEST_CASE("right plans pass") {
             "[5, 3]", "S(0), S(1)", "S(1), S(0)",
             R"({"op": "permute_ranks", "mesh_dim": ["dp", "tp"], "pairs": [[0, 0], [1, 2], [2, 1], [3, 3]]})")) ==
         "passes");
+  const std::string one_by_one = reduce_dp + "," + reduce_tp;
   for (const char* from : {"P(max), P(max)", "P(avg), P(avg)", "P(sum), P(avg)", "P(product), P(product)"}) {
-    CHECK(verdict(planned("[5]", from, "R, R", reduce_dp + "," + reduce_tp)) == "passes");
+    CHECK(verdict(planned("[5]", from, "R, R", one_by_one)) == "passes");
     CHECK(verdict(planned("[5]", from, "R, R", R"({"op": "all_reduce", "mesh_dim": ["dp", "tp"]})")) == "passes");
   }
 }

@@ -85,9 +85,67 @@ TEST_CASE("a ring passes with non-blocking sends, and hangs with blocking ones")
 
 TEST_CASE("ranks may come to one collective by different steps") {
   const std::string steps = R"({"op": "all_reduce", "in": "own", "out": "y", "when": {"ranks": [0, 2]}},
-    {"op": "all_reduce", "in": "own", "out": "y", "when": {"ranks": [1]}},
+    {"op": "all_reduce", "in": "own", "args": {"reduce_op": "sum"}, "out": "y", "when": {"ranks": [1]}},
     {"op": "check", "in": "y", "expect": {"data": [9, 12]}})";
   CHECK(first_failure(run_steps(steps + then_backward("[54,72,54,72,54,72]"))) == "none");
+}
+
+TEST_CASE("a step that is written once for each rank is still checked, and one that cannot be is no pass") {
+  const auto forced = [](const char* ranks) {
+    return fmt::format(
+        R"json({{"op": "sum", "in": "x", "out": "y", "rule": "S(0) -> P(avg)", "when": {{"ranks": {}}}}})json", ranks);
+  };
+  CHECK_THAT(first_failure(run_steps(forced("[0]") + "," + forced("[1, 2]"))), mentions("value_mismatch at y"));
+  CHECK_THROWS_WITH(run_steps(forced("[0]")), mentions("y was not checked"));
+  CHECK(run_steps(forced("[0]"), R"("expect_warnings": ["not_checked"],)").checks_not_run == 1);
+  CHECK_THAT(first_failure(run_steps(R"({"op": "redistribute", "in": "x", "args": {"placements": "R"}, "out": "r"},
+    {"op": "neg", "in": "r", "out": "r", "when": {"ranks": [0]}}, {"op": "to_local", "in": "r", "out": "y"})")),
+             mentions("replica_mismatch"));
+}
+
+TEST_CASE("only part of a group in the backward of a split all_to_all is a deadlock") {
+  CHECK_THAT(first_failure(run_steps(
+                 R"json({"op": "to_local", "in": "sizes", "out": "n"}, {"op": "flatten", "in": "own", "out": "f"},
+    {"op": "all_to_all", "in": ["f", "n"], "out": "y"}, {"op": "sum", "in": "y", "out": "part"},
+    {"op": "from_local", "in": "part", "args": {"placements": "P(sum)"}, "out": "loss"},
+    {"op": "backward", "in": "loss", "when": {"ranks": [0]}})json")),
+             mentions("deadlock"));
+}
+
+TEST_CASE("a detached message carries no gradient, and unshard passes a replica through") {
+  CHECK(first_failure(run_steps(R"json({"op": "detach", "in": "own", "out": "d"},
+    {"op": "send", "in": "d", "args": {"dst": 1}, "when": {"ranks": [0]}},
+    {"op": "recv", "args": {"src": 0, "shape": [1, 2]}, "out": "log", "when": {"ranks": [1]}},
+    {"op": "sum", "in": "x", "out": "loss"}, {"op": "backward", "in": "loss", "expect": {"collectives": {}}},
+    {"op": "unshard", "in": "x", "out": "r"},
+    {"op": "unshard", "in": ["r", "x"], "out": ["a", "b"], "expect": {"equals": "x", "collectives": {"all_gather": 1}}})json")) ==
+        "none");
+}
+
+TEST_CASE("a leaf and its loss may be on different meshes, or different stages") {
+  const auto run_on_two_meshes = [](std::string_view mesh, std::string_view steps) {
+    return first_failure(run_text(fmt::format(R"json({{"mesh": {{"shape": [2, 3], "names": ["pp", "tp"]}},
+      "meshes": {{"inner": {{"slice": ["tp"]}}}}, "tensors": {{"w": {{"shape": [], {} "requires_grad": true}}}},
+      "steps": [{{"op": "to_local", "in": "w", "out": "own"}}, {}]}})json",
+                                              mesh, steps)));
+  };
+  const std::string inner = R"("mesh": "inner",)";
+  const std::string end =
+      R"(, {"op": "backward", "in": "loss"}, {"op": "check", "in": "w.grad", "expect": {"data": 1}, "when": {"ranks": [0, 1, 2]}})";
+  const std::string on_root = R"({"op": "from_local", "in": "own", "out": "loss"})";
+  CHECK(run_on_two_meshes(inner, on_root + end) == "none");
+  CHECK(run_on_two_meshes("", R"({"op": "from_local", "in": "own", "args": {"mesh": "inner"}, "out": "loss"})" + end) ==
+        "none");
+  CHECK_THAT(run_on_two_meshes(inner, R"({"op": "all_reduce", "in": "own", "args": {"mesh_dim": "tp"}, "out": "own"},
+    {"op": "identity", "in": "own", "args": {"mesh_dim": "tp", "backward": "all_reduce"}, "out": "own"},)" +
+                                          on_root + end),
+             mentions("gradient_mismatch"));
+  CHECK(
+      run_on_two_meshes(
+          inner, R"({"op": "send", "in": "own", "args": {"mesh_dim": "pp", "dst": 1}, "when": {"coords": {"pp": [0]}}},
+    {"op": "recv", "args": {"mesh_dim": "pp", "src": 0, "shape": []}, "out": "got", "when": {"coords": {"pp": [1]}}},
+    {"op": "from_local", "in": "got", "args": {"mesh": "inner"}, "out": "loss", "when": {"coords": {"pp": [1]}}})" +
+                     end) == "none");
 }
 
 TEST_CASE("each iteration starts from the latest value, as a fresh leaf") {
