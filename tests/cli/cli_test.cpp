@@ -68,6 +68,19 @@ TEST_CASE_METHOD(Workspace, "a pass is exit 0 and a failed check is exit 1", "[c
   CHECK_THAT(wrong.out, mentions("even shards") && mentions("shardsim run all/wrong.json --filter wrong --seed 9"));
 }
 
+TEST_CASE_METHOD(Workspace, "plan prints the steps, their bytes and the bound", "[cli]") {
+  const Run plan = run("plan --mesh 2x4 --names dp,tp --shape 64,64 --from 'S(0),S(1)' --to R,R");
+  CHECK(plan.status == 0);
+  CHECK(plan.out ==
+        "all_gather over dp+tp: [S(0), S(1)] -> [R, R], 14336 bytes\n"
+        "1 collective(s), 14336 bytes a rank; the neediest rank lacks 14336\n");
+  CHECK(run("plan --mesh 2 --shape 4 --from 'S(1)' --to R").status == 2);
+}
+
+TEST_CASE_METHOD(Workspace, "backends lists each one", "[cli]") {
+  CHECK_THAT(run("backends").out, mentions("sim   available") && mentions("\nmpi ") && mentions("\ncuda "));
+}
+
 TEST_CASE_METHOD(Workspace, "a bad file is exit 2, and the others still run", "[cli]") {
   const Run all = run("run all");
   CHECK(all.status == 2);

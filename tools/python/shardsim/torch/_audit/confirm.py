@@ -3,6 +3,7 @@
 import inspect
 from dataclasses import dataclass
 
+import torch
 from torch.distributed.tensor import DTensor, Partial, Placement, Shard
 
 from .._private.groups import placements_of, spell
@@ -33,11 +34,24 @@ class Simulation:
     rule: str = ""
 
 
+def _specified_results(call: Call, case: Case) -> list[torch.Tensor] | None:
+    plain = finite_results(call, case.wholes)
+    # In this mode PyTorch fills new memory with NaN or the largest integer, which shows what an op leaves unwritten.
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        filled = finite_results(call, case.wholes)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    if plain is None or filled is None or standalone.differ(plain, filled):
+        return None
+    return None if has_unspecified_result(call, case.wholes) else plain
+
+
 def simulate(call: Call, case: Case) -> Simulation:
     """With all ranks in this process, which is quick enough to try on every suspect."""
     try:
-        expected = finite_results(call, case.wholes)
-        if expected is None or has_unspecified_result(call, case.wholes):
+        expected = _specified_results(call, case)
+        if expected is None:
             return Simulation(False, "one device's result is unspecified or not finite")
         with simulated_operands(case.wholes, case.placements, case.ranks) as operands:
             results = standalone.flatten(call.function(*operands))

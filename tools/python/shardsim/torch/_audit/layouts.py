@@ -170,5 +170,6 @@ BY_OP: dict[str, list[Layout]] = {
     "_?upsample_.*2d.*": _images(2),
     "_?upsample_.*3d.*": _images(3),
     "max_pool2d_with_indices_backward": [{"self": "b c 3 3", "grad_output": "b c 2 2", "indices": "b c 2 2 < 9"}],
-    ".*pool2d": [{REST: "b m n"}, {REST: "b c m n"}],
+    ".*pool2d": [{REST: "b 4 5"}, {REST: "b c 4 5"}],
+    ".*pool3d": [{REST: "b c 3 3 4"}],
 }

@@ -8,19 +8,25 @@ from dataclasses import dataclass, field
 import torch
 from torch.distributed.tensor import Placement, Shard
 
-from .._private.catalogue import op_named, parameters_of
+from .._private.catalogue import has_own_rules, op_named, parameters_of
 from .._private.groups import spell
 from .._private.strategies import Choice, choice_for, fake_mesh, one_call_at_one_size
 from .._rules import CheckedRule, check_rules, counterexample_inputs
 from .calls import Call
-from .cases import EVEN, SETTINGS, UNEVEN, Case, Setting, example, placed_alike, placed_unlike, split
+from .cases import EMPTY, EVEN, SETTINGS, UNEVEN, Case, Setting, example, placed_alike, placed_unlike, split
 from .confirm import Finding, judge, simulate
 from .samples import NoSample, first_line, sample_calls
 
+_FAILING_SETTINGS = {"nonempty": (EMPTY,), "even": (UNEVEN, EMPTY), "invalid": SETTINGS}
 _WORLD_SIZES = sorted({setting.world_size for setting in SETTINGS})
 # Counts and not times, so that a slow machine gives the same report.
 _COMPARISONS_PER_OP = 40
 _UNLIKE_PLACEMENTS_PER_OP = 96
+# DTensor traces a decomposition for every combination of placements, on each question.
+_DERIVED_QUESTIONS_PER_OP = 96
+_LEAST_QUESTIONS_PER_CALL = 3
+# A handler that ignores placements fails on nearly all of them, and each costs a gloo run.
+_ENOUGH_FINDINGS = 4
 _UNINITIALISED = re.compile(r"empty|resize")
 
 
@@ -52,6 +58,15 @@ def reason_to_skip(op: str) -> str:
     if torch.Tag.nondeterministic_seeded in op_named(op).tags:
         return "random"
     return "returns uninitialised memory" if _UNINITIALISED.search(op) else ""
+
+
+def _questions(call: Call, call_count: int) -> list[tuple[Placement, ...]]:
+    """The placements to ask about, within the call's share of the op's work."""
+    shares = call_count * len(call.operands)
+    every = list(dict.fromkeys(placed_alike(call) + placed_unlike(call, _UNLIKE_PLACEMENTS_PER_OP // shares)))
+    if has_own_rules(call.op):
+        return every
+    return every[: max(_LEAST_QUESTIONS_PER_CALL, _DERIVED_QUESTIONS_PER_OP // (shares * len(call.operands)))]
 
 
 def _rule_of(call: Call, asked: Sequence[Placement], choice: Choice | None) -> str | None:
@@ -92,7 +107,7 @@ def _counterexamples(call: Call, refuted: CheckedRule, offer: _Offer) -> Iterato
         return Case(wholes, offer.inputs, ranks)
 
     yield case_of(refuted)
-    for setting in SETTINGS:
+    for setting in _FAILING_SETTINGS[refuted.verdict]:
         for at_size in _decide(call, [refuted.rule], setting):
             if at_size.counterexample is not None:
                 yield case_of(at_size)
@@ -100,21 +115,23 @@ def _counterexamples(call: Call, refuted: CheckedRule, offer: _Offer) -> Iterato
 
 
 class _OpAudit:
-    def __init__(self, op: str) -> None:
+    def __init__(self, op: str, call_count: int) -> None:
+        self.call_count = call_count
         self.result = OpResult(op)
         self.findings: dict[str, Finding] = {}
+        self.refused: set[str] = set()
         self.refusal = "no operand can be placed"
 
     def _is_confirmed(self, rule: str) -> bool:
         return rule in self.findings and self.findings[rule].confirmed
 
-    def _ask(self, call: Call, unlike_limit: int) -> tuple[dict[str, _Offer], list[Sequence[Placement]]]:
+    def _ask(self, call: Call) -> tuple[dict[str, _Offer], list[Sequence[Placement]]]:
         """The rules, and the placements that no rule describes. On even shards, where DTensor offers most."""
         offers: dict[str, _Offer] = {}
         ruleless: list[Sequence[Placement]] = []
         wholes = example(call, EVEN)
         with fake_mesh(EVEN.world_size) as mesh, one_call_at_one_size():
-            for asked in dict.fromkeys(placed_alike(call) + placed_unlike(call, unlike_limit)):
+            for asked in _questions(call, self.call_count):
                 try:
                     choice = choice_for(op_named(call.op), call.function, wholes, asked, mesh)
                 except Exception as error:
@@ -128,14 +145,22 @@ class _OpAudit:
         return offers, ruleless
 
     def _confirm(self, call: Call, refuted: CheckedRule, offer: _Offer) -> None:
+        # A kernel that refuses an empty shard does so whatever its other arguments.
+        if refuted.verdict == "nonempty" and refuted.rule in self.refused:
+            return
         for case in _counterexamples(call, refuted, offer):
-            finding = judge(call, refuted.rule, case, simulate(call, case))
+            simulation = simulate(call, case)
+            if not simulation.rule:
+                self.refused.add(refuted.rule)
+            finding = judge(call, refuted.rule, case, simulation)
             if finding.confirmed:
                 self.findings[refuted.rule] = finding
                 return
             self.findings.setdefault(refuted.rule, finding)
 
     def compare(self, call: Call, case: Case) -> None:
+        if sum(one.confirmed for one in self.findings.values()) >= _ENOUGH_FINDINGS:
+            return
         simulation = simulate(call, case)
         if not simulation.rule:
             self.refusal = simulation.detail
@@ -144,9 +169,9 @@ class _OpAudit:
         if simulation.is_wrong and not self._is_confirmed(simulation.rule):
             self.findings[simulation.rule] = judge(call, simulation.rule, case, simulation)
 
-    def decide(self, call: Call, unlike_limit: int) -> list[Sequence[Placement]]:
+    def decide(self, call: Call) -> list[Sequence[Placement]]:
         """Returns the placements that are left for `compare`."""
-        offers, ruleless = self._ask(call, unlike_limit)
+        offers, ruleless = self._ask(call)
         rules = [rule for rule in offers if not self._is_confirmed(rule)]
         # A rule with only replicas in it is the one-device call.
         trivial = [rule for rule in rules if set(re.split(", | -> ", rule)) == {"R"}]
@@ -165,11 +190,8 @@ def audit_op(op: str) -> OpResult:
         calls = sample_calls(op)
     except NoSample as reason:
         return OpResult(op, str(reason))
-    audit = _OpAudit(op)
-    ruleless = []
-    for call in calls:
-        unlike_limit = _UNLIKE_PLACEMENTS_PER_OP // (len(calls) * len(call.operands))
-        ruleless += [(call, placements) for placements in audit.decide(call, unlike_limit)]
+    audit = _OpAudit(op, len(calls))
+    ruleless = [(call, placements) for call in calls for placements in audit.decide(call)]
     cases = [
         (call, placements, setting)
         for call, placements in ruleless

@@ -22,17 +22,24 @@ class Parameter:
     is_out: bool
 
 
-def served_ops() -> list[str]:
-    """Those with a rule or a handler, and those whose rules DTensor derives from a decomposition."""
+def _ops_with_own_rules() -> set[Any]:
     dispatcher = DTensor._op_dispatcher
     propagator = dispatcher.sharding_propagator
-    ops = {
+    return {
         *propagator.op_to_rules,
         *propagator.op_strategy_funcs,
         *propagator.op_single_dim_strategy_funcs,
         *dispatcher._custom_op_handlers,
-        *decomposition_table,
     }
+
+
+def has_own_rules(name: str) -> bool:
+    """Or a handler. For other ops DTensor derives rules from a decomposition."""
+    return op_named(name) in _ops_with_own_rules()
+
+
+def served_ops() -> list[str]:
+    ops = {*_ops_with_own_rules(), *decomposition_table}
     return sorted(str(op) for op in ops if isinstance(op, torch._ops.OpOverload) and op.namespace == "aten")
 
 
