@@ -1,9 +1,11 @@
 import inspect
 import json
+import os
 from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
 from torch.distributed._local_tensor import LocalTensorMode
@@ -197,3 +199,54 @@ def test_an_op_that_cannot_be_expressed_is_named():
         x = distribute_tensor(torch.randn(4), mesh, [Shard(0)])
         with pytest.raises(CaptureError, match="digamma"):
             capture(x.digamma)
+
+
+def mlp_step(mesh):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 12), nn.ReLU(), nn.Linear(12, 8))
+    parallelize_module(model, mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
+    x = torch.randn(4, 8)
+
+    def step():
+        loss = F.mse_loss(model(x), x)
+        loss.backward()
+        return loss, [weight.grad for weight in model.parameters()]
+
+    return step
+
+
+def test_the_bare_fake_group_gives_structure_alone():
+    with fake_world(0, 2):
+        recorded = capture(mlp_step(init_device_mesh("cpu", (2,))))
+    assert not recorded.has_real_values
+    report = recorded.replay()
+    assert report, report
+
+
+def capture_on_gloo(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    capture(mlp_step(init_device_mesh("cpu", (2,)))).save(folder / f"{rank}.json")
+    dist.destroy_process_group()
+
+
+def test_a_real_process_group_gives_values(tmp_path):
+    torch.multiprocessing.spawn(capture_on_gloo, (tmp_path,), nprocs=2)
+    assert '"equals"' in (tmp_path / "0.json").read_text()
+    report = shardsim.run(tmp_path)
+    assert report, report
+
+
+def test_tensor_parallel_inside_data_parallel():
+    with simulated((2, 2), ("dp", "tp")) as mesh:
+        model = parallelize_module(linear(6, 4), mesh["tp"], ColwiseParallel(output_layouts=Replicate()))
+        x = distribute_tensor(torch.randn(4, 6), mesh, [Shard(0), Replicate()])
+
+        def step():
+            model(x.to_local()).tanh().sum().backward()
+            own = model.weight.grad.to_local()
+            dist.all_reduce(own, dist.ReduceOp.AVG, mesh.get_group("dp"))
+            return own
+
+        report = capture(step).replay()
+    assert report, report

@@ -13,9 +13,9 @@ from torch.distributed.tensor import DTensor
 
 from .._report import Report, run
 from ._private import dtensors
-from ._private.collectives import named_arguments
+from ._private.collectives import group_of, named_arguments, reduction_of
 from ._private.fragments import CaptureError, Fragment, express, tensors_in
-from ._private.groups import placements_of, process_group, spell
+from ._private.groups import placements_of, spell
 from ._private.schemas import element_calls, is_random, is_same_value, mutated_operands, op_name
 from ._scenario import ScenarioWriter
 from ._source import user_line
@@ -25,6 +25,7 @@ __all__ = ["Capture", "CaptureError", "capture"]
 _COLLECTIVES = {
     "all_reduce": "all_reduce",
     "all_reduce_": "all_reduce",
+    "allreduce_": "all_reduce",
     "all_gather_into_tensor": "all_gather",
     "reduce_scatter_tensor": "reduce_scatter",
     "all_to_all_single": "all_to_all",
@@ -172,7 +173,7 @@ class _Recorder(dtensors.DispatchMode):
         func, args, kwargs = call
         operands = tensors_in((args, kwargs))
         names = [self.name(operand) for operand in operands]
-        if func.namespace == "_c10d_functional" and op_name(func) in _COLLECTIVES:
+        if func.namespace in ("c10d", "_c10d_functional") and op_name(func) in _COLLECTIVES:
             return [self._write_collective(func, named_arguments(func, args, kwargs), names)]
         fragment = express(func, args, kwargs, [operand.shape for operand in operands])
         if len(fragment.outputs) != len(outputs):
@@ -234,13 +235,13 @@ class _Recorder(dtensors.DispatchMode):
         return [names[name] for name in fragment.outputs]
 
     def _write_collective(self, func: Any, arguments: dict[str, Any], names: list[str]) -> str:
-        root, group = self.writer.root, process_group(arguments["group_name"])
+        root, group = self.writer.root, group_of(arguments)
         dims = [dim for dim in range(root.ndim) if root.get_group(dim) == group] if root else []
         if root is None or not dims or len(set(arguments.get("input_split_sizes") or [0])) > 1:
             raise CaptureError(f"cannot capture {func}: it must be over a dimension of the mesh, with equal splits")
         args = {"mesh_dim": root.mesh_dim_names[dims[0]] if root.mesh_dim_names else str(dims[0])}
         if "reduce_op" in arguments:
-            args["reduce_op"] = arguments["reduce_op"]
+            args["reduce_op"] = reduction_of(arguments)
         return self.writer.step(_COLLECTIVES[op_name(func)], names, args=args)
 
 

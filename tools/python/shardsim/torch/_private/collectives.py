@@ -38,6 +38,16 @@ def _first(arguments: dict[str, Any], *names: str) -> Any:
     return next((arguments[name] for name in names if name in arguments), None)
 
 
+def group_of(arguments: dict[str, Any]) -> Any:
+    handle = _first(arguments, "process_group", "group_name")
+    return None if handle is None else process_group(handle)
+
+
+def reduction_of(arguments: dict[str, Any]) -> str:
+    reduction = arguments.get("reduce_op", "sum")
+    return reduction.lower() if isinstance(reduction, str) else _REDUCTIONS.get(reduction.op(), f"op {reduction.op()}")
+
+
 def _carried_parameters() -> str:
     """The parameters of the FSDP unit whose collective this is."""
     for frame in frames():
@@ -63,11 +73,10 @@ def _describe_collective(op: str, arguments: dict[str, Any], group: Any) -> dict
         details.append(real_dtype)
     root = _first(arguments, "root_rank", "src")
     details.append("" if root is None else f"with root {root}")
-    reduction = arguments.get("reduce_op", "sum")
-    if not isinstance(reduction, str):
-        code = reduction.op()
-        reduction = _REDUCTIONS.get(code, "sum")
-        details.append("" if code in _REDUCTIONS else f"reducing by op {code}")
+    reduction = reduction_of(arguments)
+    if reduction not in _REDUCTIONS.values():
+        details.append(f"reducing by {reduction}")
+        reduction = "sum"
 
     # Only the root has a scatter's inputs, and an all-to-all may send each rank another amount.
     shapes = [list(tensor.shape) for tensor in tensors]
@@ -81,7 +90,7 @@ def _describe_collective(op: str, arguments: dict[str, Any], group: Any) -> dict
         "group": dist.get_process_group_ranks(group),
         "dtype": dtype,
         "shapes": shapes,
-        "reduce_op": reduction.lower(),
+        "reduce_op": reduction,
         "detail": ", ".join(filter(None, details)),
         "tag": _carried_parameters(),
     }
@@ -119,9 +128,8 @@ class Recorder(TorchDispatchMode):
             if op == "recv_any_source_":
                 raise NotImplementedError("a receive from any source has no one order to check; give it a src")
             arguments = named_arguments(func, args, kwargs or {})
-            handle = _first(arguments, "process_group", "group_name")
-            if handle is not None:
-                self.add(_describe_collective(op, arguments, process_group(handle)))
+            if (group := group_of(arguments)) is not None:
+                self.add(_describe_collective(op, arguments, group))
         return func(*args, **(kwargs or {}))
 
     def watching(self, op: str) -> Callable[..., _Request]:

@@ -55,6 +55,11 @@ def _gelu_backward(grad: Tensor, x: Tensor, *, approximate: str = "none") -> Ten
     return grad * 0.5 * (bend + 1 + x * ((bend * bend).neg() + 1) * (x * x * (3 * cubic) + 1) * gain)
 
 
+@_formula(aten.mse_loss_backward.default)
+def _mse_loss_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    return (x - target) * (2 / x.numel() if reduction == _MEAN else 2) * grad
+
+
 def _scaled(x: Tensor, weight: Tensor | None) -> Tensor:
     return x if weight is None else x * weight
 

@@ -28,6 +28,9 @@ def is_random(func: Any) -> bool:
 
 def mutated_operands(func: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
     written = [one.name for one in func._schema.arguments if one.alias_info is not None and one.alias_info.is_write]
+    if func.namespace == "c10d":
+        # Its schemas do not say what they write.
+        return tensors_in(args[0])
     arguments = named_arguments(func, args, kwargs)
     return tensors_in([arguments.get(name) for name in written])
 
