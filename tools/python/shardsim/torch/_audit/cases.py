@@ -45,6 +45,9 @@ def has_unspecified_result(call: Call, wholes: Sequence[torch.Tensor]) -> bool:
     if _UNSPECIFIED_WINNER.match(call.op):
         indices = [whole for whole, one in zip(wholes, call.operands, strict=True) if one.limit is not None]
         return any(one.unique().numel() < one.numel() for one in indices)
+    if call.op.startswith(("aten.bucketize.", "aten.searchsorted.")):
+        boundaries = wholes[-1 if "bucketize" in call.op else 0]
+        return bool((boundaries.diff() <= 0).any())
     return False
 
 

@@ -144,6 +144,9 @@ BY_OP: dict[str, list[Layout]] = {
         {"self": "5 6", **dict.fromkeys(("size", "shape"), ([30], [5, 2, 3], [6, 5], [5, 1, -1]))},
         {"self": "4 3", **dict.fromkeys(("size", "shape"), ([12], [2, 2, 3], [2, 6]))},
     ],
+    # These two kernels trust their arguments, and read out of bounds if they do not fit.
+    "_reshape_alias": [{"self": "5 6", "size": [30], "stride": [1]}],
+    "_weight_norm_interface": [{"v": "m n", "g": "m 1", "dim": 0}],
     "view_as_complex": [{"self": "m 2"}],
     "expand(_copy)?": [{"self": "5 1", "size": ([5, 4], [2, -1, 3])}],
     "new_.*": [{"self": "5 4", "size": ([5, 4], [3])}],

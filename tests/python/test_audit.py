@@ -1,0 +1,98 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.distributed.tensor import Replicate, Shard
+
+from shardsim.torch._audit import workers
+from shardsim.torch._audit.cases import split
+from shardsim.torch._audit.confirm import Simulation, judge, simulate
+from shardsim.torch._audit.one_op import OpResult
+from shardsim.torch._audit.samples import sample_calls
+
+MSE_LOSS = "aten.mse_loss.default"
+SOUND = ["aten.argmax.default", "aten.mean.default", "aten.mm.default", "aten.view.default"]
+
+
+def audit(*arguments):
+    command = [sys.executable, "-m", "shardsim.torch", "audit", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def run_script(source):
+    return subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
+
+
+def confirmed(report):
+    return [finding for finding in report["findings"] if finding["confirmed"]]
+
+
+@pytest.fixture(scope="module")
+def slice_run():
+    return audit("--format", "json", "--op", MSE_LOSS, "bernoulli.default", *SOUND)
+
+
+@pytest.fixture
+def report(slice_run):
+    return json.loads(slice_run.stdout)
+
+
+def test_finds_mse_loss_and_blames_no_sound_op(slice_run, report):
+    assert slice_run.returncode == 1
+    assert "S(0), S(0) -> P(avg)" in [finding["rule"] for finding in confirmed(report)]
+    assert {finding["op"] for finding in confirmed(report)} == {MSE_LOSS}
+
+
+def test_accounts_for_every_op(slice_run, report):
+    assert report["covered"] == sorted([MSE_LOSS, *SOUND])
+    assert report["skipped"] == [{"op": "aten.bernoulli.default", "reason": "random"}]
+    assert "[6/6" in slice_run.stderr
+
+
+def test_repro_needs_only_torch_and_reproduces(report):
+    finding = confirmed(report)[0]
+    assert "shardsim" not in finding["repro"]
+    done = run_script(finding["repro"])
+    assert (done.returncode, done.stdout.strip()) == (1, finding["detail"])
+
+
+def test_gloo_overrules_the_simulator():
+    call = sample_calls(MSE_LOSS)[0]
+    even = split([torch.arange(4.0).view(2, 2), torch.zeros(2, 2)], [Shard(0), Shard(0)], 2)
+    finding = judge(call, "S(0), S(0) -> P(avg)", even, Simulation(True, ""))
+    assert not finding.confirmed
+    done = run_script(finding.repro)
+    assert (done.returncode, done.stdout.count("[3.5]")) == (0, 2)
+
+
+def test_unsorted_boundaries_confirm_nothing():
+    call = next(one for one in sample_calls("aten.bucketize.Tensor") if len(one.operands[1].shape) == 1)
+    case = split([torch.tensor([0.5]), torch.tensor([1.0, 0.0])], [Replicate(), Shard(0)], 2)
+    assert simulate(call, case) == Simulation(False, "one device's result is unspecified or not finite")
+
+
+@pytest.mark.parametrize("dropped", [0, 1])
+def test_baseline_accepts_only_its_own_findings(report, tmp_path, dropped):
+    baseline = tmp_path / "known.json"
+    baseline.write_text(json.dumps({"findings": confirmed(report)[dropped:]}))
+    done = audit("--op", MSE_LOSS, "--baseline", baseline)
+    assert (done.returncode, done.stdout.count("FAIL")) == (dropped, dropped)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [(["--op", "no_such_op"], "no such ATen op"), (["--baseline", __file__], "is not an audit's JSON report")],
+)
+def test_bad_usage(arguments, complaint):
+    done = audit(*arguments)
+    assert done.returncode == 2
+    assert complaint in done.stderr
+
+
+def test_a_dead_worker_loses_only_its_op(monkeypatch):
+    monkeypatch.setattr(workers, "audit_op", lambda op: os._exit(7) if op == MSE_LOSS else OpResult(op))
+    reasons = {result.op: result.skipped for result in workers.audit_ops([MSE_LOSS, SOUND[0]], jobs=1)}
+    assert reasons == {MSE_LOSS: "its process died with status 7", SOUND[0]: ""}
