@@ -42,6 +42,14 @@ find_package(nlohmann_json 3.10 REQUIRED)
 find_package(TBB REQUIRED)
 find_package(Threads REQUIRED)
 
+# A sanitized build is not optimised, except for the loops that the tests spend their time in.
+function(optimise_when_sanitized)
+  if(SHARDSIM_SANITIZE)
+    file(GLOB_RECURSE hot ${ARGN})
+    set_property(SOURCE ${hot} APPEND PROPERTY COMPILE_OPTIONS -O1)
+  endif()
+endfunction()
+
 add_subdirectory(core)
 add_subdirectory(sim)
 add_subdirectory(backends)

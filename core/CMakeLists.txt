@@ -27,3 +27,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT SHARDSIM_SANITIZE)
   add_vector_kernels(avx512 -mavx512f -mavx512dq -mfma)
   set_source_files_properties(tensor/host/vector_choice.cpp PROPERTIES COMPILE_DEFINITIONS SHARDSIM_WIDE_KERNELS)
 endif()
+
+optimise_when_sanitized(tensor/*.cpp layout/layout.cpp layout/mesh.cpp)

@@ -24,6 +24,15 @@ add_dependencies(shardsim_tests shardsim)
 add_test(NAME unit COMMAND shardsim_tests "~[cli]")
 add_test(NAME cli COMMAND shardsim_tests "[cli]")
 
+# For ThreadSanitizer: the meshes alone, which spares a third build of everything.
+file(GLOB layout_sources ${PROJECT_SOURCE_DIR}/core/base/*.cpp ${PROJECT_SOURCE_DIR}/core/layout/*.cpp)
+list(FILTER layout_sources EXCLUDE REGEX "pieces.cpp$")
+add_executable(shardsim_thread_tests EXCLUDE_FROM_ALL core/layout/mesh_test.cpp ${layout_sources})
+set_up_catch_test(shardsim_thread_tests)
+set_target_properties(shardsim_thread_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_include_directories(shardsim_thread_tests PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(shardsim_thread_tests PRIVATE fmt::fmt Threads::Threads)
+
 add_executable(shardsim_example ${PROJECT_SOURCE_DIR}/docs/example.cpp)
 target_link_libraries(shardsim_example PRIVATE shardsim_sim)
 add_test(NAME example COMMAND shardsim_example)

@@ -74,7 +74,7 @@ TEST_CASE("ranks that take their own steps meet, or are found waiting") {
   CHECK_THROWS_AS(sim.finish(), CheckFailed);
 }
 
-TEST_CASE("a simulator made on one thread works on another", "[threads]") {
+TEST_CASE("a simulator made on one thread works on another") {
   std::vector<Simulator> simulators{two_ranks(), two_ranks()};
   std::vector<Numbers> results(2);
   {
