@@ -33,7 +33,9 @@ std::unique_ptr<Backend> backend;
 Backend& tested() {
   if (!backend) {
     const std::string name = setting("SHARDSIM_TEST_BACKEND", "sim");
-    backend = name.ends_with(".so") ? open_module(name, {}) : open_backend(name, {});
+    // Under a sanitizer, a process may wait minutes for another.
+    const BackendOptions options{.timeout_seconds = 300};
+    backend = name.ends_with(".so") ? open_module(name, options) : open_backend(name, options);
     // Registered after the backend's libraries have registered theirs, so that it is closed before they are.
     std::atexit([] { backend.reset(); });
   }
@@ -163,6 +165,8 @@ TEST_CASE("every collective gives the simulator's result, in every dtype, with a
 
 TEST_CASE("the shipped scenarios, rule trials and uneven redistributions pass, with the simulator's counts") {
   Inputs inputs = read_inputs({setting("SHARDSIM_SOURCE_DIR", SHARDSIM_SOURCE_DIR) + "/scenarios"});
+  // With no data, a backend has nothing to do.
+  std::erase_if(inputs.scenarios, [](const NamedScenario& one) { return one.node.find("shapes_only").has_value(); });
   inputs.scenarios.push_back({"sweep", Node::parse(R"json({"mesh": {"shape": [2, 2], "ranks": [3, 1, 0, 2]},
     "rules": [{"op": "mean", "inputs": [["n"]], "expect": {"S(0) -> P(avg)": "even"}},
               {"op": "relu", "inputs": [["n"]], "expect": {"P(sum) -> P(sum)": "invalid", "P(max) -> P(max)": "always"}}],
