@@ -32,16 +32,18 @@ std::optional<Difference> compare_as(DType dtype, const Tensor& got, const Tenso
   const int64_t total = wanted.numel();
   std::optional<Difference> first;
   for (int64_t i = 0; i < total; ++i) {
-    if (ours[i] == theirs[i]) continue;
     double allowed = 0;
-    if constexpr (std::is_floating_point_v<T>) {
+    if constexpr (std::is_integral_v<T>) {
+      if (ours[i] == theirs[i]) continue;
+    } else {
+      // Equality is not tried first: it holds for about every other element, which no branch predictor can follow.
       const double a = ours[i];
       const double b = theirs[i];
       if (std::isfinite(a) && std::isfinite(b)) {
         allowed = tolerance.relative * (std::abs(b) + spread[i]) + tolerance.absolute + noise[i];
-        if (std::abs(a - b) <= allowed) continue;
-      } else if (tolerance.merges_non_finite ? !std::isfinite(a) && !std::isfinite(b)
-                                             : std::isnan(a) && std::isnan(b)) {
+        if (std::abs(a - b) <= allowed || a == b) continue;
+      } else if (a == b || (tolerance.merges_non_finite ? !std::isfinite(a) && !std::isfinite(b)
+                                                        : std::isnan(a) && std::isnan(b))) {
         continue;
       }
     }

@@ -11,6 +11,27 @@ namespace {
 
 Tensor as_doubles(const Tensor& x) { return contiguous(cast(x, DType::Float64)); }
 
+template <class T>
+Tensor nudged_as(const Tensor& x, const Tensor& spread, double reach, uint64_t seed) {
+  const DType dtype = compute_type(x.dtype());
+  const Tensor values = contiguous(cast(x, dtype));
+  const Tensor extra = spread.defined() ? contiguous(cast(spread, dtype)) : spread;
+  Tensor result = Tensor::empty(x.shape(), dtype, serial_host(), x.batch());
+  const T* from = values.data<T>();
+  const T* more = extra.data<T>();
+  T* to = result.data<T>();
+  Random random(seed);
+  uint64_t bits = 0;
+  for (int64_t i = 0, count = x.numel() * x.batch(); i < count; ++i) {
+    // A byte is enough for one direction, which is between 1 and 1.5 either way.
+    bits = i % 8 == 0 ? random.bits() : bits >> 8U;
+    const double draw = (static_cast<double>(bits & 0xFFU) - 127.5) / 256;
+    const double size = std::abs(static_cast<double>(from[i])) + (more != nullptr ? more[i] : 0);
+    to[i] = std::isfinite(size) ? static_cast<T>(from[i] + reach * size * (draw + std::copysign(1.0, draw))) : from[i];
+  }
+  return result;
+}
+
 }  // namespace
 
 Tolerance rounding_tolerance(DType dtype, int64_t terms, const Tensor& spread) {
@@ -23,19 +44,10 @@ Tolerance rounding_tolerance(DType dtype, int64_t terms, const Tensor& spread) {
 
 Tensor nudged(const Tensor& x, const Tensor& spread, double steps, uint64_t seed) {
   if (!is_floating(x.dtype())) return x;
-  const Tensor values = as_doubles(x);
-  const Tensor extra = spread.defined() ? as_doubles(spread) : spread;
-  const Tensor result = Tensor::empty(x.shape(), DType::Float64, serial_host(), x.batch());
-  Random random(seed);
   const double reach = steps * epsilon(x.dtype());
-  for (int64_t i = 0, count = x.numel() * x.batch(); i < count; ++i) {
-    const double value = values.data<double>()[i];
-    const double size = std::abs(value) + (extra.defined() ? extra.data<double>()[i] : 0);
-    const double draw = random.uniform() - 0.5;
-    const double direction = draw + std::copysign(1.0, draw);
-    result.data<double>()[i] = std::isfinite(size) ? value + reach * size * direction : value;
-  }
-  return cast(result, x.dtype());
+  return cast(x.dtype() == DType::Float64 ? nudged_as<double>(x, spread, reach, seed)
+                                          : nudged_as<float>(x, spread, reach, seed),
+              x.dtype());
 }
 
 Tensors measure_noise(const NudgedRun& run, int64_t terms, bool nudges_halves, uint64_t samples) {
@@ -45,10 +57,12 @@ Tensors measure_noise(const NudgedRun& run, int64_t terms, bool nudges_halves, u
     const Tensors far = run(4, sample);
     for (size_t i = 0; i < near.size(); ++i) {
       if (sample == 0) noise.push_back(contiguous(full(near[i].shape(), 0.0, DType::Float64, serial_host())));
-      const Tensor moved = as_doubles(abs(as_doubles(far[i]) - as_doubles(near[i])));
-      for (int64_t k = 0, count = moved.numel(); k < count; ++k) {
-        const double per_step = moved.data<double>()[k] / 3;
-        if (std::isfinite(per_step)) noise[i].data<double>()[k] = std::max(noise[i].data<double>()[k], per_step);
+      const Tensor from = as_doubles(near[i]);
+      const Tensor to = as_doubles(far[i]);
+      auto* most = noise[i].data<double>();
+      for (int64_t k = 0, count = from.numel(); k < count; ++k) {
+        const double per_step = std::abs(to.data<double>()[k] - from.data<double>()[k]) * (1.0 / 3);
+        most[k] = std::max(most[k], std::isfinite(per_step) ? per_step : 0);
       }
     }
   }
