@@ -108,7 +108,7 @@ MoveOptions read_options(const Node& node, const Spec& whole, const Meshes& mesh
 }  // namespace
 
 MoveEntry read_move_entry(const Node& node, const Meshes& meshes) {
-  node.allow_keys({"shape", "dtype", "mesh", "from", "to", "plan", "expect"});
+  node.allow_keys({"shape", "dtype", "mesh", "from", "to", "plan", "expect", "description"});
   const Mesh& mesh = meshes.chosen_by(node);
   const Dims shape = read_shape(node.at("shape"));
   const std::optional<Node> dtype = node.find("dtype");

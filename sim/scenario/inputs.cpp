@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <system_error>
 
+#include "core/base/text.hpp"
 #include "sim/report/findings.hpp"
 
 namespace shardsim::internal {
@@ -37,6 +38,10 @@ Node read_document(const std::string& path) {
   return read_document(stream.get(), path);
 }
 
+bool names_scenarios(const fs::path& file) {
+  return folded(file.extension().string()) == ".json" && folded(file.stem().extension().string()) != ".schema";
+}
+
 std::vector<std::string> files_at(const std::string& path) {
   std::error_code error;
   if (path == "-" || !fs::is_directory(path, error)) return {path};
@@ -44,10 +49,10 @@ std::vector<std::string> files_at(const std::string& path) {
   for (fs::recursive_directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
     // A broken link counts as a file, so that it is reported and not skipped.
     std::error_code unresolved;
-    if (entry->path().extension() == ".json" && !entry->is_directory(unresolved)) files.push_back(entry->path());
+    if (names_scenarios(entry->path()) && !entry->is_directory(unresolved)) files.push_back(entry->path());
   }
   if (error) fail_to_read(path, error);
-  if (files.empty()) throw InputError(fmt::format("{}: there is nothing to check: it holds no .json file", path));
+  if (files.empty()) throw InputError(fmt::format("{}: there is nothing to check: it holds no .json file of scenarios", path));
   std::ranges::sort(files);
   return files;
 }

@@ -22,7 +22,7 @@ struct Inputs {
 /// The one scenario of a file, or each of its array. Throws InputError.
 std::vector<NamedScenario> scenarios_in(const Node& document);
 
-/// A path is a file, a folder (every `.json` below it, in sorted order) or `-` for standard input.
+/// A path is a file, a folder (every `.json` below it but `*.schema.json`, sorted) or `-` for standard input.
 Inputs read_inputs(const std::vector<std::string>& paths);
 
 }  // namespace shardsim::internal

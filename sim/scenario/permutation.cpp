@@ -10,7 +10,10 @@ std::vector<int> read_permutation(const Node& step, int size) {
   if (shift) return ring_sources(size, shift->as_integer());
   std::vector<int> sources(size, -1);
   std::vector<bool> sends(size);
-  for (const Node& pair : step.at("pairs").items()) {
+  const Node pairs = step.at("pairs");
+  const std::vector<Node> items = pairs.items();
+  const bool is_lone_pair = !items.empty() && items[0].is_number();
+  for (const Node& pair : is_lone_pair ? std::vector{pairs} : items) {
     const std::vector<Node> ends = pair.items();
     if (ends.size() != 2) pair.fail("a pair is [source, destination]");
     const auto source = static_cast<int>(ends[0].as_integer(0, size - 1));

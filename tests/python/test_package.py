@@ -66,6 +66,7 @@ def test_the_package_brings_the_command_and_needs_no_torch():
 def test_pytest_collects_scenario_files(pytester):
     folder = pytester.mkdir("scenarios")
     (folder / "right.json").write_text((SCENARIOS / "quickstart.json").read_text())
+    (folder / "scenario.schema.json").write_text((SCENARIOS / "scenario.schema.json").read_text())
     (folder / "bad.json").write_text("{")
     pytester.makefile(".shardsim.json", wrong=json.dumps(WRONG))
     pytester.makefile(".json", other="{}")

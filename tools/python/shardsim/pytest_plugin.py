@@ -18,6 +18,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.name.endswith(".schema.json"):
+        return None
     is_named = file_path.suffix == ".json" and parent.session.isinitpath(file_path)
     if is_named or any(file_path.match(pattern) for pattern in parent.config.getini("shardsim_files")):
         return ScenarioFile.from_parent(parent, path=file_path)
