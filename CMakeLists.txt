@@ -50,10 +50,28 @@ function(optimise_when_sanitized)
   endif()
 endfunction()
 
+# Usage: embed(SOURCE NAME FILE...). Lets SOURCE include embedded/NAME.hpp, with a string constant NAME that holds the files, joined.
+function(embed source name)
+  set(text "")
+  foreach(path ${ARGN})
+    file(READ ${path} part)
+    string(APPEND text "${part}")
+  endforeach()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/embedded/${name}.hpp @ONLY CONTENT [[
+#pragma once
+namespace shardsim::internal::embedded {
+inline constexpr const char* @name@ = R"embedded(@text@)embedded";
+}
+]])
+  set_property(SOURCE ${source} PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+endfunction()
+
 add_subdirectory(core)
 add_subdirectory(sim)
 add_subdirectory(backends)
 add_subdirectory(tools)
+add_subdirectory(tools/packaging)
 if(SHARDSIM_TESTS)
   enable_testing()
   add_subdirectory(tests)

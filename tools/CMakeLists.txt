@@ -8,6 +8,8 @@ foreach(backend shardsim_mpi shardsim_cuda)
     add_dependencies(shardsim ${backend})
   endif()
 endforeach()
+embed(cli/init.cpp starter ${PROJECT_SOURCE_DIR}/scenarios/quickstart.json)
+embed(cli/init.cpp schema ${PROJECT_SOURCE_DIR}/scenarios/scenario.schema.json)
 # Optimising CLI11 doubles the time that it takes to compile, and saves the user a fraction of a millisecond.
 set_source_files_properties(cli/arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

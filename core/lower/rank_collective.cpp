@@ -209,6 +209,10 @@ Local emit_collective(Code& code, const RankCollective& given, const Local& inpu
   return output;
 }
 
+std::vector<Piece> pieces_for(const RankCollective& call, const Register& input, int rank) {
+  return outcome_on(call, rank, [&](int other) -> const Dims& { return input.shape_on(other); }).pieces;
+}
+
 Local emit_adjoint(Code& code, RankCollective call, const Local& gradient) {
   const Groups& groups = *call.groups;
   if (!call.reduction.is_linear_partial()) {

@@ -33,6 +33,9 @@ std::vector<int> ring_sources(int size, int64_t shift);
 /// `input` is null for a barrier, and so is the result.
 Local emit_collective(Code& code, const RankCollective& call, const Local& input);
 
+/// What makes up the output of `rank`, once `emit_collective` has accepted the call.
+std::vector<Piece> pieces_for(const RankCollective& call, const Register& input, int rank);
+
 /// Emits the true adjoint, which is also the gradient of PyTorch's functional collective.
 Local emit_adjoint(Code& code, RankCollective call, const Local& gradient);
 

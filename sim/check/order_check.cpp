@@ -106,10 +106,14 @@ class Rehearsal {
   }
 
   OrderFindings findings(bool complete) const {
-    OrderFindings found{mismatch_, {}};
-    if (!found.failure && complete) found.failure = deadlock();
-    if (!found.failure && names_differ_) found.warnings.push_back(*names_differ_);
-    return found;
+    std::vector<Stop> stops(position_.size());
+    for (int rank = 0; rank < std::ssize(stops); ++rank) {
+      if (current(rank) != past_the_end) stops[rank] = {Stop::Cause::Waits, current(rank)};
+    }
+    for (const auto [rank, index] : mismatched_) stops[rank] = {Stop::Cause::Mismatch, index};
+    std::optional<Failure> failure = mismatch_ || !complete ? mismatch_ : deadlock(stops);
+    if (failure) return {std::move(failure), {}, std::move(stops)};
+    return names_differ_ ? OrderFindings{.warnings = {*names_differ_}} : OrderFindings{};
   }
 
  private:
@@ -220,6 +224,7 @@ class Rehearsal {
     const int index = std::ranges::min(arrivals, {}, &Arrival::index).index;
     if (index >= mismatch_index_) return;
     mismatch_index_ = index;
+    mismatched_ = arrivals;
     mismatch_ = calls_.failure("collective_mismatch", index, headline + describe_sides(arrivals));
   }
 
@@ -238,36 +243,44 @@ class Rehearsal {
     return {present, absent};
   }
 
-  std::optional<Failure> deadlock() const {
+  std::optional<Failure> deadlock(std::vector<Stop>& stops) const {
     int start = 0;
     for (int rank = 1; rank < static_cast<int>(position_.size()); ++rank) {
       if (current(rank) < current(start)) start = rank;
     }
-    if (current(start) != past_the_end) return calls_.failure("deadlock", current(start), describe_waits(start));
+    if (current(start) != past_the_end) return calls_.failure("deadlock", current(start), describe_waits(start, stops));
     if (!unpaired_) return std::nullopt;
+    stops[unpaired_->rank] = {Stop::Cause::Waits, unpaired_->index};
     return calls_.failure("deadlock", unpaired_->index,
                           "the other end of a message is never posted" + describe_sides({*unpaired_}));
   }
 
-  /// Follows who waits for whom, to a cycle or to a rank that has finished.
-  std::string describe_waits(int rank) const {
+  /// Follows who waits for whom, to a cycle or to a rank that has finished, and notes it in `stops`.
+  std::string describe_waits(int rank, std::vector<Stop>& stops) const {
     std::vector<int> path;
     std::vector<int> place_on_path(position_.size(), -1);
     std::string lines;
     while (current(rank) != past_the_end && place_on_path[rank] < 0) {
       const auto [present, absent] = standoff(rank);
-      for (const int member : present) place_on_path[member] = static_cast<int>(path.size());
+      const std::string awaited = describe_ranks(absent);
+      for (const int member : present) {
+        place_on_path[member] = static_cast<int>(path.size());
+        stops[member].awaited = awaited;
+      }
       path.push_back(rank);
       if (path.size() <= most_lines) {
         lines +=
             fmt::format("\n{} {} for {} in {} ({})", describe_ranks(present), present.size() == 1 ? "waits" : "wait",
-                        describe_ranks(absent), calls_.describe(current(rank), rank), calls_.locate(current(rank)));
+                        awaited, calls_.describe(current(rank), rank), calls_.locate(current(rank)));
       }
       rank = absent[0];
     }
     if (path.size() > most_lines) lines += fmt::format("\nand {} more wait in turn", path.size() - most_lines);
     if (current(rank) == past_the_end) {
       return fmt::format("rank {} has finished, and others still wait for it{}", rank, lines);
+    }
+    for (size_t member = 0; member < stops.size(); ++member) {
+      if (place_on_path[member] >= place_on_path[rank]) stops[member].cause = Stop::Cause::Cycle;
     }
     path.erase(path.begin(), path.begin() + place_on_path[rank]);
     path[0] = rank;
@@ -288,6 +301,7 @@ class Rehearsal {
   std::optional<Arrival> unpaired_;
   std::optional<Failure> mismatch_;
   int mismatch_index_ = past_the_end;
+  std::vector<Arrival> mismatched_;
   std::optional<Warning> names_differ_;
 };
 

@@ -14,7 +14,8 @@ std::string json_quote(std::string_view text) {
   for (const char letter : valid_utf8(text)) {
     if (letter == '\n') {
       result += "\\n";
-    } else if (static_cast<unsigned char>(letter) < ' ') {
+    } else if (static_cast<unsigned char>(letter) < ' ' || (letter == '[' && result.ends_with("##"))) {
+      // In a log of GitHub Actions, `##[` would start a command.
       result += fmt::format("\\u{:04x}", static_cast<int>(letter));
     } else {
       if (letter == '"' || letter == '\\') result += '\\';

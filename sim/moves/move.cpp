@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "core/base/text.hpp"
+#include "core/exec/folding.hpp"
 #include "sim/scenario/fields.hpp"
 #include "sim/scenario/permutation.hpp"
 
@@ -106,6 +107,23 @@ MoveOptions read_options(const Node& node, const Spec& whole, const Meshes& mesh
 }
 
 }  // namespace
+
+RankCollective call_of(World& world, const WrittenStep& step, const Spec& from) {
+  RankCollective call = step.call;
+  call.groups = world.groups(step.mesh, step.dims);
+  const MeshDims pending = from.layout().pending();
+  if (pending.empty()) return call;
+  call.reduction = from.placements()[pending[0]];
+  MeshDims spanned;
+  bool is_mixed = false;
+  for (const int dim : pending) {
+    is_mixed = is_mixed || from.placements()[dim] != call.reduction;
+    const Partition* groups = call.groups->partition;
+    if (world.join(groups, world.by_coordinates(from.mesh(), {dim})) != groups) spanned.push_back(dim);
+  }
+  if (is_mixed) call.divisor = averaged_count(from.layout(), spanned);
+  return call;
+}
 
 MoveEntry read_move_entry(const Node& node, const Meshes& meshes) {
   node.allow_keys({"shape", "dtype", "mesh", "from", "to", "plan", "expect", "description"});

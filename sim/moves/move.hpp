@@ -15,6 +15,9 @@ struct WrittenStep {
   MeshDims dims;
 };
 
+/// A reduction is of the source's kind. Where sums and averages are mixed, the step's dimensions decide.
+RankCollective call_of(World& world, const WrittenStep& step, const Spec& from);
+
 /// By rank, flat.
 using ShardValues = std::vector<std::vector<Scalar>>;
 
@@ -28,6 +31,10 @@ struct MoveOptions {
 
 /// One entry of "redistributions": a move from each source to each target.
 struct MoveEntry {
+  std::pair<const Spec&, const Spec&> pair(size_t index) const {
+    return {sources[index / targets.size()], targets[index % targets.size()]};
+  }
+
   Node node;
   std::vector<Spec> sources;
   std::vector<Spec> targets;

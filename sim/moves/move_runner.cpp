@@ -5,7 +5,6 @@
 
 #include "core/base/text.hpp"
 #include "core/exec/executor.hpp"
-#include "core/exec/folding.hpp"
 #include "core/lower/plan_lowering.hpp"
 #include "sim/moves/arrival_check.hpp"
 #include "sim/program/leaf_source.hpp"
@@ -20,24 +19,6 @@ std::vector<std::string> spellings(const Spec& spec) {
 }
 
 Spec in_dtype(const Spec& spec, DType dtype) { return {spec.mesh(), spec.shape(), dtype, spec.placements()}; }
-
-/// A reduction is of the source's kind. Where sums and averages are mixed, the step's dimensions decide.
-RankCollective call_of(World& world, const WrittenStep& step, const Spec& from) {
-  RankCollective call = step.call;
-  call.groups = world.groups(step.mesh, step.dims);
-  const MeshDims pending = from.layout().pending();
-  if (pending.empty()) return call;
-  call.reduction = from.placements()[pending[0]];
-  MeshDims spanned;
-  bool is_mixed = false;
-  for (const int dim : pending) {
-    is_mixed = is_mixed || from.placements()[dim] != call.reduction;
-    const Partition* groups = call.groups->partition;
-    if (world.join(groups, world.by_coordinates(from.mesh(), {dim})) != groups) spanned.push_back(dim);
-  }
-  if (is_mixed) call.divisor = averaged_count(from.layout(), spanned);
-  return call;
-}
 
 /// The code of one move, in one dtype.
 struct LoweredMove {

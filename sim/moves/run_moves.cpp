@@ -7,6 +7,7 @@
 
 #include "core/tensor/host_device.hpp"
 #include "sim/moves/move_runner.hpp"
+#include "sim/picture/frames.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -20,6 +21,22 @@ bool can_run_side_by_side(const MoveEntry& entry, const Backend& backend, const 
   return settings.shapes_only || bytes * tbb::this_task_arena::max_concurrency() <= settings.max_memory;
 }
 
+void draw_moves(const MoveEntry& entry, const std::vector<std::vector<Failure>>& failures,
+                std::span<MoveResult> moves) {
+  // Of those that pass, and again of those that fail.
+  constexpr int most_drawn = 2000;
+  std::array<int, 2> drawn{};
+  BlockMaps maps;
+  for (size_t i = 0; i < moves.size(); ++i) {
+    if (drawn[failures[i].empty() ? 0 : 1]++ >= most_drawn) continue;
+    const auto [from, to] = entry.pair(i);
+    moves[i].tensor = describe_tensor(from);
+    if (!failures[i].empty()) moves[i].complaint = failures[i][0].message;
+    moves[i].frames = entry.options.plan ? draw_written_plan(from, to, *entry.options.plan, maps)
+                                         : draw_plan(from, make_plan(from.layout(), to.layout()), maps);
+  }
+}
+
 void run_entry(const MoveEntry& entry, Backend& backend, const RunSettings& settings, MovesOutcome& outcome) {
   const size_t count = entry.sources.size() * entry.targets.size();
   const size_t first = outcome.moves.size();
@@ -28,8 +45,7 @@ void run_entry(const MoveEntry& entry, Backend& backend, const RunSettings& sett
   const auto run_range = [&](size_t begin, size_t end, Backend& on) {
     MoveRunner runner(entry.sources[0].mesh().world_size(), on, settings);
     for (size_t i = begin; i < end; ++i) {
-      const Spec& from = entry.sources[i / entry.targets.size()];
-      const Spec& to = entry.targets[i % entry.targets.size()];
+      const auto [from, to] = entry.pair(i);
       std::tie(outcome.moves[first + i], failures[i]) = runner.run(from, to, entry.options);
       for (Failure& failure : failures[i]) {
         failure.at = entry.node.path();
@@ -48,6 +64,7 @@ void run_entry(const MoveEntry& entry, Backend& backend, const RunSettings& sett
   } else {
     run_range(0, count, backend);
   }
+  if (settings.pictures) draw_moves(entry, failures, std::span(outcome.moves).subspan(first));
   for (std::vector<Failure>& found : failures) std::ranges::move(found, std::back_inserter(outcome.failures));
 }
 

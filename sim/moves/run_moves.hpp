@@ -3,6 +3,7 @@
 #include <map>
 
 #include "core/exec/backend.hpp"
+#include "sim/picture/pictures.hpp"
 #include "sim/report/findings.hpp"
 #include "sim/scenario/meshes.hpp"
 #include "sim/scenario/settings.hpp"
@@ -19,6 +20,10 @@ struct MoveResult {
   std::optional<int64_t> lower_bound;
   /// Whether its elements were compared.
   bool checked = false;
+  /// With pictures: what moves, why it failed, and its plan. A long sweep has frames for only some moves.
+  std::string tensor;
+  std::string complaint;
+  std::vector<Frame> frames;
 };
 
 struct MovesOutcome {

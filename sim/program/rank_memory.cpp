@@ -1,6 +1,5 @@
 #include "sim/program/rank_memory.hpp"
 
-#include "core/base/text.hpp"
 #include "sim/check/footprint.hpp"
 
 namespace shardsim::internal {
@@ -25,9 +24,8 @@ std::vector<RankMemory> memory_by_rank(const Code& code, const Locals& kept, con
       return value.ranks->has(rank) ? static_cast<double>(product(value.shape_on(rank)) * size_of(value.dtype)) : 0;
     };
     const auto is_run = [&](const Instruction& one) { return one.ranks->has(rank) && one.as<Observe>() == nullptr; };
-    RankMemory& own =
-        memory.emplace_back(RankMemory{describe_ranks(ranks), static_cast<int>(ranks.size()),
-                                       peak_bytes(code, kept, is_run, bytes_of), 0, traffic_on(code, rank, links)});
+    RankMemory& own = memory.emplace_back(
+        RankMemory{ranks, peak_bytes(code, kept, is_run, bytes_of), 0, traffic_on(code, rank, links)});
     for (const Local& parameter : parameters) own.parameter_bytes += bytes_of(*parameter);
   }
   std::ranges::stable_sort(memory, std::greater(), &RankMemory::peak_bytes);

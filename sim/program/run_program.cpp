@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include "core/base/text.hpp"
+#include "sim/picture/tensor_album.hpp"
+#include "sim/picture/timeline.hpp"
 #include "sim/program/expectations.hpp"
 #include "sim/program/rank_memory.hpp"
 #include "sim/program/step.hpp"
@@ -81,6 +83,7 @@ class Program {
   /// The place in the file of each of the engine's steps.
   std::vector<Node> origins;
   int64_t steps_taken = 0;
+  TensorAlbum album;
 
  private:
   void load_tensors();
@@ -91,6 +94,12 @@ class Program {
   void begin(const Node& node, StepLabel label) {
     origins.push_back(node);
     engine_.begin_step(std::move(label));
+  }
+  void bind(const std::string& name, const Value& value, bool is_declared = false) {
+    names_.bind(name, value);
+    if (engine_.settings.pictures && value->is_placed()) {
+      album.add(names_.resolved(name), value->spec(), origins.back().line(), is_declared);
+    }
   }
 
   const Node& scenario_;
@@ -110,7 +119,7 @@ void Program::load_tensors() {
   for (const auto& [entry, index, name] : tensors_) {
     begin(entry, {name, {entry.file(), entry.line()}});
     const Value value = load_tensor(engine_, meshes_, name, entry);
-    names_.bind(name, value);
+    bind(name, value, true);
     if (value->requires_grad) leaves_.push_back(value);
   }
 }
@@ -190,7 +199,7 @@ void Program::backward(const Step& step) {
     return step.input();
   }();
   const Values gradients = engine_.lowering.backward(loss, leaves_);
-  for (const Value& gradient : gradients) names_.bind(std::string(gradient->name), gradient);
+  for (const Value& gradient : gradients) bind(std::string(gradient->name), gradient);
 }
 
 Values Program::results_of(const Step& step) {
@@ -226,7 +235,7 @@ void Program::lower_step(const Node& node, int iteration) {
     if (outputs.size() != values.size()) {
       refuse(R"({} gives {} result(s) here, but "out" names {})", step.op, values.size(), outputs.size());
     }
-    for (size_t i = 0; i < values.size(); ++i) names_.bind(outputs[i], values[i]);
+    for (size_t i = 0; i < values.size(); ++i) bind(outputs[i], values[i]);
   }
   if (expect) expectations_.add(*expect, values, first_instruction);
 }
@@ -240,7 +249,11 @@ ProgramOutcome run_program(const Node& scenario, const Meshes& meshes, const Reg
   auto program = std::make_unique<Program>(scenario, meshes, registry, engine);
   const bool is_complete = program->lower();
   ProgramOutcome outcome{.steps = program->steps_taken, .traffic = traffic_of(engine.lowering.code, links)};
-  if (settings.shapes_only) outcome.memory = program->memory(links);
+  if (settings.shapes_only || settings.pictures) outcome.memory = program->memory(links);
+  if (settings.pictures) {
+    outcome.tensors = std::move(program->album.pictures);
+    outcome.timeline = draw_timeline(engine.lowering.code, engine.log.steps, is_complete);
+  }
   const std::vector<Node> origins = std::move(program->origins);
   // Now only the instructions hold the values, so each is freed after its last use.
   program.reset();

@@ -2,6 +2,7 @@
 
 #include "core/exec/backend.hpp"
 #include "core/ops/registry.hpp"
+#include "sim/picture/pictures.hpp"
 #include "sim/report/findings.hpp"
 #include "sim/scenario/meshes.hpp"
 #include "sim/scenario/settings.hpp"
@@ -20,9 +21,7 @@ struct Traffic {
 
 /// What some ranks each need.
 struct RankMemory {
-  /// As ranges, cut short if there are many.
-  std::string ranks;
-  int rank_count = 0;
+  std::vector<int> ranks;
   double peak_bytes = 0;
   /// Of the tensors that require a gradient.
   double parameter_bytes = 0;
@@ -40,8 +39,11 @@ struct ProgramOutcome {
   int64_t checks = 0;
   int64_t checks_not_run = 0;
   std::vector<Traffic> traffic;
-  /// Only with `shapes_only`; the largest peak first.
+  /// Only with `shapes_only` or `pictures`; the largest peak first.
   std::vector<RankMemory> memory;
+  /// Only with `pictures`.
+  std::vector<TensorPicture> tensors;
+  Timeline timeline;
 };
 
 /// Runs a scenario's "tensors", "steps" and "iterations", with its "tolerance". Bad input throws InputError.

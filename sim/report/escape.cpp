@@ -25,6 +25,13 @@ bool is_unprintable(uint32_t code) {
          within(0xFFFE, 0xFFFF);
 }
 
+/// GitHub Actions takes a line of a log for a command if it starts with `::`, or has `##[` in it.
+bool completes_log_command(std::string_view before, uint32_t code) {
+  if (code == '[') return before.ends_with("##");
+  return code == ':' && before.ends_with(':') &&
+         std::none_of(before.rbegin() + 1, before.rend(), [](unsigned char byte) { return std::isgraph(byte) != 0; });
+}
+
 }  // namespace
 
 std::string printable(std::string_view text) {
@@ -33,7 +40,7 @@ std::string printable(std::string_view text) {
   for (auto start = valid.begin(); start != valid.end();) {
     const auto end = std::find_if_not(start + 1, valid.end(), continues_character);
     const uint32_t code = code_point({start, end});
-    if (!is_unprintable(code)) {
+    if (!is_unprintable(code) && !completes_log_command(result, code)) {
       result.append(start, end);
     } else {
       result += code < 0x80 ? fmt::format("\\x{:02x}", code) : fmt::format("\\u{:04x}", code);

@@ -6,7 +6,8 @@
 // Users' names stay text wherever they are shown.
 namespace shardsim::internal {
 
-/// Valid UTF-8 on one line, with control characters and those that reorder text written as `\x1b` or `\u202e`.
+/// Valid UTF-8 on one line, with control characters, those that reorder text and those that would make a command of a
+/// line in a CI log written as `\x1b` or `\u202e`.
 std::string printable(std::string_view text);
 
 /// As `printable`, but keeps the line breaks and puts `indent` after each.

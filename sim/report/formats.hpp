@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -19,9 +20,16 @@ std::string text_report(const Report& report, const TextStyle& style);
 std::string text_summary(const Report& report, const TextStyle& style);
 /// One line for each verdict, under its call.
 std::string text_verdicts(const std::vector<RuleVerdict>& verdicts);
+/// "(3 steps, 2 value checks)"; empty if nothing was.
+std::string describe_checked(const ScenarioResult& result, const TextStyle& style);
+std::string text_picture(std::string_view caption, const BlockMap& map, const TextStyle& style);
 
 std::string json_report(const Report& report);
 /// A suite for each file, and a case for each scenario and each input error.
 std::string junit_report(const Report& report);
+/// One page that needs no other file. It draws what a run with `pictures` has kept.
+std::string html_report(const Report& report);
+/// Workflow commands of GitHub Actions. Files are named from `checkout`, unless that is empty.
+std::string github_annotations(const Report& report, const std::filesystem::path& checkout);
 
 }  // namespace shardsim::internal

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "core/base/text.hpp"
 #include "sim/json/writer.hpp"
 #include "sim/report/formats.hpp"
 
@@ -55,8 +56,8 @@ std::string to_json(const RankMemory& memory) {
   std::vector<std::string> traffic;
   traffic.reserve(memory.traffic.size());
   for (const Traffic& entry : memory.traffic) traffic.push_back(to_json(entry));
-  return json_object({{"ranks", json_quote(memory.ranks)},
-                      {"rank_count", fmt::to_string(memory.rank_count)},
+  return json_object({{"ranks", json_quote(describe_ranks(memory.ranks))},
+                      {"rank_count", fmt::to_string(memory.ranks.size())},
                       {"peak_bytes", fmt::format("{:.0f}", memory.peak_bytes)},
                       {"parameter_bytes", fmt::format("{:.0f}", memory.parameter_bytes)},
                       {"traffic", json_array(traffic)}});

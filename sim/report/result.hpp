@@ -31,6 +31,8 @@ struct ScenarioResult {
   int64_t checks_not_run = 0;
   std::vector<Traffic> traffic;
   std::vector<RankMemory> memory;
+  std::vector<TensorPicture> tensors;
+  Timeline timeline;
 };
 
 struct Report {

@@ -36,23 +36,6 @@ std::string listed(const std::vector<Item>& items, std::string_view noun, const 
                             counted(static_cast<int64_t>(items.size() - most_listed), fmt::format("more {}", noun)));
 }
 
-std::string describe_checked(const ScenarioResult& result, const TextStyle& style) {
-  std::vector<std::string> parts;
-  if (result.checked_groups) parts.emplace_back("mesh groups");
-  if (!result.rules.empty()) {
-    int64_t trials = 0;
-    for (const RuleVerdict& verdict : result.rules) trials += verdict.trials;
-    parts.push_back(fmt::format("{} in {}", counted(std::ssize(result.rules), "rule"), counted(trials, "trial")));
-  }
-  if (!result.moves.empty()) parts.push_back(counted(std::ssize(result.moves), "redistribution"));
-  if (result.steps > 0) parts.push_back(counted(result.steps, "step"));
-  if (result.checks > 0) parts.push_back(counted(result.checks, "value check"));
-  if (result.checks_not_run > 0) {
-    parts.push_back(painted(counted(result.checks_not_run, "value check") + " NOT run", Colour::Yellow, style));
-  }
-  return parts.empty() ? "" : fmt::format("  ({})", fmt::join(parts, ", "));
-}
-
 std::string describe_failure(const Failure& failure, const TextStyle& style) {
   const std::string_view message = failure.message;
   const size_t headline_end = std::min(message.find('\n'), message.size());
@@ -77,7 +60,7 @@ std::string describe_memory(const std::vector<RankMemory>& memory) {
   std::string text;
   for (size_t i = 0; i < std::min(memory.size(), most_lines); ++i) {
     text += fmt::format("{}memory: peak {}, parameters {}, on {}\n", indent, describe_bytes(memory[i].peak_bytes),
-                        describe_bytes(memory[i].parameter_bytes), memory[i].ranks);
+                        describe_bytes(memory[i].parameter_bytes), describe_ranks(memory[i].ranks));
   }
   return memory.size() <= most_lines ? text : fmt::format("{}{}memory: less on the other ranks\n", text, indent);
 }
@@ -86,14 +69,8 @@ std::string describe_memory(const std::vector<RankMemory>& memory) {
 std::vector<RuleVerdict> notable_verdicts(const ScenarioResult& result) {
   std::vector<RuleVerdict> notable;
   for (const RuleVerdict& verdict : result.rules) {
-    if (!verdict.discovered && verdict.broken_by.empty() && verdict.counterexample.empty()) continue;
-    const auto is_about_it = [&](const Failure& failure) {
-      return failure.at == verdict.rule && failure.message.starts_with(verdict.call + ":");
-    };
-    if (!verdict.broken_by.empty() || (std::ranges::none_of(result.failures, is_about_it) &&
-                                       std::ranges::none_of(result.expected_failures, is_about_it))) {
-      notable.push_back(verdict);
-    }
+    const bool is_news = verdict.discovered || !verdict.counterexample.empty();
+    if (!verdict.broken_by.empty() || (is_news && !verdict.is_blamed)) notable.push_back(verdict);
   }
   return notable;
 }
@@ -118,9 +95,10 @@ std::string describe_verdicts(const std::vector<RuleVerdict>& verdicts, std::str
 }
 
 std::string describe_scenario(const ScenarioResult& result, const TextStyle& style) {
+  const std::string checked = describe_checked(result, style);
   std::string text = fmt::format(
       "{}  {}{}\n", result.passed() ? painted("PASS", Colour::Green, style) : painted("FAIL", Colour::Red, style),
-      printable(result.name), describe_checked(result, style));
+      printable(result.name), checked.empty() ? "" : "  " + checked);
   if (!result.expected_failures.empty()) {
     const Failure& first = result.expected_failures.front();
     text += fmt::format("{}fails as expected: {} at {}\n", indent, first.kind, printable(first.at));
@@ -141,6 +119,23 @@ std::string rerun_command(const ScenarioResult& result, const TextStyle& style) 
 }
 
 }  // namespace
+
+std::string describe_checked(const ScenarioResult& result, const TextStyle& style) {
+  std::vector<std::string> parts;
+  if (result.checked_groups) parts.emplace_back("mesh groups");
+  if (!result.rules.empty()) {
+    int64_t trials = 0;
+    for (const RuleVerdict& verdict : result.rules) trials += verdict.trials;
+    parts.push_back(fmt::format("{} in {}", counted(std::ssize(result.rules), "rule"), counted(trials, "trial")));
+  }
+  if (!result.moves.empty()) parts.push_back(counted(std::ssize(result.moves), "redistribution"));
+  if (result.steps > 0) parts.push_back(counted(result.steps, "step"));
+  if (result.checks > 0) parts.push_back(counted(result.checks, "value check"));
+  if (result.checks_not_run > 0) {
+    parts.push_back(painted(counted(result.checks_not_run, "value check") + " NOT run", Colour::Yellow, style));
+  }
+  return parts.empty() ? "" : fmt::format("({})", fmt::join(parts, ", "));
+}
 
 std::string text_verdicts(const std::vector<RuleVerdict>& verdicts) { return describe_verdicts(verdicts, ""); }
 

@@ -68,15 +68,17 @@ class EntryCheck {
                                                                       decision.trials, discovered});
     for (const Special special : decision.broken_by) verdict.broken_by.emplace_back(word_for(special));
     const std::optional<Condition> condition =
-        shown || !settings_.all_counterexamples ? shown : tamest_refutation(decision);
+        !shown && (settings_.all_counterexamples || settings_.pictures) ? tamest_refutation(decision) : shown;
     if (!condition) return "";
     const Counterexample example = shrinker_.shrink(rule, decision, *condition);
     verdict.counterexample = replay_scenario(problem, example);
+    if (settings_.pictures) verdict.explanation = explain(example);
     return shown ? "\n" + explain(example) : "";
   }
 
   void fail(std::string kind, const Rule& rule, std::string_view complaint, const SourceLine& source) {
     const std::string at = to_string(rule);
+    std::ranges::find(outcome_.verdicts.rbegin(), outcome_.verdicts.rend(), at, &RuleVerdict::rule)->is_blamed = true;
     outcome_.failures.push_back({std::move(kind), at, fmt::format("{}: {}  {}", call_, at, complaint), source});
   }
 
@@ -105,10 +107,12 @@ class EntryCheck {
   }
 
   void discover() {
+    constexpr size_t most_drawn = 4096;
     const std::vector<Rule> rules = entry_.validator.candidates(discovered_partials);
     const std::vector<Decision> decisions = decide(rules);
+    const bool lists_all = settings_.pictures && rules.size() <= most_drawn;
     for (size_t i = 0; i < rules.size(); ++i) {
-      if (decisions[i].verdict() != Verdict::Invalid) add_verdict(rules[i], decisions[i], true);
+      if (lists_all || decisions[i].verdict() != Verdict::Invalid) add_verdict(rules[i], decisions[i], true);
     }
   }
 
@@ -139,7 +143,7 @@ RuleOutcome check_rule_entry(const RuleEntry& entry, const RuleSettings& setting
   if (settings.device != nullptr && !settings.device->is_host()) {
     RuleEntry moved = entry;
     moved.validator.run_on(settings.device);
-    return check_rule_entry(moved, {settings.seed, settings.all_counterexamples, settings.special_values});
+    return EntryCheck(moved, settings).run();
   }
   return EntryCheck(entry, settings).run();
 }

@@ -27,6 +27,12 @@ struct RuleVerdict {
   std::string counterexample;
   /// The kinds of special value that break a rule which otherwise holds, where those were tried.
   std::vector<std::string> broken_by;
+  /// With pictures, the counterexample in words.
+  std::string explanation;
+  /// Whether a failure is about it.
+  bool is_blamed = false;
+  /// Which entry of the scenario's "rules" it belongs to.
+  int entry = 0;
 };
 
 struct RuleSettings {
@@ -37,6 +43,8 @@ struct RuleSettings {
   bool special_values = false;
   /// Where the op is run in each trial; null for the host.
   Device* device = nullptr;
+  /// Explains every counterexample, and lists what discovery refutes too, unless that is too much to draw.
+  bool pictures = false;
 };
 
 struct RuleOutcome {

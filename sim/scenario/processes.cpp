@@ -14,10 +14,10 @@ std::string packed(const RuleOutcome& outcome) {
   std::vector<std::string> failures;
   verdicts.reserve(outcome.verdicts.size());
   failures.reserve(outcome.failures.size());
-  for (const auto& [op, call, rule, verdict, trials, discovered, counterexample, broken_by] : outcome.verdicts) {
-    verdicts.push_back(
-        json_array({json_quote(op), json_quote(call), json_quote(rule), json_quote(verdict), json_scalar(trials),
-                    json_scalar(discovered), json_quote(counterexample), json_strings(broken_by)}));
+  for (const RuleVerdict& v : outcome.verdicts) {
+    verdicts.push_back(json_array({json_quote(v.op), json_quote(v.call), json_quote(v.rule), json_quote(v.verdict),
+                                   json_scalar(v.trials), json_scalar(v.discovered), json_quote(v.counterexample),
+                                   json_strings(v.broken_by), json_quote(v.explanation), json_scalar(v.is_blamed)}));
   }
   for (const auto& [kind, at, message, source] : outcome.failures) {
     failures.push_back(json_array(
@@ -31,8 +31,8 @@ RuleOutcome unpacked(const Node& node) {
   for (const Node& verdict : node.items()[0].items()) {
     const std::vector<Node> f = verdict.items();
     outcome.verdicts.push_back({f[0].as_string(), f[1].as_string(), f[2].as_string(), f[3].as_string(),
-                                static_cast<int>(f[4].as_integer()), f[5].as_bool(), f[6].as_string(),
-                                read_names(f[7])});
+                                static_cast<int>(f[4].as_integer()), f[5].as_bool(), f[6].as_string(), read_names(f[7]),
+                                f[8].as_string(), f[9].as_bool()});
   }
   for (const Node& failure : node.items()[1].items()) {
     const std::vector<Node> f = failure.items();

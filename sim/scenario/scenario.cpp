@@ -65,7 +65,8 @@ ScenarioResult Scenario::run(Backend& backend, const ScenarioSettings& settings,
   if (const auto asked = node_.find("shapes_only")) run.shapes_only = asked->as_bool() || run.shapes_only;
 
   // These two go before the rules, because they may yet find bad input.
-  MovesOutcome moves = redistributions_ ? run_moves(*redistributions_, meshes_, backend, run) : MovesOutcome{};
+  MovesOutcome moves =
+      redistributions_ && !settings.program_only ? run_moves(*redistributions_, meshes_, backend, run) : MovesOutcome{};
   ProgramOutcome program = has_program_ ? run_program(node_, meshes_, registry_, backend, run) : ProgramOutcome{};
 
   ScenarioResult result{.name = name_,
@@ -78,9 +79,11 @@ ScenarioResult Scenario::run(Backend& backend, const ScenarioSettings& settings,
                         .checks = program.checks,
                         .checks_not_run = program.checks_not_run,
                         .traffic = std::move(program.traffic),
-                        .memory = std::move(program.memory)};
+                        .memory = std::move(program.memory),
+                        .tensors = std::move(program.tensors),
+                        .timeline = std::move(program.timeline)};
   for (const MoveResult& move : result.moves) ++(move.checked ? result.checks : result.checks_not_run);
-  if (backend.process() == 0) check_rules(result, backend, settings, decided);
+  if (backend.process() == 0 && !settings.program_only) check_rules(result, backend, settings, decided);
   append(result.failures, std::move(moves.failures));
   append(result.failures, std::move(program.failures));
   expected_.judge(result);
@@ -89,8 +92,9 @@ ScenarioResult Scenario::run(Backend& backend, const ScenarioSettings& settings,
 
 RuleOutcome Scenario::check_rule(size_t entry, Backend& backend, const ScenarioSettings& settings) const {
   // A process's first owner has the process's own number.
-  return check_rule_entry(*rules_[entry], {mix(settings.run.seed, seed_), settings.all_counterexamples,
-                                           settings.special_values, backend.device(backend.process())});
+  return check_rule_entry(*rules_[entry],
+                          {mix(settings.run.seed, seed_), settings.all_counterexamples, settings.special_values,
+                           backend.device(backend.process()), settings.run.pictures});
 }
 
 void Scenario::check_rules(ScenarioResult& result, Backend& backend, const ScenarioSettings& settings,
@@ -98,6 +102,8 @@ void Scenario::check_rules(ScenarioResult& result, Backend& backend, const Scena
   std::vector<RuleOutcome> outcomes(rules_.size());
   const auto check = [&](int64_t i) {
     outcomes[i] = decided.contains(i) ? decided.at(i) : check_rule(i, backend, settings);
+    for (RuleVerdict& verdict : outcomes[i].verdicts) verdict.entry = static_cast<int>(i);
+    if (settings.after_rule_entry) settings.after_rule_entry();
   };
   if (allows_parallel_work(backend)) {
     parallel_for(std::ssize(rules_), check);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +17,10 @@ struct ScenarioSettings {
   RunSettings run;
   bool all_counterexamples = false;
   bool special_values = false;
+  /// For a caller that wants only the program's pictures, and no verdict.
+  bool program_only = false;
+  /// Called from any thread.
+  std::function<void()> after_rule_entry;
 };
 
 /// By entry.

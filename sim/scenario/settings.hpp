@@ -16,6 +16,8 @@ struct RunSettings {
   double max_memory = 16.0 * (1 << 30);
   /// Off, every rank stores and computes its own shard: the cross-check of sharing.
   bool share_slots = true;
+  /// Also keeps what a report draws. No verdict depends on it.
+  bool pictures = false;
 };
 
 }  // namespace shardsim::internal

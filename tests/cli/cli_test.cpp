@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -46,14 +47,25 @@ class Workspace {
 
   /// `before` is run first, in the same shell.
   Run run(const std::string& arguments, const std::string& before = "true") const {
-    const fs::path program = fs::read_symlink("/proc/self/exe").replace_filename("shardsim");
-    const int status = std::system(fmt::format("cd {} && {} && {} >out 2>err {}", shell_word(folder_.string()), before,
-                                               shell_word(program.string()), arguments)
+    const int status = std::system(fmt::format("unset GITHUB_ACTIONS; cd {} && {} && {} >out 2>err {}",
+                                               shell_word(folder_.string()), before, program_, arguments)
                                        .c_str());
     return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read("out"), read("err")};
   }
 
+  /// What a terminal is sent. `settings` are environment variables.
+  std::string on_terminal(const std::string& arguments, const std::string& settings) const {
+    const int screen = posix_openpt(O_RDWR | O_NOCTTY);
+    REQUIRE((screen >= 0 && unlockpt(screen) == 0));
+    run(fmt::format("{} >{} 2>&1", arguments, ptsname(screen)), "export " + settings);
+    std::string text;
+    for (char letter = 0; ::read(screen, &letter, 1) == 1;) text += letter;
+    close(screen);
+    return text;
+  }
+
  private:
+  std::string program_ = shell_word(fs::read_symlink("/proc/self/exe").replace_filename("shardsim").string());
   fs::path folder_ = fs::temp_directory_path() / fmt::format("shardsim-cli-{}", getpid());
 };
 
@@ -105,6 +117,12 @@ TEST_CASE_METHOD(Workspace, "bad usage is exit 2, with its cause", "[cli]") {
       {"run all/deep > /dev/full", "cannot be written"},
       {"rules sofmax", R"(did you mean "softmax")"},
       {"rules mm --input m,k", "mm"},
+      {"show --mesh 2 --shape 4", "--placements"},
+      {"show all/wrong.json", "nothing to draw"},
+      {"show all/wrong.json --mesh 2", "--mesh"},
+      {"show all/broken.json", "all/broken.json:1:"},
+      {"init all/wrong.json", "exists already"},
+      {"init all/notes.txt/new.json", "cannot be written"},
       {"ops sofmax", R"(did you mean "softmax")"}};
   for (const auto& entry : cases) {
     CAPTURE(entry.first);
@@ -132,11 +150,51 @@ TEST_CASE_METHOD(Workspace, "a report file is written whole or not at all", "[cl
   CHECK(read("report") == run("run all/wrong.json --format json --threads 3").out);
 }
 
+TEST_CASE_METHOD(Workspace, "init writes a scenario that passes, and overwrites nothing", "[cli]") {
+  CHECK(run("init new/first.json").status == 0);
+  CHECK(read("new/scenario.schema.json") == run("schema").out);
+  CHECK_THAT(read("new/first.json"), mentions(R"("$schema": "scenario.schema.json")"));
+  write("new/scenario.schema.json", "mine");
+  CHECK(run("init new").status == 0);
+  CHECK(read("new/scenario.schema.json") == "mine");
+  CHECK_THAT(run("run new").out, mentions("PASS  first") && mentions("PASS  scenario") && mentions("2 passed"));
+}
+
+TEST_CASE_METHOD(Workspace, "show draws a file's tensors, or each layout of the names that are given", "[cli]") {
+  REQUIRE(run("init").status == 0);
+  CHECK_THAT(run("show scenario.json").out, mentions("w2, line") && !mentions("loss, line"));
+  CHECK_THAT(run("show scenario.json y").out, mentions("[S(0), P(sum)]") && mentions("[S(0), R]") && !mentions("w2"));
+  CHECK_THAT(run("show scenario.json w1.grd").err, mentions(R"(did you mean "w1.grad")"));
+}
+
+TEST_CASE_METHOD(Workspace, "annotations come only under GitHub Actions, and spoil no report", "[cli]") {
+  const std::string on_github = "export GITHUB_ACTIONS=true GITHUB_WORKSPACE=$PWD/all";
+  const std::string annotation = "::error file=wrong.json,line=1,title=wrong%3A invalid_rule::mean";
+  CHECK_THAT(run("run all/wrong.json").out, !mentions("::error"));
+  CHECK_THAT(run("run all/wrong.json", on_github).out, mentions("\n" + annotation));
+  const Run json = run("run all/wrong.json --format json", on_github);
+  CHECK(json.out == run("run all/wrong.json --format json").out);
+  CHECK(json.err.starts_with(annotation));
+}
+
+TEST_CASE_METHOD(Workspace, "colour and progress are for a terminal", "[cli]") {
+  const auto shown = [&](const std::string& settings) { return on_terminal("run all/deep all/wrong.json", settings); };
+  const std::string plain = shown("NO_COLOR=1 TERM=xterm");
+  CHECK_THAT(plain, mentions("]  50%") && mentions("] 100%\r   ") && mentions(" \rPASS") && !mentions("\x1b"));
+  CHECK_THAT(shown("NO_COLOR= TERM=xterm"), mentions("\x1b[1;32mPASS"));
+  CHECK(shown("NO_COLOR= TERM=dumb").starts_with("PASS"));
+}
+
 TEST_CASE_METHOD(Workspace, "the other commands answer", "[cli]") {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"--version", "shardsim "},
       {"run --help", "Examples:"},
       {"ops", "in: weight, indices"},
+      {"schema", "json-schema.org"},
+      {"init -", "\"steps\""},
+      {"show --mesh 2x2 --shape '(4, 4)' --placements 'Shard(1), R'", "│ 0,1 │ 2,3 │"},
+      {"plan --mesh 2 --shape 4 --from 'S(0)' --to R --show", "after all_gather over 0, 8 B: [R]"},
+      {"rules neg --format html", "<!DOCTYPE html>"},
       {"rules aten.mm.default", "S(1), S(0) -> P(sum)  always"},
       {"rules mean --input '[m, n]' --arg dim=1 --counterexamples", "counterexample: {"},
       {"run all/deep --format junit", "<testcase name=\"good\""}};

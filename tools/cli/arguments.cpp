@@ -20,7 +20,8 @@ void add_choice(CLI::App& command, const std::string& flag, std::string& value, 
 }
 
 void add_common(CLI::App& command, CommonOptions& options) {
-  add_choice(command, "--format", options.format, "The report's format (default text)", {"text", "json", "junit"});
+  add_choice(command, "--format", options.format, "The report's format (default text)",
+             {"text", "json", "junit", "html"});
   command.add_option("--output", options.output, "Write the report here, whole or not at all")->type_name("FILE");
   command.add_option("--seed", options.seed, "Seed of all random values (default 0)")->type_name("N");
   command.add_option("--threads", options.threads, "Threads to use (default one a core); no result depends on it")
@@ -50,20 +51,44 @@ CLI::App* add_run(CLI::App& app, RunOptions& options, CommonOptions& common) {
   shardsim run scenarios/quickstart.json
   shardsim run scenarios --filter mlp --seed 7
   shardsim run model.json --shapes-only
-  shardsim run checks --format junit --output report.xml)");
+  shardsim run checks --format junit --output report.xml
+  shardsim run checks --format html --output report.html)");
   return run;
+}
+
+/// Gives the options that have no default.
+std::vector<CLI::Option*> add_tensor(CLI::App& command, TensorOptions& tensor, const std::string& placements_flag) {
+  const auto needed = {
+      command.add_option("--mesh", tensor.mesh, "The mesh's shape, such as 2x4"),
+      command.add_option("--shape", tensor.shape, "The tensor's shape, such as 64,64"),
+      command.add_option(placements_flag, tensor.placements, "Placements, one for each mesh dimension")};
+  command.add_option("--names", tensor.names, "The mesh dimensions' names, such as dp,tp")
+      ->delimiter(',')
+      ->needs(*needed.begin());
+  command.add_option("--dtype", tensor.dtype, "Default float32")->needs(*needed.begin());
+  return needed;
 }
 
 CLI::App* add_plan(CLI::App& app, PlanOptions& options) {
   CLI::App* plan = app.add_subcommand("plan", "Print the plan between two layouts, with its bytes");
-  plan->add_option("--mesh", options.mesh, "The mesh's shape, such as 2x4")->required();
-  plan->add_option("--names", options.names, "Its dimensions' names, such as dp,tp")->delimiter(',');
-  plan->add_option("--shape", options.shape, "The tensor's shape, such as 64,64")->required();
-  plan->add_option("--dtype", options.dtype, "Default float32");
-  plan->add_option("--from", options.from, "Placements, one for each mesh dimension")->required();
+  for (CLI::Option* option : add_tensor(*plan, options.source, "--from")) option->required();
   plan->add_option("--to", options.to, "The placements to reach")->required();
+  plan->add_flag("--show", options.show, "Also draw the layout before and after each step");
   plan->footer("Example:\n  shardsim plan --mesh 2x4 --names dp,tp --shape 64,64 --from 'S(0),S(1)' --to 'S(1),R'");
   return plan;
+}
+
+CLI::App* add_show(CLI::App& app, ShowOptions& options) {
+  CLI::App* show = app.add_subcommand("show", "Draw which rank holds which block of a tensor");
+  CLI::Option* file = show->add_option("FILE", options.file, "A scenario file, or - for standard input")->type_name("");
+  show->add_option("TENSOR", options.tensor_names, "Its tensors or results to draw (default: those of \"tensors\")")
+      ->type_name("");
+  show->add_option("--filter", options.filter, "Only the scenarios with this in their name")->needs(file);
+  for (CLI::Option* option : add_tensor(*show, options.tensor, "--placements")) option->excludes(file);
+  show->footer(R"help(Examples:
+  shardsim show --mesh 2x2 --shape 10,6 --placements 'S(0),S(1)'
+  shardsim show scenarios/quickstart.json h w1.grad)help");
+  return show;
 }
 
 CLI::App* add_rules(CLI::App& app, RulesOptions& options, CommonOptions& common) {
@@ -104,12 +129,21 @@ ExitStatus dispatch(int argc, const char* const* argv) {
   const CLI::App* rules = add_rules(app, rules_options, common);
   PlanOptions plan_options;
   const CLI::App* plan = add_plan(app, plan_options);
+  ShowOptions show_options;
+  const CLI::App* show = add_show(app, show_options);
+  std::string starter = "scenario.json";
+  CLI::App* init = app.add_subcommand("init", "Write a scenario to start from, and the schema for editors");
+  init->add_option("FILE", starter, "Default scenario.json; - for standard output")->type_name("");
+  init->footer("Example:\n  shardsim init checks/mlp.json");
+  const CLI::App* schema = app.add_subcommand("schema", "Print the JSON Schema of scenario files");
   CLI::App* ops = app.add_subcommand("ops", "List the ops, with their operands and arguments");
   ops->add_option("OP", op_names, "List only these")->type_name("");
+  ops->footer("Example:\n  shardsim ops softmax mm");
   const CLI::App* backends = app.add_subcommand("backends", "List the backends, and say which can run here");
   app.footer(R"(Examples:
-  shardsim run scenarios/quickstart.json
+  shardsim init && shardsim run scenario.json
   shardsim rules mm
+  shardsim show --mesh 2x2 --shape 10,6 --placements 'S(0),R'
   shardsim ops softmax
 
 Exit status: 0 all passed, 1 a check failed, 2 bad input or usage, 3 the backend is unavailable or failed.)");
@@ -128,7 +162,11 @@ Exit status: 0 all passed, 1 a check failed, 2 bad input or usage, 3 the backend
         for (const CLI::Option* option : command.get_options()) flags.push_back(option->get_name());
         refuse_unknown("option", extras[0], flags);
       }
-      if (chosen.empty()) refuse_unknown("command", extras[0], {"run", "rules", "plan", "ops", "backends"});
+      if (chosen.empty()) {
+        std::vector<std::string> commands;
+        for (const CLI::App* known : app.get_subcommands({})) commands.push_back(known->get_name());
+        refuse_unknown("command", extras[0], commands);
+      }
     }
     refuse("{}; see --help", error.what());
   }
@@ -136,6 +174,9 @@ Exit status: 0 all passed, 1 a check failed, 2 bad input or usage, 3 the backend
   if (run->parsed()) return run_command(run_options, common);
   if (rules->parsed()) return rules_command(rules_options, common);
   if (plan->parsed()) return plan_command(plan_options);
+  if (show->parsed()) return show_command(show_options);
+  if (init->parsed()) return init_command(starter);
+  if (schema->parsed()) return schema_command();
   if (ops->parsed()) return ops_command(op_names);
   if (backends->parsed()) return backends_command();
   std::cerr << app.help();

@@ -10,6 +10,7 @@
 #include "tools/cli/commands.hpp"
 #include "tools/cli/memory_limit.hpp"
 #include "tools/cli/output.hpp"
+#include "tools/cli/progress_bar.hpp"
 
 namespace shardsim::internal::cli {
 namespace {
@@ -27,7 +28,8 @@ ScenarioSettings settings_for(const RunOptions& options, const CommonOptions& co
   return {.run = {.seed = parse_seed(common.seed),
                   .shapes_only = options.shapes_only,
                   .reference = !options.no_reference,
-                  .max_memory = options.max_memory.empty() ? default_memory() : parse_memory(options.max_memory)},
+                  .max_memory = options.max_memory.empty() ? default_memory() : parse_memory(options.max_memory),
+                  .pictures = common.format == "html"},
           .all_counterexamples = common.counterexamples,
           .special_values = common.special_values};
 }
@@ -53,9 +55,23 @@ void publish(const Report& report, const CommonOptions& common, const std::funct
   if (common.format == "text") {
     write_whole(common.output, as_text());
   } else {
-    write_whole(common.output, common.format == "json" ? json_report(report) : junit_report(report));
+    const auto format = common.format == "json" ? json_report : common.format == "html" ? html_report : junit_report;
+    write_whole(common.output, format(report));
   }
   for (const std::string& error : report.errors) print_error(error);
+  if (environment("GITHUB_ACTIONS") != "true") return;
+  const std::string annotations = github_annotations(report, environment("GITHUB_WORKSPACE"));
+  if (common.format == "text") return write_whole("", annotations);
+  // The runner reads both streams, and this one never holds a report for a program to parse.
+  write_to_stderr(annotations);
+}
+
+Report run_with_progress(Inputs inputs, std::string_view filter, Backend& backend, const ScenarioSettings& settings,
+                         int threads) {
+  ProgressBar bar(backend.process() == 0);
+  Report report;
+  with_threads(threads, [&] { report = run_scenarios(std::move(inputs), filter, backend, settings, std::ref(bar)); });
+  return report;
 }
 
 }  // namespace
@@ -64,9 +80,8 @@ ExitStatus run_command(const RunOptions& options, const CommonOptions& common) {
   const ScenarioSettings settings = settings_for(options, common);
   check_writable(common.output);
   const std::unique_ptr<Backend> backend = open_backend(options.backend, options.backend_options);
-  Report report;
-  with_threads(common.threads,
-               [&] { report = run_scenarios(read_inputs(options.paths), options.filter, *backend, settings); });
+  const Report report =
+      run_with_progress(read_inputs(options.paths), options.filter, *backend, settings, common.threads);
   if (backend->process() == 0) {
     const TextStyle style{wants_colour(), rerun_flags(options, common)};
     const TextStyle of_report{style.colour && common.output.empty(), style.rerun_flags};
@@ -85,8 +100,7 @@ ExitStatus rules_command(const RulesOptions& options, const CommonOptions& commo
   const std::string entry = default_entry_json(Registry(), options.op, options.overrides);
   const Node scenario = Node::parse(json_object({{"rules", json_array({entry})}}), "<command line>");
   const std::unique_ptr<Backend> backend = open_backend("sim", {});
-  Report report;
-  with_threads(common.threads, [&] { report = run_scenarios({{{options.op, scenario}}, {}}, "", *backend, settings); });
+  const Report report = run_with_progress({{{options.op, scenario}}, {}}, "", *backend, settings, common.threads);
   publish(report, common, [&]() -> std::string {
     if (report.scenarios.empty()) return "";
     return fmt::format("{}\nas an entry of \"rules\": {}\n", text_verdicts(report.scenarios.front().rules),

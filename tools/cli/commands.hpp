@@ -40,16 +40,34 @@ struct RulesOptions {
   EntryOverrides overrides;
 };
 
-struct PlanOptions {
+/// A tensor, as flags describe it.
+struct TensorOptions {
   std::string mesh;
   std::vector<std::string> names;
   std::string shape;
   std::string dtype = "float32";
-  std::string from;
+  std::string placements;
+};
+
+struct PlanOptions {
+  TensorOptions source;
   std::string to;
+  bool show = false;
+};
+
+struct ShowOptions {
+  /// Empty to draw `tensor`.
+  std::string file;
+  std::vector<std::string> tensor_names;
+  std::string filter;
+  TensorOptions tensor;
 };
 
 ExitStatus plan_command(const PlanOptions& options);
+ExitStatus show_command(const ShowOptions& options);
+/// Writes a scenario to start from, and the schema beside it. Overwrites nothing.
+ExitStatus init_command(const std::string& path);
+ExitStatus schema_command();
 ExitStatus run_command(const RunOptions& options, const CommonOptions& common);
 ExitStatus rules_command(const RulesOptions& options, const CommonOptions& common);
 /// Lists the ops called `names`, or all of them.

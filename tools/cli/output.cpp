@@ -44,20 +44,20 @@ fs::path resolved(const std::string& path) {
   return target;
 }
 
-bool is_set(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr && *value != '\0';
-}
-
 }  // namespace
 
-bool wants_colour() {
-  const char* terminal = std::getenv("TERM");
-  return isatty(STDOUT_FILENO) == 1 && !is_set("NO_COLOR") &&
-         (terminal == nullptr || std::string_view(terminal) != "dumb");
+std::string environment(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? value : "";
 }
 
-void print_error(std::string_view message) { write_all(stderr, printable_lines(message, "  ") + "\n"); }
+bool is_terminal(int descriptor) { return isatty(descriptor) == 1 && environment("TERM") != "dumb"; }
+
+bool wants_colour() { return is_terminal(STDOUT_FILENO) && environment("NO_COLOR").empty(); }
+
+void write_to_stderr(std::string_view text) { write_all(stderr, text); }
+
+void print_error(std::string_view message) { write_to_stderr(printable_lines(message, "  ") + "\n"); }
 
 void check_writable(const std::string& path) {
   if (path.empty() || is_stream(path)) return;

@@ -5,8 +5,16 @@
 
 namespace shardsim::internal::cli {
 
+/// Empty if it is not set.
+std::string environment(const char* variable);
+
+/// Whether the file descriptor is a terminal that can do more than print.
+bool is_terminal(int descriptor);
+
 /// Whether standard output is a terminal whose user has not turned colour off.
 bool wants_colour();
+
+void write_to_stderr(std::string_view text);
 
 /// Prints one message to standard error, with control characters escaped.
 void print_error(std::string_view message);

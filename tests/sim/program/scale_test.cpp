@@ -28,7 +28,8 @@ TEST_CASE("Llama 3 405B has the parameter bytes that arithmetic gives") {
   const double matrices = 126 * layer + 2 * 128256 * width;
   CHECK(matrices + norms == 405'853'388'800.0);
   double total = 0;
-  for (const RankMemory& ranks : result.memory) total += ranks.parameter_bytes * ranks.rank_count;
+  for (const RankMemory& ranks : result.memory)
+    total += ranks.parameter_bytes * static_cast<double>(ranks.ranks.size());
   // Each tp rank has its own copy of the norms.
   CHECK(total == 2 * (matrices + 8 * norms));
   // Rank 0 has the longest chunk of each: 1 row of wq, wk and wv, 4 of gate and up, 8 of embed and head, and 8 rows of
@@ -63,7 +64,7 @@ TEST_CASE("memory and time are estimated for each rank") {
                              R"({"op": "redistribute", "in": "x", "args": {"placements": "R"}, "out": "y"})"),
                {.shapes_only = true});
   REQUIRE(result.memory.size() == 2);
-  CHECK(result.memory[0].ranks == "ranks 0-2");
+  CHECK(result.memory[0].ranks == std::vector{0, 1, 2});
   CHECK(result.memory[0].peak_bytes == 4 * (2 + 7));
   CHECK(result.memory[1].peak_bytes == 4 * (1 + 7));
   CHECK(result.memory[1].traffic.at(0).estimated_seconds == 2 + 24.0 / 100);

@@ -1,3 +1,6 @@
+#include <sstream>
+
+#include "sim/json/writer.hpp"
 #include "sim/report/escape.hpp"
 #include "sim/report/formats.hpp"
 #include "tests/support/catch.hpp"
@@ -47,6 +50,31 @@ TEST_CASE("the JUnit report counts failures and errors, and escapes names") {
   CHECK_THAT(xml, mentions(R"(<testsuites name="shardsim" tests="3" failures="1" errors="1">)"));
   CHECK_THAT(xml, mentions(R"(name="a&lt;b&gt;\x1b[2J")") && mentions("&quot;x&quot; &amp; y"));
   CHECK_THAT(xml, mentions(R"(<failure type="value_mismatch" message="y is wrong">)") && mentions("NOT run: 3"));
+}
+
+TEST_CASE("annotations place failures, warnings and input errors") {
+  CHECK(github_annotations(sample(), "") ==
+        "::error file=bad.json,line=1,col=1,title=input error::bad.json:1:1: \"x\" & y\n"
+        "::error file=my file.json,line=7,title=a<b>\\x1b[2J%3A value_mismatch::y is wrong%0Arank 1 has 3\n"
+        "::warning file=mlp.json,line=1,title=mlp%3A order_changed::iteration 1 differs\n");
+  CHECK(github_annotations({.errors = {"/top/a:1,b.json:2:3: 50%", "gone.json: cannot be read"}}, "/top") ==
+        "::error file=a%3A1%2Cb.json,line=2,col=3,title=input error::/top/a:1,b.json:2:3: 50%25\n"
+        "::error title=input error::gone.json: cannot be read\n");
+}
+
+TEST_CASE("no name becomes a command in a CI log") {
+  const std::string name = " ::error::a\n::error::b ##[error]c";
+  const Report report{.scenarios = {{.name = name, .failures = {{"deadlock", name, name + name, {name, 1}}}}}};
+  for (const std::string& text :
+       {text_report(report, {}), json_report(report), junit_report(report), html_report(report)}) {
+    CHECK_THAT(text, !mentions("##["));
+    std::istringstream lines(text);
+    for (std::string word, rest; lines >> word && std::getline(lines, rest);) {
+      if (word.starts_with("::")) FAIL_CHECK(word << rest);
+    }
+  }
+  CHECK(Node::parse(json_quote(name), "").as_string() == name);
+  CHECK(printable("aten::mm") == "aten::mm");
 }
 
 TEST_CASE("users' text stays text") {

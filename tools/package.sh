@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and leaves a .deb and a tarball in build/dist.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+tools/setup.sh dpkg-dev file
+# Given an option, CMake looks again for dpkg's tools.
+tools/build.sh build shardsim --log-level=WARNING
+cpack --config build/CPackConfig.cmake -B "$PWD/build/dist"
