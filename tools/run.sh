@@ -2,7 +2,7 @@
 # Installs what is missing, brings the optimised build/shardsim up to date, and runs it with these arguments.
 # A failed set-up or build gives exit status 3, so that it is never taken for a failed check.
 set -euo pipefail
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 
 "$root/tools/setup.sh" || exit 3
 [[ -x $root/build/shardsim ]] || echo "Building build/shardsim, which takes a few minutes the first time" >&2

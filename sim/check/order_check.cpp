@@ -55,12 +55,6 @@ const char* disagreement(const Message& a, int rank_a, const Message& b, int ran
   return a.tag != b.tag ? "tag" : nullptr;
 }
 
-/// A rank at an instruction.
-struct Arrival {
-  int rank;
-  int index;
-};
-
 /// Which of one side's names have met which other names of the other side. The sides have used the same names in
 /// another order exactly if these links close a cycle.
 class NameLinks {
@@ -106,14 +100,18 @@ class Rehearsal {
   }
 
   OrderFindings findings(bool complete) const {
-    std::vector<Stop> stops(position_.size());
-    for (int rank = 0; rank < std::ssize(stops); ++rank) {
-      if (current(rank) != past_the_end) stops[rank] = {Stop::Cause::Waits, current(rank)};
+    OrderFindings found{mismatch_, {}};
+    if (!found.failure && complete) found.failure = deadlock();
+    if (!found.failure) {
+      if (names_differ_) found.warnings.push_back(*names_differ_);
+      return found;
     }
-    for (const auto [rank, index] : mismatched_) stops[rank] = {Stop::Cause::Mismatch, index};
-    std::optional<Failure> failure = mismatch_ || !complete ? mismatch_ : deadlock(stops);
-    if (failure) return {std::move(failure), {}, std::move(stops)};
-    return names_differ_ ? OrderFindings{.warnings = {*names_differ_}} : OrderFindings{};
+    for (int rank = 0; rank < std::ssize(position_); ++rank) {
+      found.stuck_at.push_back(current(rank) == past_the_end ? -1 : current(rank));
+    }
+    const bool all_finish = std::ranges::max(found.stuck_at) < 0;
+    found.blamed = !mismatch_ && all_finish ? std::vector{*unpaired_} : mismatched_;
+    return found;
   }
 
  private:
@@ -243,44 +241,36 @@ class Rehearsal {
     return {present, absent};
   }
 
-  std::optional<Failure> deadlock(std::vector<Stop>& stops) const {
+  std::optional<Failure> deadlock() const {
     int start = 0;
     for (int rank = 1; rank < static_cast<int>(position_.size()); ++rank) {
       if (current(rank) < current(start)) start = rank;
     }
-    if (current(start) != past_the_end) return calls_.failure("deadlock", current(start), describe_waits(start, stops));
+    if (current(start) != past_the_end) return calls_.failure("deadlock", current(start), describe_waits(start));
     if (!unpaired_) return std::nullopt;
-    stops[unpaired_->rank] = {Stop::Cause::Waits, unpaired_->index};
     return calls_.failure("deadlock", unpaired_->index,
                           "the other end of a message is never posted" + describe_sides({*unpaired_}));
   }
 
-  /// Follows who waits for whom, to a cycle or to a rank that has finished, and notes it in `stops`.
-  std::string describe_waits(int rank, std::vector<Stop>& stops) const {
+  /// Follows who waits for whom, to a cycle or to a rank that has finished.
+  std::string describe_waits(int rank) const {
     std::vector<int> path;
     std::vector<int> place_on_path(position_.size(), -1);
     std::string lines;
     while (current(rank) != past_the_end && place_on_path[rank] < 0) {
       const auto [present, absent] = standoff(rank);
-      const std::string awaited = describe_ranks(absent);
-      for (const int member : present) {
-        place_on_path[member] = static_cast<int>(path.size());
-        stops[member].awaited = awaited;
-      }
+      for (const int member : present) place_on_path[member] = static_cast<int>(path.size());
       path.push_back(rank);
       if (path.size() <= most_lines) {
         lines +=
             fmt::format("\n{} {} for {} in {} ({})", describe_ranks(present), present.size() == 1 ? "waits" : "wait",
-                        awaited, calls_.describe(current(rank), rank), calls_.locate(current(rank)));
+                        describe_ranks(absent), calls_.describe(current(rank), rank), calls_.locate(current(rank)));
       }
       rank = absent[0];
     }
     if (path.size() > most_lines) lines += fmt::format("\nand {} more wait in turn", path.size() - most_lines);
     if (current(rank) == past_the_end) {
       return fmt::format("rank {} has finished, and others still wait for it{}", rank, lines);
-    }
-    for (size_t member = 0; member < stops.size(); ++member) {
-      if (place_on_path[member] >= place_on_path[rank]) stops[member].cause = Stop::Cause::Cycle;
     }
     path.erase(path.begin(), path.begin() + place_on_path[rank]);
     path[0] = rank;

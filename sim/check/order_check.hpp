@@ -16,23 +16,20 @@ struct StepLabel {
   int iteration = 0;
 };
 
-/// The call at which a rank is at fault, or past which it cannot go.
-struct Stop {
-  /// From the least to the most to blame.
-  enum class Cause : uint8_t { None, Waits, Cycle, Mismatch };
-
-  Cause cause = Cause::None;
-  int index = -1;
-  /// The ranks that it waits for, if the failure names them.
-  std::string awaited;
+/// A rank at an instruction.
+struct Arrival {
+  int rank;
+  int index;
 };
 
 struct OrderFindings {
   /// The first `collective_mismatch` or `deadlock`.
   std::optional<Failure> failure;
   std::vector<Warning> warnings;
-  /// By rank, if there is a failure.
-  std::vector<Stop> stops;
+  /// With a failure: by rank, the instruction that it cannot get past, or -1.
+  std::vector<int> stuck_at;
+  /// The sides of a mismatch, or the message whose other end is never posted. These ranks may have gone on.
+  std::vector<Arrival> blamed;
 };
 
 /// Matches all ranks' collectives and messages, from the instructions alone. If the code is not `complete`, ranks

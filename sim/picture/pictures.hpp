@@ -46,8 +46,8 @@ struct Timeline {
     /// "mismatch", "cycle" or "waits", and the number of that call; empty if the ranks get to their end.
     std::string mark;
     int marked_call = -1;
-    /// Whom the first rank waits for there, if that is known.
-    std::string awaited;
+    /// A rank that the first one waits for there, or -1.
+    int awaited = -1;
   };
 
   std::vector<Call> calls;

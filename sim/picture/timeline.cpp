@@ -5,7 +5,7 @@
 #include <array>
 #include <map>
 
-#include "sim/check/order_calls.hpp"
+#include "sim/picture/stops.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -18,9 +18,7 @@ constexpr size_t most_calls = 200'000;
 class TimelineMaker {
  public:
   TimelineMaker(const Code& code, const std::vector<StepLabel>& steps, bool complete)
-      : calls_(code, steps, 0), stops_(check_order(code, steps, complete).stops) {
-    stops_.resize(code.world.size());
-  }
+      : calls_(code, steps, 0), stops_(explain_stops(calls_, check_order(code, steps, complete))) {}
 
   Timeline make() && {
     std::vector<std::vector<int>> lanes = ranks_by_lane();

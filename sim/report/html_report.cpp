@@ -110,7 +110,7 @@ class PageData {
                         {"count", fmt::to_string(lane.count)},
                         {"mark", text(lane.mark)},
                         {"markedCall", fmt::to_string(lane.marked_call)},
-                        {"awaited", text(lane.awaited)}});
+                        {"awaited", fmt::to_string(lane.awaited)}});
   }
 
   static std::string of(const Traffic& traffic) {

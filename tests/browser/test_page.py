@@ -122,6 +122,17 @@ def test_the_timeline_marks_a_cycle(report):
     expect(page.locator(".timeline .unreached b")).to_have_text(["recv"] * 3)
 
 
+def test_the_timeline_marks_the_cycle_of_each_parallel_group(report):
+    steps = [
+        {"op": "to_local", "in": "K", "out": "k"},
+        {"op": "send", "in": "k", "args": {"mesh_dim": "cp", "shift": 1}},
+        {"op": "recv", "out": "next", "args": {"mesh_dim": "cp", "shift": 1, "shape": [4]}},
+    ]
+    scenario = {"mesh": {"shape": [2, 2], "names": ["cp", "tp"]}, "tensors": {"K": {"shape": [4]}}, "steps": steps}
+    marks = report(scenario, status=1).locator(".timeline .cycle em")
+    expect(marks).to_have_text([f"cycle: waits for rank {rank}" for rank in (2, 3, 0, 1)])
+
+
 def test_one_stray_rank_of_16384_is_in_view(report):
     def reduce(op, **when):
         return {"op": "all_reduce", "in": "x", "out": "y", "args": {"mesh_dim": "tp", "reduce_op": op}, **when}

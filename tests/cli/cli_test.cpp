@@ -183,6 +183,7 @@ TEST_CASE_METHOD(Workspace, "colour and progress are for a terminal", "[cli]") {
   CHECK_THAT(plain, mentions("]  50%") && mentions("] 100%\r   ") && mentions(" \rPASS") && !mentions("\x1b"));
   CHECK_THAT(shown("NO_COLOR= TERM=xterm"), mentions("\x1b[1;32mPASS"));
   CHECK(shown("NO_COLOR= TERM=dumb").starts_with("PASS"));
+  CHECK(shown("NO_COLOR= TERM=xterm OMPI_COMM_WORLD_SIZE=2").starts_with("PASS"));
 }
 
 TEST_CASE_METHOD(Workspace, "the other commands answer", "[cli]") {

@@ -51,7 +51,10 @@ std::string environment(const char* variable) {
   return value != nullptr ? value : "";
 }
 
-bool is_terminal(int descriptor) { return isatty(descriptor) == 1 && environment("TERM") != "dumb"; }
+bool is_terminal(int descriptor) {
+  // mpirun gives each process a terminal of its own, wherever the output really goes.
+  return isatty(descriptor) == 1 && environment("TERM") != "dumb" && environment("OMPI_COMM_WORLD_SIZE").empty();
+}
 
 bool wants_colour() { return is_terminal(STDOUT_FILENO) && environment("NO_COLOR").empty(); }
 

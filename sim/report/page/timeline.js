@@ -16,7 +16,7 @@ function drawCall(scenario, lane, number, detail) {
   const [kind, partner, subject, description] = call;
   const mark = number === lane.markedCall ? lane.mark : '';
   const isUnreached = lane.mark && number > lane.markedCall;
-  const awaited = lane.awaited && lane.ranks.length === 1 ? `waits for ${lane.awaited}` : 'waits';
+  const awaited = lane.ranks.length === 1 ? `waits for rank ${lane.awaited}` : 'waits';
   const badge = {mismatch: 'mismatch', cycle: `cycle: ${awaited}`, waits: awaited}[mark];
   const button = element(
       `button.${mark}.${isUnreached ? 'unreached' : ''}`,

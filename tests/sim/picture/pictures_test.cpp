@@ -21,6 +21,14 @@ Words labels(const BlockMap& map) {
   return words;
 }
 
+Words marks(const Timeline& timeline) {
+  Words words;
+  for (const Timeline::Lane& lane : timeline.lanes) {
+    words.push_back(fmt::format("{} {} at {} of {}", lane.mark, lane.awaited, lane.marked_call, lane.count));
+  }
+  return words;
+}
+
 std::vector<Frame> frames_of(std::string_view move) {
   const std::string scenario =
       fmt::format(R"({{"mesh": {{"shape": [2, 2], "names": ["dp", "tp"]}}, "redistributions": [{}]}})", move);
@@ -101,11 +109,18 @@ TEST_CASE("a timeline tells the ranks of a cycle from those that wait for it") {
       {"op": "send", "in": "a", "args": {"mesh_dim": "x", "dst": 1}, "when": {"ranks": [0]}},
       {"op": "send", "in": "a", "args": {"mesh_dim": "x", "dst": 2}, "when": {"ranks": [1]}},
       {"op": "send", "in": "a", "args": {"mesh_dim": "x", "dst": 1}, "when": {"ranks": [2]}})");
-  Words marks;
-  for (const Timeline::Lane& lane : timeline.lanes) {
-    marks.push_back(fmt::format("{} {} at {} of {}", lane.mark, lane.awaited, lane.marked_call, lane.count));
-  }
-  CHECK(marks == Words{"waits rank 1 at 0 of 1", "cycle rank 2 at 0 of 1", "cycle rank 1 at 0 of 1"});
+  CHECK(marks(timeline) == Words{"waits 1 at 0 of 1", "cycle 2 at 0 of 1", "cycle 1 at 0 of 1"});
+}
+
+TEST_CASE("a timeline marks a collective in a cycle, and a message that nobody receives") {
+  CHECK(marks(timeline_of(2, R"(
+      {"op": "recv", "out": "b", "args": {"mesh_dim": "x", "src": 1, "shape": [2]}, "when": {"ranks": [0]}},
+      {"op": "barrier", "args": {"mesh_dim": "x"}},
+      {"op": "send", "in": "a", "args": {"mesh_dim": "x", "dst": 0}, "when": {"ranks": [1]}})")) ==
+        Words{"cycle 1 at 0 of 2", "cycle 0 at 0 of 2"});
+  CHECK(marks(timeline_of(
+            2, R"({"op": "isend", "in": "a", "args": {"mesh_dim": "x", "dst": 1}, "when": {"ranks": [0]}})")) ==
+        Words{"waits 1 at 0 of 1", " -1 at -1 of 0"});
 }
 
 TEST_CASE("a timeline of a sound program has no marks, and like ranks share a lane") {
