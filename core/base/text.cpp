@@ -14,6 +14,8 @@ namespace shardsim::internal {
 namespace {
 
 constexpr size_t longest_quote = 80;
+/// Text that is copied from a web page or a chat often has it.
+constexpr std::string_view no_break_space = "\xC2\xA0";
 
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -35,15 +37,19 @@ std::string folded(std::string_view text) {
   std::string result;
   for (const unsigned char letter : text) {
     if (std::isspace(letter) == 0) result += static_cast<char>(std::tolower(letter));
+    if (result.ends_with(no_break_space)) result.resize(result.size() - no_break_space.size());
   }
   return result;
 }
 
 std::string in_quotes(std::string_view text) {
-  if (text.size() <= longest_quote) return fmt::format("\"{}\"", text);
-  size_t cut = longest_quote;
-  while (cut > 0 && (static_cast<unsigned char>(text[cut]) & 0xC0U) == 0x80U) --cut;  // Not inside a UTF-8 sequence.
-  return fmt::format("\"{}...\"", text.substr(0, cut));
+  size_t cut = std::min(text.size(), longest_quote);
+  // Not inside a UTF-8 sequence.
+  while (cut > 0 && cut < text.size() && (static_cast<unsigned char>(text[cut]) & 0xC0U) == 0x80U) --cut;
+  std::string result = "\"";
+  // A zero byte would end an exception's message.
+  for (const char letter : text.substr(0, cut)) result += letter == '\0' ? "\\u0000" : std::string(1, letter);
+  return result + (cut < text.size() ? "...\"" : "\"");
 }
 
 std::string unknown_name(std::string_view what, std::string_view name, const std::vector<std::string>& known) {
@@ -54,7 +60,7 @@ std::string unknown_name(std::string_view what, std::string_view name, const std
     return edit_distance(wanted, folded(other.substr(0, longest_quote)));
   };
   const std::string& nearest = *std::ranges::min_element(known, {}, distance);
-  constexpr size_t longest_list = 16;
+  constexpr size_t longest_list = 24;
   if (distance(nearest) * 2 <= wanted.size() || known.size() > longest_list) {
     return fmt::format("{}; did you mean {}?", start, in_quotes(nearest));
   }

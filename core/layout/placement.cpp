@@ -123,7 +123,8 @@ class Spelling {
     T value{};
     if (word) {
       const auto [end, error] = std::from_chars(word->begin(), word->end(), value);
-      if (error == std::errc() && end == word->end()) return value;
+      const std::string_view rest(end, word->end());
+      if (error == std::errc() && (rest.empty() || (std::is_integral_v<T> && rest == ".0"))) return value;
     }
     fail(fmt::format("it needs {}", wanted));
   }

@@ -87,8 +87,10 @@ void check_name(const Op& op, const std::string& name) {
   if (std::ranges::count(op.operands, name) > 0)
     refuse("\"{}\" of {} is a tensor, so it goes in \"in\"", name, op.name);
   std::vector<std::string> known;
-  known.reserve(op.params.size());
-  for (const Param& param : op.params) known.push_back(param.name);
+  for (const Param& param : op.params) {
+    known.push_back(param.name);
+    known.insert(known.end(), param.aliases.begin(), param.aliases.end());
+  }
   refuse_unknown(op.name + " argument", name, known);
 }
 

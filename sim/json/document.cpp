@@ -9,6 +9,7 @@
 namespace shardsim::internal {
 namespace {
 
+constexpr uint64_t most_file_bytes = uint64_t{1} << 30U;
 constexpr size_t longest_key = 60;
 constexpr size_t longest_path = 200;
 constexpr size_t longest_cause = 560;
@@ -28,6 +29,12 @@ std::string printable(std::string_view text, size_t longest) {
 }
 
 }  // namespace
+
+void check_file_size(std::string_view file, uint64_t bytes) {
+  if (bytes <= most_file_bytes) return;
+  throw InputError(fmt::format(R"({}:1:1: the file is past the limit of {}; a tensor's values can go in a "file")",
+                               file, describe_bytes(most_file_bytes)));
+}
 
 int Node::Document::line_of(size_t offset) const {
   return static_cast<int>(std::ranges::upper_bound(line_starts, offset) - line_starts.begin());

@@ -9,6 +9,9 @@
 
 namespace shardsim::internal {
 
+/// Throws InputError for a file that is past the limit.
+void check_file_size(std::string_view file, uint64_t bytes);
+
 /// A parsed file: its values in one array, each followed by those inside it.
 struct Node::Document {
   enum class Type : uint8_t { Null, Bool, Integer, Float, String, Array, Object };

@@ -12,7 +12,8 @@ namespace {
 using Document = Node::Document;
 using Type = Document::Type;
 
-constexpr size_t most_bytes = size_t{1} << 30U;
+/// A value takes many times the memory of its text, so the size of the file is no bound.
+constexpr size_t most_keys_and_values = size_t{1} << 26U;
 constexpr size_t deepest_nesting = 64;
 
 bool is_space(char letter) { return letter == ' ' || letter == '\n' || letter == '\r' || letter == '\t'; }
@@ -53,6 +54,9 @@ std::vector<uint32_t> scan(Document& document) {
     if (is_closer(letter) || is_separator(letter)) continue;
     in_word = letter != '"' && !is_opener(letter);
     if (!in_word || !was_in_word) starts.push_back(at);
+    if (starts.size() > most_keys_and_values) {
+      document.fail(at, "", fmt::format("past the limit of {} keys and values", most_keys_and_values));
+    }
     if (letter != '"') continue;
     for (++at; at < text.size() && text[at] != '"'; ++at) {
       if (text[at] == '\\') ++at;
@@ -103,15 +107,28 @@ class Builder {
     const size_t dash = cause.find(" - ");
     cause.remove_prefix(dash != std::string_view::npos ? dash + 3 : cause.find(' ') + 1);
     const size_t offset = std::clamp<size_t>(position, 1, document_.text.size() + 1) - 1;
-    const std::string_view rest = std::string_view(document_.text).substr(offset > 0 ? offset - 1 : 0, 4);
-    const bool is_python_float =
-        rest.find("NaN") != std::string_view::npos || rest.find("Inf") != std::string_view::npos;
-    document_.fail(offset, "",
-                   fmt::format("not valid JSON: {}{}", cause,
-                               is_python_float ? R"(; write "nan", "inf" or "-inf", in quotes)" : ""));
+    document_.fail(offset, "", fmt::format("not valid JSON: {}{}", cause, hint_for(offset)));
   }
 
  private:
+  /// For the word at `offset`, if it is one that Python, a word processor or a chat leaves in a file.
+  std::string hint_for(size_t offset) const {
+    const auto after = std::ranges::upper_bound(starts_, offset);
+    if (after == starts_.begin()) return "";
+    const std::string_view word = std::string_view(document_.text).substr(*std::prev(after));
+    const auto is_any_of = [&](std::initializer_list<std::string_view> starts) {
+      return std::ranges::any_of(starts, [&](std::string_view start) { return word.starts_with(start); });
+    };
+    if (is_any_of({"NaN", "Inf", "-Inf", "nan", "inf", "-inf"})) return R"(; write "nan", "inf" or "-inf", in quotes)";
+    if (is_any_of({"True", "False", "None"})) return "; write true, false or null";
+    if (is_any_of({"'", "‘", "“", "”"})) return "; put text in plain double quotes";
+    if (is_any_of({"("})) return "; put a list in square brackets";
+    if (is_any_of({"#"})) return "; start a comment with //";
+    if (is_any_of({"```"})) return "; take out the lines of the Markdown code fence";
+    if (is_any_of({"\xC2\xA0"})) return "; this is a no-break space, so put a plain one in its place";
+    return "";
+  }
+
   uint32_t next_start() { return next_ < starts_.size() ? starts_[next_++] : 0; }
 
   uint32_t keep(const std::string& text) {
@@ -165,7 +182,7 @@ class Builder {
 Node Node::parse(std::string text, std::string file) {
   auto document = std::make_shared<Document>();
   document->file = std::move(file);
-  if (text.size() > most_bytes) document->fail(0, "", "the file is past the limit of 1 GiB");
+  check_file_size(document->file, text.size());
   try {
     document->text = to_utf8(std::move(text));
   } catch (const Refusal& refusal) {

@@ -101,6 +101,17 @@ Node Step::arg(std::string_view key) const {
   node.find("args").value_or(node).fail(fmt::format(R"({} needs "{}" in its "args")", op, key));
 }
 
+std::string Step::tag() const {
+  const std::optional<Node> tag = find_arg("tag");
+  if (!tag) return "";
+  if (tag->is_number()) {
+    // 4.0 meets 4.
+    const Scalar number = tag->as_scalar();
+    if (static_cast<double>(number.integer()) == number.real()) return std::to_string(number.integer());
+  }
+  return tag->dump();
+}
+
 const Groups* Step::groups(const Mesh& preferred) const {
   if (!find_arg("mesh_dim") && (preferred.ndim() == 1 || op == "barrier")) {
     return engine.world.groups(preferred, preferred.all_dims());

@@ -17,7 +17,8 @@ struct Step {
   /// Nothing if it is absent or null.
   std::optional<Node> find_arg(std::string_view key) const;
   Node arg(std::string_view key) const;
-  std::string tag() const { return find_arg("tag") ? arg("tag").dump() : ""; }
+  /// As JSON; empty if there is none.
+  std::string tag() const;
   /// What "mesh_dim" names. It may be left out on a mesh of one dimension.
   const Groups* groups(const Mesh& preferred) const;
   const Groups* groups() const { return groups(meshes.root(node)); }
@@ -40,6 +41,8 @@ const std::map<std::string, StepFunction, std::less<>>& placement_steps();
 const std::map<std::string, StepFunction, std::less<>>& communication_steps();
 /// Null for any other name.
 StepFunction find_step(std::string_view name);
+
+inline constexpr std::string_view foreach_prefix = "_foreach_";
 
 /// A built-in op, a user's op, or a `_foreach` of one.
 Values lower_op_step(const Step& step);

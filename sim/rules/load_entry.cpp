@@ -66,7 +66,10 @@ RuleInput::Range read_range(const Node& node, DType dtype, RuleProblem& problem)
 }
 
 void read_inputs(const Node& node, RuleProblem& problem) {
-  const std::vector<Node> inputs = nonempty_items(node, "input");
+  std::vector<Node> inputs = nonempty_items(node, "input");
+  const auto is_size = [](const Node& item) { return item.is_number() || item.is_string(); };
+  // For an op with more operands, ["m", "n"] stays two shapes of one dimension each.
+  if (problem.op->most_operands == 1 && std::ranges::all_of(inputs, is_size)) inputs = {node};
   if (std::ssize(inputs) > limits::rule_operands) {
     node.fail(fmt::format("{} inputs are past the limit of {}", inputs.size(), limits::rule_operands));
   }

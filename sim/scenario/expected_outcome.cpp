@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/base/text.hpp"
+#include "core/layout/placement.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -16,6 +17,15 @@ std::vector<std::string> read_kinds(const Node& node, std::string_view what, con
     kinds.push_back(item.as_string());
   }
   return kinds;
+}
+
+/// A report spells a rule in one way, and a scenario may spell it in any.
+bool is_place(const std::string& written, const std::string& reported) {
+  try {
+    return written == reported || to_string(parse_rule(written)) == reported;
+  } catch (const Refusal&) {
+    return false;
+  }
 }
 
 }  // namespace
@@ -51,7 +61,7 @@ void ExpectedOutcome::judge_failures(ScenarioResult& result) const {
   std::string instead = "nothing failed";
   if (!result.failures.empty()) {
     const Failure& first = result.failures.front();
-    if (std::ranges::count(failure_.names, first.kind) > 0 && failure_at_.value_or(first.at) == first.at) {
+    if (std::ranges::count(failure_.names, first.kind) > 0 && is_place(failure_at_.value_or(first.at), first.at)) {
       std::swap(result.failures, result.expected_failures);
       return;
     }

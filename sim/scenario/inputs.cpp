@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "core/base/text.hpp"
+#include "sim/json/document.hpp"
 #include "sim/report/findings.hpp"
 
 namespace shardsim::internal {
@@ -20,13 +21,12 @@ namespace fs = std::filesystem;
 }
 
 Node read_document(std::FILE* stream, const std::string& name) {
-  // Ends an endless stream, at a size that the parser refuses.
-  constexpr size_t most_bytes = size_t{1} << 30U;
   std::string text;
   std::array<char, 1U << 16U> block{};
-  while (text.size() <= most_bytes && !std::feof(stream)) {
+  while (!std::feof(stream)) {
     text.append(block.data(), std::fread(block.data(), 1, block.size(), stream));
     if (std::ferror(stream)) fail_to_read(name, {errno, std::generic_category()});
+    check_file_size(name, text.size());
   }
   return Node::parse(std::move(text), name);
 }
@@ -35,6 +35,8 @@ Node read_document(const std::string& path) {
   if (path == "-") return read_document(stdin, std::string(standard_input_name));
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(path.c_str(), "rb"), std::fclose);
   if (!stream) fail_to_read(path, {errno, std::generic_category()});
+  std::error_code has_no_size;
+  if (const uintmax_t bytes = fs::file_size(path, has_no_size); !has_no_size) check_file_size(path, bytes);
   return read_document(stream.get(), path);
 }
 
@@ -52,7 +54,8 @@ std::vector<std::string> files_at(const std::string& path) {
     if (names_scenarios(entry->path()) && !entry->is_directory(unresolved)) files.push_back(entry->path());
   }
   if (error) fail_to_read(path, error);
-  if (files.empty()) throw InputError(fmt::format("{}: there is nothing to check: it holds no .json file of scenarios", path));
+  if (files.empty())
+    throw InputError(fmt::format("{}: there is nothing to check: it holds no .json file of scenarios", path));
   std::ranges::sort(files);
   return files;
 }
