@@ -85,6 +85,26 @@ SizeRange size_range(const Layout& layout, int tensor_dim, int64_t size, int fir
   return range;
 }
 
+/// Listing a dimension's shards takes memory for each stretch of neighbouring indices, even with no data.
+void check_stretches(const Layout& layout, int tensor_dim) {
+  constexpr int64_t most_stretches = 1 << 24;
+  int64_t size = layout.shape()[tensor_dim];
+  if (size <= most_stretches) return;
+  double shards = 1;
+  double stretches = 0;
+  for (const Layout::Split& split : layout.splits()) {
+    const int64_t count = layout.mesh_shape()[split.mesh_dim];
+    if (split.tensor_dim != tensor_dim) continue;
+    const Cut largest(size, split.factor, count, 0);
+    shards *= static_cast<double>(count);
+    if (largest.size() < size) stretches += shards * static_cast<double>(largest.full_parts);
+    size = largest.size();
+  }
+  if (stretches <= most_stretches) return;
+  refuse("{} cuts dimension {} of shape {} into more than the limit of {} pieces", to_string(layout), tensor_dim,
+         to_string(layout.shape()), most_stretches);
+}
+
 }  // namespace
 
 Interval chunk(int64_t size, int64_t count, int64_t index) {
@@ -150,6 +170,7 @@ Layout Layout::with(int mesh_dim, const Placement& placement) const {
 }
 
 Intervals Layout::held(int tensor_dim, const Dims& coordinates) const {
+  check_stretches(*this, tensor_dim);
   InlineVector<Cut, limits::mesh_dims> cuts;
   int64_t size = shape_[tensor_dim];
   for (const Split& split : splits_) {

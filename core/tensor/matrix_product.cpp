@@ -1,5 +1,6 @@
 #include "core/tensor/launch.hpp"
 #include "core/tensor/math.hpp"
+#include "core/tensor/scratch_meter.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -27,6 +28,14 @@ Tensor as_matrices(const Tensor& x, const Dims& stack, int64_t batch) {
   return reshape(spread.batch_as_dim(), {batch * product(stack), rows, columns}).dim_as_batch();
 }
 
+/// No one stride walks matrices that broadcast along only some of the stack, so `as_matrices` copies them.
+void note_copy(const Tensor& x, const Dims& stack) {
+  const int64_t own = product(leading(x));
+  if (own <= 1 || own == product(stack)) return;
+  const int64_t copies = product(stack) / own;
+  ScratchMeter::note(static_cast<double>(x.numel() * size_of(compute_type(x.dtype()))) * static_cast<double>(copies));
+}
+
 MatmulCall::Matrices matrices_of(const Tensor& x) {
   return {x.bytes(), x.batch() == 1 ? 0 : x.batch_stride(), x.strides()[0], x.strides()[1]};
 }
@@ -52,6 +61,10 @@ Tensor matrix_product(const Tensor& a, const Tensor& b) {
   const DType dtype = compute_type(a.dtype());
   if (depth == 0) return full(shape, 0, dtype, venue.device(), venue.batch());
   Tensor output = venue.empty(shape, dtype);
+  if (output.is_abstract()) {
+    note_copy(a, stack);
+    note_copy(b, stack);
+  }
   if (!needs_kernel(output)) return output;
   const Tensor left = as_matrices(a, stack, venue.batch());
   const Tensor right = as_matrices(b, stack, venue.batch());

@@ -2,6 +2,7 @@
 
 #include "core/tensor/element.hpp"
 #include "core/tensor/host_device.hpp"
+#include "core/tensor/scratch_meter.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -31,6 +32,7 @@ Tensor Tensor::empty(const Dims& shape, DType dtype, Device* device, int64_t bat
     count *= shape[d];
   }
   result.batch_stride_ = count;
+  if (device == nullptr) ScratchMeter::note(static_cast<double>(count * size_of(dtype)));
   if (device == nullptr || count == 0) return result;
   if (batch > 1) check_shape({batch, count});
   result.storage_ = device->allocate(static_cast<size_t>(batch * count * size_of(dtype)));

@@ -31,7 +31,10 @@ void Engine::begin_step(StepLabel label) {
 void Engine::check_memory() const {
   // A checked value is also held whole, and once more while one device computes it.
   const double shards = simulated_peak_bytes(lowering.code);
-  const double needed = shards / machine.backend.process_count() + (settings.reference ? 2 * shards : 0);
+  const int processes = machine.backend.process_count();
+  const double for_values = shards / processes + (settings.reference ? 2 * shards : 0);
+  // Inside an op, a tensor is computed from another of its size.
+  const double needed = std::max(for_values, 2 * scratch_bytes / (settings.reference ? 1 : processes));
   if (needed <= settings.max_memory) return;
   refuse("this program needs about {} of memory, and the limit is {}; use --shapes-only, or raise --max-memory",
          describe_bytes(needed), describe_bytes(settings.max_memory));

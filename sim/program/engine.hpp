@@ -41,6 +41,8 @@ class Engine {
   FindingsLog log;
   Lowering lowering;
   Checker checker;
+  /// The largest tensor inside any one op that has been lowered, over all ranks.
+  double scratch_bytes = 0;
 
  private:
   void check_memory() const;

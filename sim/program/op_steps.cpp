@@ -2,13 +2,12 @@
 #include <fmt/format.h>
 
 #include "core/base/text.hpp"
+#include "core/tensor/scratch_meter.hpp"
 #include "sim/program/step.hpp"
 #include "sim/scenario/fields.hpp"
 
 namespace shardsim::internal {
 namespace {
-
-constexpr std::string_view foreach_prefix = "_foreach_";
 
 const Op& find_op(const Step& step) {
   if (const std::shared_ptr<const Op> op = step.registry.find(step.op)) return *op;
@@ -26,6 +25,37 @@ const Op& find_op(const Step& step) {
 std::optional<Rule> forced_rule(const Step& step) {
   const std::optional<Node> rule = step.node.find("rule");
   return rule ? std::optional(rule->blame([&] { return parse_rule(rule->as_string()); })) : std::nullopt;
+}
+
+/// As shape inference sees them: a placed tensor whole, and a per-rank one on one rank.
+double largest_bytes(const Values& values) {
+  int64_t largest = 0;
+  for (const Value& value : values) {
+    const auto add = [&](const Dims& shape) { largest = std::max(largest, product(shape) * size_of(value->dtype())); };
+    if (value->is_placed()) {
+      add(value->spec().shape());
+    } else {
+      std::ranges::for_each(value->local->shapes->shapes, add);
+    }
+  }
+  return static_cast<double>(largest);
+}
+
+Values call(const Step& step, const Op& op, const Values& inputs, const Args& args, const std::optional<Rule>& rule) {
+  const ScratchMeter meter;
+  Values results = step.lowering().call(op, inputs, args, rule ? &*rule : nullptr);
+  const Ranks ranks = step.lowering().code.ranks;
+  // The estimate of memory already allows for operands and results, and for widening them.
+  if (meter.largest_bytes() > 2 * std::max(largest_bytes(inputs), largest_bytes(results))) {
+    const int copies = inputs[0]->is_placed() ? 1 : ranks->population[0];
+    step.engine.scratch_bytes = std::max(step.engine.scratch_bytes, meter.largest_bytes() * copies);
+  }
+  for (const Value& result : results) {
+    if (const int dims = result->local->shape_on(ranks->first_rank[0]).size(); dims > limits::tensor_dims) {
+      refuse("{} gives {} dimensions, past the limit of {}", op.name, dims, limits::tensor_dims);
+    }
+  }
+  return results;
 }
 
 /// The op that a `_foreach` applies to each element, and the argument that its scalar stands for.
@@ -72,8 +102,7 @@ Values lower_foreach(const Step& step) {
         args.set(key, node.is_string() && !node.scalar() ? ArgValue(node.as_string()) : ArgValue(node.as_scalar()));
       }
     }
-    const Values results =
-        step.lowering().call(*op, inputs, op->bind(args, static_cast<int>(inputs.size())), rule ? &*rule : nullptr);
+    const Values results = call(step, *op, inputs, op->bind(args, static_cast<int>(inputs.size())), rule);
     outputs.insert(outputs.end(), results.begin(), results.end());
   }
   return outputs;
@@ -86,8 +115,7 @@ Values lower_op_step(const Step& step) {
   const Op& op = find_op(step);
   const Values inputs = step.inputs(1, SIZE_MAX);
   const std::optional<Rule> rule = forced_rule(step);
-  return step.lowering().call(op, inputs, read_bound_args(step.node, op, static_cast<int>(inputs.size())),
-                              rule ? &*rule : nullptr);
+  return call(step, op, inputs, read_bound_args(step.node, op, static_cast<int>(inputs.size())), rule);
 }
 
 }  // namespace shardsim::internal
