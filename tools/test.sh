@@ -11,9 +11,13 @@ for argument in "$@"; do
   if [[ $argument == --with-torch ]]; then with_torch=true; else options+=("$argument"); fi
 done
 
-tools/setup.sh libopenmpi-dev openmpi-bin
+tools/setup.sh libopenmpi-dev openmpi-bin python3-jsonschema
 tools/build.sh build all -DSHARDSIM_TESTS=ON "${options[@]}"
 ctest --test-dir build --output-on-failure --no-tests=error --parallel "$(nproc)"
+# The distribution's jsonschema is for its own Python, which may not be the first on the PATH.
+schema_python=python3
+python3 -c 'import jsonschema' 2>/dev/null || schema_python=/usr/bin/python3
+$schema_python tests/schema/schema_test.py build/shardsim
 $with_torch || exit 0
 
 python=build/torch/bin/python
