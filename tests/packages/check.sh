@@ -64,7 +64,7 @@ check_prefix "$scratch/system/usr"
 
 echo "-- the wheel"
 python3 -m venv builder
-CXX=${CXX:-c++} builder/bin/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir wheels "$root"
+builder/bin/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir wheels "$root"
 check_pip_install from_wheel wheels/*.whl
 
 echo "-- a git URL, at the last commit"
