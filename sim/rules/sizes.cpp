@@ -4,8 +4,10 @@
 #include <set>
 
 #include "core/base/random.hpp"
+#include "core/base/text.hpp"
 #include "core/tensor/host_device.hpp"
 #include "core/tensor/math.hpp"
+#include "core/tensor/scratch_meter.hpp"
 
 namespace shardsim::internal::rules {
 namespace {
@@ -18,6 +20,13 @@ void check_elements(const Dims& shape, int64_t ranks) {
   if (product(shape) <= most) return;
   refuse("shape {} is past the limit of {} elements for a trial on {} ranks; use smaller or named sizes",
          to_string(shape), most, ranks);
+}
+
+void check_scratch(double bytes) {
+  constexpr double most_bytes = 1 << 28;
+  if (bytes <= most_bytes) return;
+  refuse("it makes a tensor of {} inside itself, past the limit of {} for a trial; use smaller or named sizes",
+         describe_bytes(bytes), describe_bytes(most_bytes));
 }
 
 void sort_once(Sizes& sizes) {
@@ -193,9 +202,11 @@ std::shared_ptr<const SizeCase> make_size_case(const RuleProblem& problem, const
     check_elements(tensor.shape(), result->ranks());
     return tensor;
   };
+  const ScratchMeter meter;
   for (const Tensor& output : problem.op->forward(operands, problem.args)) {
     result->outputs.push_back({check_result(output).shape(), output.dtype()});
   }
+  check_scratch(meter.largest_bytes());
   if (problem.op->composition && problem.accepts_abstract) {
     for (Tensor& operand : operands) {
       if (is_floating(operand.dtype())) operand = cast(operand, DType::Float64);

@@ -43,6 +43,10 @@ TEST_CASE("input past a limit is refused at its place", "[input]") {
       {program(R"("shape": 1)", R"({"repeat": 1000001, "steps": {}})"), "steps[0].repeat: expected an integer from 1"},
       {program(R"("shape": 1)", R"({"repeat": 2, "steps": {}})", R"(, "iterations": 500001)"),
        "iterations: the program would take more than the limit"},
+      {R"({"rules": [{"op": "triu", "inputs": [[0, 1099511627776]]}]})", "a tensor of 8 TiB inside itself"},
+      {R"({"rules": [{"op": "scaled_dot_product_attention", "inputs": [[65536, 1], [65536, 1], [65536, 1]]}]})",
+       "rules[0]: scaled_dot_product_attention runs at no size that was tried: it makes a tensor of 16 GiB"},
+      {program(R"("shape": [0, 1099511627776])", R"({"op": "tril", "in": "x", "out": "y"})"), "needs about 16 TiB"},
       {R"j({"mesh": {"shape": 2}, "shapes_only": true,
             "redistributions": [{"shape": 1e15, "from": "_S(0, 1000000000000)", "to": "R"}]})j",
        "redistributions[0]: [_S(0, 1000000000000)] cuts dimension 0 of shape [1000000000000000] into more than"}};
