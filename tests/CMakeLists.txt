@@ -23,6 +23,9 @@ add_dependencies(shardsim_tests shardsim)
 
 add_test(NAME unit COMMAND shardsim_tests "~[cli]")
 add_test(NAME cli COMMAND shardsim_tests "[cli]")
+if(NOT SHARDSIM_SANITIZE)
+  add_test(NAME large_input COMMAND shardsim_tests "[large]")
+endif()
 
 # For ThreadSanitizer: the meshes alone, which spares a third build of everything.
 file(GLOB layout_sources ${PROJECT_SOURCE_DIR}/core/base/*.cpp ${PROJECT_SOURCE_DIR}/core/layout/*.cpp)
@@ -39,6 +42,11 @@ add_test(NAME example COMMAND shardsim_example)
 set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION
   "w.grad: .R, S.1..\n.*: always\n.*: nonempty\n.*: invalid\ncaught: value_mismatch")
 add_test(NAME scenarios COMMAND shardsim run ${PROJECT_SOURCE_DIR}/scenarios)
+
+option(SHARDSIM_FUZZ "Build the libFuzzer targets, which need clang" OFF)
+if(SHARDSIM_FUZZ)
+  add_subdirectory(fuzz)
+endif()
 
 add_executable(shardsim_backend_tests backends/suite_test.cpp)
 set_up_catch_test(shardsim_backend_tests)
