@@ -184,6 +184,30 @@ Intervals Layout::held(int tensor_dim, const Dims& coordinates) const {
   return intervals;
 }
 
+Interval Layout::locate(int tensor_dim, int64_t index, Dims& coordinates) const {
+  int64_t size = shape_[tensor_dim];
+  Interval stretch{0, size};
+  int64_t at = index;
+  for (const Split& split : splits_) {
+    if (split.tensor_dim != tensor_dim) continue;
+    const int64_t count = mesh_shape_[split.mesh_dim];
+    coordinates[split.mesh_dim] = 0;
+    if (count == 1) continue;
+    const Cut leading(size, split.factor, count, 0);
+    const int64_t part = at / leading.part;
+    const int64_t within = at % leading.part;
+    const auto piece_of = [&](const Cut& cut) { return part < cut.full_parts ? cut.piece : cut.tail; };
+    coordinates[split.mesh_dim] = within / piece_of(leading).size();
+    const Cut own(size, split.factor, count, coordinates[split.mesh_dim]);
+    const Interval piece = piece_of(own);
+    stretch = {std::max(stretch.begin, index - within + piece.begin),
+               std::min(stretch.end, index - within + piece.end)};
+    at = part * own.piece.size() + within - piece.begin;
+    size = own.size();
+  }
+  return stretch;
+}
+
 Region Layout::region(const Dims& coordinates) const {
   Region result(shape_.size());
   for (int d = 0; d < shape_.size(); ++d) result[d] = held(d, coordinates);

@@ -56,6 +56,9 @@ class Layout {
 
   /// The one definition of which elements the rank at `coordinates` holds.
   Intervals held(int tensor_dim, const Dims& coordinates) const;
+  /// The other way round, in time that depends on no size: sets the `coordinates` that decide who holds `index`, and
+  /// gives a stretch round it that is held together with it.
+  Interval locate(int tensor_dim, int64_t index, Dims& coordinates) const;
   Region region(const Dims& coordinates) const;
   Dims local_shape(const Dims& coordinates) const;
   /// The most that any rank holds along each dimension. It is the shape at coordinate 0, unless a strided shard cuts

@@ -109,8 +109,7 @@ class Rehearsal {
     for (int rank = 0; rank < std::ssize(position_); ++rank) {
       found.stuck_at.push_back(current(rank) == past_the_end ? -1 : current(rank));
     }
-    const bool all_finish = std::ranges::max(found.stuck_at) < 0;
-    found.blamed = !mismatch_ && all_finish ? std::vector{*unpaired_} : mismatched_;
+    found.mismatched = mismatched_;
     return found;
   }
 

@@ -28,8 +28,8 @@ struct OrderFindings {
   std::vector<Warning> warnings;
   /// With a failure: by rank, the instruction that it cannot get past, or -1.
   std::vector<int> stuck_at;
-  /// The sides of a mismatch, or the message whose other end is never posted. These ranks may have gone on.
-  std::vector<Arrival> blamed;
+  /// The sides of a mismatch. Where only the order of their names is wrong, these ranks have gone on.
+  std::vector<Arrival> mismatched;
 };
 
 /// Matches all ranks' collectives and messages, from the instructions alone. If the code is not `complete`, ranks

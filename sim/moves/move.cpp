@@ -108,6 +108,10 @@ MoveOptions read_options(const Node& node, const Spec& whole, const Meshes& mesh
 
 }  // namespace
 
+bool spans(World& world, const Groups& groups, const Mesh& mesh, int dim) {
+  return world.join(groups.partition, world.by_coordinates(mesh, {dim})) != groups.partition;
+}
+
 RankCollective call_of(World& world, const WrittenStep& step, const Spec& from) {
   RankCollective call = step.call;
   call.groups = world.groups(step.mesh, step.dims);
@@ -118,8 +122,7 @@ RankCollective call_of(World& world, const WrittenStep& step, const Spec& from) 
   bool is_mixed = false;
   for (const int dim : pending) {
     is_mixed = is_mixed || from.placements()[dim] != call.reduction;
-    const Partition* groups = call.groups->partition;
-    if (world.join(groups, world.by_coordinates(from.mesh(), {dim})) != groups) spanned.push_back(dim);
+    if (spans(world, *call.groups, from.mesh(), dim)) spanned.push_back(dim);
   }
   if (is_mixed) call.divisor = averaged_count(from.layout(), spanned);
   return call;

@@ -15,6 +15,9 @@ struct WrittenStep {
   MeshDims dims;
 };
 
+/// Whether the members of a group differ along that dimension of `mesh`.
+bool spans(World& world, const Groups& groups, const Mesh& mesh, int dim);
+
 /// A reduction is of the source's kind. Where sums and averages are mixed, the step's dimensions decide.
 RankCollective call_of(World& world, const WrittenStep& step, const Spec& from);
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -30,11 +29,16 @@ struct BlockMap {
   std::vector<std::string> notes;
 };
 
-/// The parts of the tensor that a rank holds.
-using Holdings = std::function<std::vector<Region>(int rank)>;
+/// A part of a tensor that is not empty.
+struct Box {
+  Dims origin;
+  Dims extent;
+};
 
-BlockMap map_blocks(const Dims& shape, int ranks, const Holdings& holdings);
+BlockMap map_blocks(const Dims& shape, const std::vector<std::vector<Box>>& by_rank);
+/// Takes time in proportion to the ranks, however many pieces the layout has.
 BlockMap map_blocks(const Mesh& mesh, const Layout& layout);
+std::string describe_pending(const Mesh& mesh, const Layout& layout, int mesh_dim);
 
 /// Maps each layout once.
 class BlockMaps {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <set>
 
 #include "core/base/text.hpp"
 #include "sim/picture/provenance.hpp"
@@ -12,7 +13,7 @@ namespace {
 
 BlockMap map_of(const Provenance& provenance, const Spec& from, const Register& value) {
   const int ranks = from.mesh().world_size();
-  BlockMap map = map_blocks(from.shape(), ranks, [&](int rank) { return provenance.regions(rank); });
+  BlockMap map = map_blocks(from.shape(), provenance.boxes());
   std::vector<int> jumbled;
   for (int rank = 0; rank < ranks; ++rank) {
     if (!provenance.is_in_order(rank, value.shape_on(rank))) jumbled.push_back(rank);
@@ -30,6 +31,7 @@ void add_written_steps(const Spec& from, const std::vector<WrittenStep>& plan, s
   Code code(world);
   Local value = code.make(from.dtype(), world.shapes(from.mesh(), from.layout()));
   Provenance provenance(from);
+  std::set<int> reduced;
   for (const WrittenStep& step : plan) {
     const std::string name = describe_call(step.call.kind, step.mesh, step.dims);
     const RankCollective call = call_of(world, step, from);
@@ -40,7 +42,19 @@ void add_written_steps(const Spec& from, const std::vector<WrittenStep>& plan, s
       return frames.push_back(remark(name, fault.what()));
     }
     if (!provenance.follow(call, *input)) return frames.push_back(remark(name, "there are too many pieces to draw"));
-    frames.push_back({name, std::make_shared<const BlockMap>(map_of(provenance, from, *value))});
+    BlockMap map = map_of(provenance, from, *value);
+    const bool reduces = call.kind == CollectiveKind::AllReduce || call.kind == CollectiveKind::ReduceScatter;
+    for (int dim = 0; dim < from.mesh().ndim(); ++dim) {
+      const bool is_pending = from.placements()[dim].is_partial() && !reduced.contains(dim);
+      if (reduces && spans(world, *call.groups, from.mesh(), dim)) {
+        reduced.insert(dim);
+        if (!is_pending)
+          map.notes.push_back("reduced over " + from.mesh().names()[dim] + ", where nothing was pending");
+      } else if (is_pending && from.mesh().shape()[dim] > 1) {
+        map.notes.push_back(describe_pending(from.mesh(), from.layout(), dim));
+      }
+    }
+    frames.push_back({name, std::make_shared<const BlockMap>(std::move(map))});
   }
 }
 

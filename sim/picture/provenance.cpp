@@ -5,11 +5,13 @@
 namespace shardsim::internal {
 
 Provenance::Provenance(const Spec& source) : by_rank_(source.mesh().world_size()) {
-  for (int rank = 0; rank < std::ssize(by_rank_); ++rank) {
+  auto most_blocks = static_cast<double>(by_rank_.size());
+  for (const Layout::Split& split : source.layout().splits()) {
+    most_blocks *= static_cast<double>(std::min(split.factor, source.shape()[split.tensor_dim]));
+  }
+  if (most_blocks > static_cast<double>(budget_)) budget_ = -1;
+  for (int rank = 0; rank < std::ssize(by_rank_) && budget_ >= 0; ++rank) {
     const Region region = source.layout().region(source.mesh().coordinates(rank));
-    Dims counts;
-    for (const Intervals& along : region) counts.push_back(std::ssize(along));
-    if ((budget_ -= product(counts)) < 0) return;
     Blocks blocks{{}};
     for (const Intervals& along : region) {
       Blocks longer;
@@ -42,6 +44,7 @@ void Provenance::carry(const Block& block, const Piece& piece, Blocks& arrived) 
 }
 
 bool Provenance::follow(const RankCollective& call, const Register& input) {
+  if (budget_ < 0) return false;
   std::vector<Blocks> next(by_rank_.size());
   for (int rank = 0; rank < std::ssize(next); ++rank) {
     for (const Piece& piece : pieces_for(call, input, rank)) {
@@ -50,18 +53,15 @@ bool Provenance::follow(const RankCollective& call, const Register& input) {
     }
   }
   by_rank_ = std::move(next);
-  return budget_ >= 0;
+  return true;
 }
 
-std::vector<Region> Provenance::regions(int rank) const {
-  std::vector<Region> regions;
-  for (const Block& block : by_rank_[rank]) {
-    Region& region = regions.emplace_back();
-    for (int dim = 0; dim < block.whole.size(); ++dim) {
-      region.push_back({{block.whole[dim], block.whole[dim] + block.extent[dim]}});
-    }
+std::vector<std::vector<Box>> Provenance::boxes() const {
+  std::vector<std::vector<Box>> boxes(by_rank_.size());
+  for (size_t rank = 0; rank < boxes.size(); ++rank) {
+    for (const Block& block : by_rank_[rank]) boxes[rank].push_back({block.whole, block.extent});
   }
-  return regions;
+  return boxes;
 }
 
 bool Provenance::is_in_order(int rank, const Dims& shape) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/lower/rank_collective.hpp"
+#include "sim/picture/block_map.hpp"
 
 namespace shardsim::internal {
 
@@ -13,7 +14,8 @@ class Provenance {
   /// False if there are too many blocks to follow; nothing else may then be asked.
   bool follow(const RankCollective& call, const Register& input);
 
-  std::vector<Region> regions(int rank) const;
+  /// By rank.
+  std::vector<std::vector<Box>> boxes() const;
   /// Whether the rank's tensor, of this shape, holds its blocks packed and in their own order, as a shard does.
   bool is_in_order(int rank, const Dims& shape) const;
 

@@ -17,6 +17,18 @@ std::vector<int> first_absent(const Calls& calls, const std::vector<int>& stuck_
   return absent;
 }
 
+/// A rank that gets to its end may leave a message behind that nobody meets.
+void mark_unanswered(const Calls& calls, std::vector<Stop>& stops) {
+  for (int rank = 0; rank < std::ssize(stops); ++rank) {
+    for (const int index : calls.of_rank(rank)) {
+      const Message* message = message_of(calls[index]);
+      if (stops[rank].cause != Stop::Cause::None) break;
+      if (message != nullptr && message->partner[rank] < 0)
+        stops[rank] = {Stop::Cause::Waits, index, message->peer[rank]};
+    }
+  }
+}
+
 void mark_cycles(std::vector<Stop>& stops) {
   std::vector<int> reached_from(stops.size(), -1);
   for (int start = 0; start < std::ssize(stops); ++start) {
@@ -47,11 +59,8 @@ std::vector<Stop> explain_stops(const Calls& calls, const OrderFindings& finding
     stops[rank] = {awaited < 0 ? Stop::Cause::Mismatch : Stop::Cause::Waits, index, awaited};
   }
   mark_cycles(stops);
-  for (const auto [rank, index] : findings.blamed) {
-    const bool is_mismatch = findings.failure->kind == "collective_mismatch";
-    stops[rank] = is_mismatch ? Stop{Stop::Cause::Mismatch, index}
-                              : Stop{Stop::Cause::Waits, index, message_of(calls[index])->peer[rank]};
-  }
+  for (const auto [rank, index] : findings.mismatched) stops[rank] = {Stop::Cause::Mismatch, index};
+  if (findings.failure && findings.failure->kind == "deadlock") mark_unanswered(calls, stops);
   return stops;
 }
 

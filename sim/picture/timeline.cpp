@@ -4,6 +4,7 @@
 
 #include <array>
 #include <map>
+#include <set>
 
 #include "sim/picture/stops.hpp"
 
@@ -65,25 +66,32 @@ class TimelineMaker {
                         .awaited = stop.awaited};
     std::vector<int> indices;
     for (const int index : calls_.of_rank(rank)) {
-      if (indices.empty() || !ends_blocking_call(index, indices.back())) indices.push_back(index);
+      if (!indices.empty() && ends_blocking_call(index, indices.back())) {
+        blocking_posts_.insert(indices.back());
+      } else {
+        indices.push_back(index);
+      }
       if (index == stop.index) lane.marked_call = static_cast<int>(indices.size()) - 1;
     }
     lane.count = static_cast<int>(indices.size());
     lane.first = std::clamp(lane.marked_call - room / 2, 0, std::max(0, lane.count - room));
     for (int number = lane.first; number < std::min(lane.count, lane.first + room); ++number) {
-      lane.calls.push_back(call_number(indices[number], rank));
+      lane.calls.push_back(call_number(indices[number], lane.ranks));
     }
     timeline_.lanes.push_back(std::move(lane));
   }
 
-  int call_number(int index, int rank) {
+  int call_number(int index, const std::vector<int>& ranks) {
+    const int rank = ranks[0];
     const std::string description = fmt::format("{} ({})", calls_.describe(index, rank), calls_.locate(index));
     const auto [entry, is_new] = numbers_.try_emplace({index, description}, static_cast<int>(timeline_.calls.size()));
     if (!is_new) return entry->second;
     Timeline::Call& call = timeline_.calls.emplace_back(Timeline::Call{.description = description});
     if (const Message* message = message_of(calls_[index])) {
-      call.kind = calls_[index].as<Wait>() != nullptr ? "wait" : message->is_send ? "send" : "recv";
-      call.with = fmt::format("{} {}", message->is_send ? "to" : "from", message->peer[rank]);
+      call.kind = fmt::format("{}{}", blocking_posts_.contains(index) ? "" : "i", message->is_send ? "send" : "recv");
+      if (calls_[index].as<Wait>() != nullptr) call.kind = "wait";
+      call.with = ranks.size() > 1 ? message->groups->name()
+                                   : fmt::format("{} {}", message->is_send ? "to" : "from", message->peer[rank]);
       call.subject = message->name;
     } else {
       const Collective& collective = *calls_[index].collective();
@@ -97,6 +105,7 @@ class TimelineMaker {
   Calls calls_;
   std::vector<Stop> stops_;
   Timeline timeline_;
+  std::set<int> blocking_posts_;
   std::map<std::pair<int, std::string>, int> numbers_;
 };
 

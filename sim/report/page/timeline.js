@@ -7,6 +7,8 @@ const hues = {
   all_reduce: 265,
   all_to_all: 175,
   send: 90,
+  isend: 90,
+  irecv: 230,
   recv: 230
 };
 
@@ -34,7 +36,7 @@ function timelineSection(scenario) {
   if (lanes.length === 0) return false;
   const length = greatest(lanes.map((lane) => lane.count));
   const table = element('table.timeline');
-  const detail = note('Choose a call to read it. In a lane of several ranks, peers and shapes are those of the first.');
+  const detail = note('Choose a call to read it. In a lane of several ranks, it is described as the first makes it.');
   const view = {call: 0, lane: 0, rank: -1};
   const move = (key) => (value) => {
     view[key] = value;

@@ -87,6 +87,13 @@ TEST_CASE("every rank holds what the placements say") {
         const Indices held = naive_held(mesh, shape[d], placements, d, coordinates);
         as_defined = as_defined && layout.held(d, coordinates) == runs_of(held) && local[d] == std::ssize(held);
         largest[d] = std::max(largest[d], local[d]);
+        for (const int64_t index : held) {
+          Dims holder = coordinates;
+          const Interval stretch = layout.locate(d, index, holder);
+          const auto is_in_stretch = [&](int64_t other) { return stretch.begin <= other && other < stretch.end; };
+          as_defined = as_defined && holder == coordinates && is_in_stretch(index) &&
+                       std::ranges::count_if(held, is_in_stretch) == stretch.size();
+        }
       }
       some_empty = some_empty || product(local) == 0;
       all_equal = all_equal && local == largest;

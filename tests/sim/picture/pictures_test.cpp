@@ -70,6 +70,12 @@ TEST_CASE("a block map of many ranks keeps both ends") {
   CHECK(map_of(Mesh({2048, 8}), {8}, "R, S(0)").blocks.back().label == "7,15,..,16383");
 }
 
+TEST_CASE("a block map of a strided shard keeps both ends of any number of pieces") {
+  const BlockMap map = map_of(Mesh({2}), {int64_t{1} << 42}, "_S(0, 1099511627776)");
+  CHECK(labels(map) == Words{"0", "1", "0", "1", "0", "", "0", "1"});
+  CHECK(map.columns.back() == "4398046511102:4398046511104");
+}
+
 TEST_CASE("a picture for the terminal has colour only on request, and its caption stays text") {
   const BlockMap map = map_of(Mesh({2}), {3}, "S(0)");
   CHECK(text_picture("a\x1b", map, {}) ==
@@ -104,6 +110,13 @@ TEST_CASE("a wrong plan of a user's shows padding, lost blocks and steps that ca
   CHECK_THAT(refused.at(1).blocks->notes.at(0), mentions("cannot join"));
 }
 
+TEST_CASE("a user's plan shows what is still pending, and a reduction of what was not") {
+  const std::vector<Frame> frames = frames_of(R"j({"shape": [4], "from": "P(sum), R", "to": "R, R", "plan": [
+      {"op": "all_reduce", "mesh_dim": "tp"}]})j");
+  CHECK_THAT(fmt::to_string(fmt::join(frames.at(1).blocks->notes, "; ")),
+             mentions("pending: sum over mesh dim dp") && mentions("reduced over tp, where nothing was pending"));
+}
+
 TEST_CASE("a timeline tells the ranks of a cycle from those that wait for it") {
   const Timeline timeline = timeline_of(3, R"(
       {"op": "send", "in": "a", "args": {"mesh_dim": "x", "dst": 1}, "when": {"ranks": [0]}},
@@ -121,6 +134,15 @@ TEST_CASE("a timeline marks a collective in a cycle, and a message that nobody r
   CHECK(marks(timeline_of(
             2, R"({"op": "isend", "in": "a", "args": {"mesh_dim": "x", "dst": 1}, "when": {"ranks": [0]}})")) ==
         Words{"waits 1 at 0 of 1", " -1 at -1 of 0"});
+}
+
+TEST_CASE("a timeline marks every message that nobody meets, and tells the sends that do not block") {
+  const Timeline timeline = timeline_of(3, R"(
+      {"op": "isend", "in": "a", "args": {"mesh_dim": "x", "dst": 2}, "when": {"ranks": [0]}},
+      {"op": "send", "in": "a", "args": {"mesh_dim": "x", "dst": 2}, "when": {"ranks": [1]}})");
+  CHECK(marks(timeline) == Words{"waits 2 at 0 of 1", "waits 2 at 0 of 1", " -1 at -1 of 0"});
+  CHECK(timeline.calls.at(0).kind == "isend");
+  CHECK(timeline.calls.at(1).kind == "send");
 }
 
 TEST_CASE("a timeline of a sound program has no marks, and like ranks share a lane") {
