@@ -19,9 +19,17 @@ template <class SweepType>
 void return_along(SweepType& sweep, const std::set<int>& taped_posts, const Pending& forward, const Value& received) {
   Code& code = sweep.code;
   const Message& message = *forward.message;
+  // The end that the sweep comes to first decides. A sender cannot know yet, so it is then owed at least zeros.
+  const auto is_returned = [&](int rank) {
+    const auto decided = sweep.returns.find({message.partner[rank], message.peer[rank]});
+    return decided != sweep.returns.end() ? decided->second : message.is_send || sweep.has(received);
+  };
+  const Ranks takers = code.ranks;
   const OnRanks paired(code, code.world.where([&](int rank) {
-    return code.ranks->has(rank) && taped_posts.contains(message.partner[rank]) && sweep.ranks->has(message.peer[rank]);
+    return takers->has(rank) && taped_posts.contains(message.partner[rank]) && sweep.ranks->has(message.peer[rank]) &&
+           is_returned(rank);
   }));
+  for (const int rank : takers->ranks()) sweep.returns[{message.post, rank}] = code.ranks->has(rank);
   if (code.ranks->empty()) return;
   std::vector<int> channels = message.is_send ? std::vector(code.world.size(), message.post) : message.partner;
   for (int& channel : channels) ++channel;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <unordered_map>
 
 #include "core/exec/code.hpp"
@@ -43,6 +44,8 @@ class Sweep {
   Code& code;
   /// The ranks that run this backward.
   Ranks ranks;
+  /// For each end of a message that has been passed, by its Post and rank: whether a gradient goes back along it.
+  std::map<std::pair<int, int>, bool> returns;
 
  protected:
   /// `gradient`, with zeros on those ranks of `value` that the current step left out.
