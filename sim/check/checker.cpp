@@ -2,8 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "core/base/text.hpp"
 #include "core/layout/pieces.hpp"
+#include "core/tensor/host_device.hpp"
+#include "core/tensor/math.hpp"
 #include "sim/check/diagnosis.hpp"
 #include "sim/check/rounding.hpp"
 
@@ -32,7 +36,17 @@ Tensors noise_of(const Recorded& call, const std::vector<Whole>& operands, int64
     }
     return call.op->forward(inputs, call.args);
   };
-  return measure_noise(run, terms, rounds_halves, samples);
+  Tensors noise = measure_noise(run, terms, rounds_halves, samples);
+  if (!call.op->pointwise || std::ranges::any_of(operands, [](const Whole& one) { return one.spread.defined(); })) {
+    return noise;
+  }
+  // Both runs have the very same operands, so a jump that a nudge crosses, as that of 1 % 1, is no rounding error.
+  double most = 0;
+  for (const Whole& operand : operands) most = std::max(most, typical_size(operand.value));
+  noise[0] = combine(
+      Fold::Min, noise[0],
+      full({}, most * std::sqrt(epsilon(compute_type(call.outputs[0]->dtype()))), DType::Float64, serial_host()));
+  return noise;
 }
 
 }  // namespace

@@ -164,9 +164,9 @@ Tensors LocalRun::run_rank(int rank, const Kernel::Observer& observer) const {
     for (const Placed* input : inputs_) gathered.push_back(held_by(*input, rank));
     operands = gathered;
   }
-  if (local_shapes_ == nullptr) return kernel.run(operands, kernel.args(), observer);
+  if (kernel.op().local_shape_param.empty()) return kernel.run(operands, kernel.args(), observer);
   Args args = kernel.args();
-  const Dims& shape = local_shapes_->parts()[rank].shape;
+  const Dims& shape = local_shapes_ != nullptr ? local_shapes_->parts()[rank].shape : trial_.outputs()[0].shape();
   args.set(kernel.op().local_shape_param, Integers(shape.begin(), shape.end()));
   return kernel.run(operands, args, observer);
 }

@@ -139,7 +139,7 @@ TEST_CASE("Integers past 2^53 stay exact", "[program][tolerance]") {
 
 TEST_CASE("Every counterexample of the validator fails when it is run", "[program][rules]") {
   const std::string op = GENERATE("relu", "add", "div", "mean", "amax", "argmax", "softmax", "mm", "embedding",
-                                  "cross_entropy", "view", "split", "sort", "gather");
+                                  "cross_entropy", "view", "split", "sort", "gather", "remainder", "expand");
   RuleEntry entry = *default_entry(Registry(), op);
   for (const Rule& rule : entry.validator.candidates(rules::discovered_partials)) entry.statements.push_back({rule});
   int replayed = 0;
