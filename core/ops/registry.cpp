@@ -58,6 +58,9 @@ std::shared_ptr<const Op> Registry::find(std::string_view name) const {
 
 std::shared_ptr<const Op> Registry::get(std::string_view name) const {
   if (std::shared_ptr<const Op> op = find(name)) return op;
+  if (const std::string plain = plain_op_name(name); plain.starts_with(foreach_prefix)) {
+    refuse("{} is only a step of a program, which decides each element alone; name the op of one element here", plain);
+  }
   refuse_unknown("op", plain_op_name(name), names());
 }
 

@@ -10,6 +10,8 @@
 
 namespace shardsim::internal {
 
+inline constexpr std::string_view foreach_prefix = "_foreach_";
+
 /// The built-in ops, and those that a user has added to this registry. Cheap to make and to copy.
 class Registry {
  public:

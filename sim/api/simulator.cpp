@@ -86,7 +86,7 @@ struct Simulator::State {
   }
 
   /// Steps that are not ops are read as a scenario's are.
-  in::Values lower_written(in::StepFunction function, const std::string& op, const in::Values& inputs,
+  in::Values lower_written(const in::StepKind& kind, const std::string& op, const in::Values& inputs,
                            const Args& args) {
     if (op == "isend" || op == "irecv" || op == "wait")
       in::refuse("{} needs named tensors, so only a scenario can use it", op);
@@ -98,7 +98,7 @@ struct Simulator::State {
     }
     const in::Node node =
         parse_object({{"in", in::json_strings(operands)}, {"out", in::json_quote(op)}, {"args", args_json(args)}}, op);
-    return function({node, op, engine, names, meshes, registry});
+    return kind({node, op, engine, names, meshes, registry});
   }
 
   const std::unique_ptr<in::Backend> backend = in::make_simulator();
@@ -203,9 +203,9 @@ std::vector<Tensor> Simulator::step(const std::string& op, const std::vector<Ten
     in::Values operands;
     operands.reserve(inputs.size());
     for (const Tensor& input : inputs) operands.push_back(input.data_->value_in(state));
-    if (const in::StepFunction function = in::find_step(op)) {
+    if (const in::StepKind* kind = in::find_step(op)) {
       if (!rule.empty()) in::refuse("{} takes no rule", op);
-      return state.lower_written(function, op, operands, args);
+      return state.lower_written(*kind, op, operands, args);
     }
     const in::Op& found = *state.registry.get(op);
     const in::Args bound = found.bind(in::to_args(args), static_cast<int>(operands.size()));

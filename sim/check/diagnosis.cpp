@@ -16,6 +16,13 @@ bool is_close(const Tensor& got, const Tensor& wanted) {
   return !first_difference(got, wanted, {slack, slack * typical_size(wanted)});
 }
 
+/// Replicas that agree are no pieces of anything.
+bool are_alike_along(const Mesh& mesh, int dim, const Shards& shards, int rank) {
+  return std::ranges::all_of(mesh.group(rank, mesh.all_dims()), [&](int member) {
+    return !first_difference(shards.on(member), shards.on(mesh.member(member, {dim}, 0)), {});
+  });
+}
+
 std::string other_placement(const Spec& spec, const Shards& shards, int rank, const Tensor& wanted) {
   const std::vector<std::pair<Placement, std::string_view>> readings{
       {Placement::partial(), "the pieces sum to the right value: a reduction is missing"},
@@ -38,6 +45,7 @@ std::string other_placement(const Spec& spec, const Shards& shards, int rank, co
     if (declared.is_partial() && fits(Placement::replicate(), rank)) {
       return fmt::format("{}one rank's piece is already the right value{}", start, end);
     }
+    if (declared.is_replicate() && are_alike_along(spec.mesh(), dim, shards, rank)) continue;
     for (const auto& [reading, finding] : readings) {
       if (!(reading == declared) && fits(reading, rank)) return fmt::format("{}{}{}", start, finding, end);
     }

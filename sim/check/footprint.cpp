@@ -28,7 +28,17 @@ double peak_bytes(const Code& code, const Locals& kept, const std::function<bool
   return peak;
 }
 
-double simulated_peak_bytes(const Code& code) {
+double simulated_peak_bytes(const Code& code, double harmless) {
+  double every_value = 0;
+  for (const Instruction& instruction : code.instructions) {
+    for (const Locals* values : {&instruction.inputs, &instruction.outputs}) {
+      for (const Local& value : *values) {
+        for (const Dims& shape : value->shapes->shapes) every_value += static_cast<double>(product(shape));
+      }
+    }
+  }
+  if (const double bound = every_value * sizeof(double) * code.world.size(); bound < harmless) return bound;
+
   const auto bytes_of = [&](const Register& value) {
     const Partition* classes = code.world.join(value.shapes->classes, value.ranks);
     double elements = 0;

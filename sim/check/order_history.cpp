@@ -8,17 +8,22 @@
 namespace shardsim::internal {
 namespace {
 
-bool is_same_call(const Instruction& a, const Instruction& b) {
+bool is_same_call(const Instruction& a, const Instruction& b, int rank) {
   if (a.work.index() != b.work.index()) return false;
   if (const Message* x = message_of(a)) {
     const Message* y = message_of(b);
     return x->is_send == y->is_send && x->groups->partition == y->groups->partition && x->name == y->name &&
-           x->tag == y->tag;
+           x->tag == y->tag && x->dtype == y->dtype && x->shapes->on(rank) == y->shapes->on(rank) &&
+           x->peer[rank] == y->peer[rank];
   }
   const Collective& x = *a.collective();
   const Collective& y = *b.collective();
+  // Shapes that ranks need not agree in, such as those of routed tokens, may change from one iteration to the next.
+  const auto is_alike = [&](const auto& ours, const auto& theirs) {
+    return ours.first == theirs.first && (!x.equal_shapes || ours.second->on(rank) == theirs.second->on(rank));
+  };
   return x.kind == y.kind && x.groups->partition == y.groups->partition && x.names == y.names && x.tag == y.tag &&
-         x.reduction == y.reduction && x.divisor == y.divisor;
+         x.reduction == y.reduction && x.divisor == y.divisor && std::ranges::equal(x.operands, y.operands, is_alike);
 }
 
 std::string describe_call(const Calls& calls, const std::vector<int>& sequence, size_t position, int rank) {
@@ -42,7 +47,7 @@ std::optional<Warning> find_changed_order(const Code& code, const std::vector<St
     for (int iteration = 1; iteration <= last; ++iteration) {
       const std::vector<int>& later = sequences[iteration];
       const auto [before, now] =
-          std::ranges::mismatch(first, later, [&](int a, int b) { return is_same_call(calls[a], calls[b]); });
+          std::ranges::mismatch(first, later, [&](int a, int b) { return is_same_call(calls[a], calls[b], rank); });
       const bool may_go_on = !complete && iteration == last;
       if (now == later.end() && (before == first.end() || may_go_on)) continue;
       const auto position = static_cast<size_t>(now - later.begin());

@@ -43,17 +43,14 @@ BackwardAs backward_arg(const Step& step) {
 }
 
 Values all_reduce(const Step& step) {
-  step.allow_args({"mesh_dim", "reduce_op", "tag", "backward"});
   return {step.lowering().collective(common_args(step, Kind::AllReduce), step.input(), backward_arg(step))};
 }
 
 Values all_gather(const Step& step) {
-  step.allow_args({"mesh_dim", "dim", "tag"});
   return {step.lowering().collective(common_args(step, Kind::AllGather), step.input(), BackwardAs::Adjoint)};
 }
 
 Values reduce_scatter(const Step& step) {
-  step.allow_args({"mesh_dim", "dim", "reduce_op", "tag"});
   return {step.lowering().collective(common_args(step, Kind::ReduceScatter), step.input(), BackwardAs::Adjoint)};
 }
 
@@ -96,8 +93,11 @@ SplitSizes split_sizes(const Step& step, const RankCollective& call, const Value
   }
   if (const Ranks absent = engine.world.minus(engine.world.touched_groups(ranks, *call.groups), ranks);
       !absent->empty()) {
-    throw Fault("deadlock", fmt::format("{} wait in an all_to_all with split sizes for {}, which do not take that step",
-                                        describe_ranks(ranks->ranks()), describe_ranks(absent->ranks())));
+    const std::vector<int> members = call.groups->members(absent->first_rank[0]);
+    throw IncompleteGroup(
+        fmt::format("an all_to_all with split sizes on {} waits for {}, for which there is no such step",
+                    describe_ranks(ranks->ranks()), describe_ranks(absent->ranks())),
+        *std::ranges::find_if(members, [&](int rank) { return ranks->has(rank); }), absent->first_rank[0]);
   }
   if (engine.settings.shapes_only) {
     engine.log.warn({"assumed_even_split", fmt::format("with no data, {} is taken to split evenly", sizes->name)});
@@ -120,7 +120,6 @@ SplitSizes split_sizes(const Step& step, const RankCollective& call, const Value
 }
 
 Values all_to_all(const Step& step) {
-  step.allow_args({"mesh_dim", "dim", "split_dim", "concat_dim", "tag"});
   const Values inputs = step.inputs(1, 2);
   RankCollective call = common_args(step, Kind::AllToAll);
   if (inputs.size() == 2) {
@@ -131,35 +130,30 @@ Values all_to_all(const Step& step) {
 }
 
 Values broadcast(const Step& step) {
-  step.allow_args({"mesh_dim", "src", "tag"});
   RankCollective call = common_args(step, Kind::Broadcast);
   if (step.find_arg("src")) call.source = static_cast<int>(step.arg("src").as_integer(0, call.groups->size - 1));
   return {step.lowering().collective(call, step.input(), BackwardAs::Adjoint)};
 }
 
 Values barrier(const Step& step) {
-  step.allow_args({"mesh_dim", "tag"});
   step.inputs(0, 0);
   step.lowering().collective(common_args(step, Kind::Barrier), nullptr, BackwardAs::Adjoint);
   return {};
 }
 
 Values permute_ranks(const Step& step) {
-  step.allow_args({"mesh_dim", "shift", "pairs", "tag"});
   RankCollective call = common_args(step, Kind::PermuteRanks);
   call.sources = read_permutation(step.node.at("args"), call.groups->size);
   return {step.lowering().collective(call, step.input(), BackwardAs::Adjoint)};
 }
 
 Values identity(const Step& step) {
-  step.allow_args({"mesh_dim", "backward"});
   const BackwardAs backward = backward_arg(step);
   const bool needs_groups = backward == BackwardAs::AllReduce || step.find_arg("mesh_dim");
   return {step.lowering().identity(step.input(), needs_groups ? step.groups() : nullptr, backward)};
 }
 
 Values coordinate(const Step& step) {
-  step.allow_args({"mesh_dim"});
   step.inputs(0, 0);
   return {step.lowering().coordinate(step.groups())};
 }
@@ -183,7 +177,6 @@ Message addressed(const Step& step, bool is_send) {
 }
 
 Pending post_send(const Step& step) {
-  step.allow_args({"mesh_dim", "dst", "shift", "tag", "shape", "dtype"});
   const Value sent = step.input();
   const Register& local = *sent->local;
   const auto has_other_shape = [&](int rank) { return !(local.shape_on(rank) == read_shape(step.arg("shape"))); };
@@ -195,7 +188,6 @@ Pending post_send(const Step& step) {
 }
 
 Pending post_receive(const Step& step) {
-  step.allow_args({"mesh_dim", "src", "shift", "tag", "shape", "dtype"});
   step.inputs(0, 0);
   Message message = addressed(step, false);
   message.dtype = step.find_arg("dtype") ? read_dtype(step.arg("dtype")) : DType::Float32;
@@ -228,7 +220,6 @@ Values irecv(const Step& step) {
 }
 
 Values wait(const Step& step) {
-  step.allow_args({});
   const std::vector<Node> handles = step.node.find("in") ? step.node.at("in").items() : std::vector<Node>{};
   if (handles.empty()) step.names.wait_for_all();
   Values values;
@@ -244,22 +235,21 @@ Values wait(const Step& step) {
 
 }  // namespace
 
-const std::map<std::string, StepFunction, std::less<>>& communication_steps() {
-  static const std::map<std::string, StepFunction, std::less<>> steps{{"all_reduce", all_reduce},
-                                                                      {"all_gather", all_gather},
-                                                                      {"reduce_scatter", reduce_scatter},
-                                                                      {"all_to_all", all_to_all},
-                                                                      {"broadcast", broadcast},
-                                                                      {"barrier", barrier},
-                                                                      {"permute_ranks", permute_ranks},
-                                                                      {"identity", identity},
-                                                                      {"coordinate", coordinate},
-                                                                      {"send", send},
-                                                                      {"recv", recv},
-                                                                      {"isend", isend},
-                                                                      {"irecv", irecv},
-                                                                      {"wait", wait}};
-  return steps;
+StepKinds communication_steps() {
+  return {{"all_reduce", {all_reduce, "self", {"mesh_dim", "reduce_op", "tag", "backward"}}},
+          {"all_gather", {all_gather, "self", {"mesh_dim", "dim", "tag"}}},
+          {"reduce_scatter", {reduce_scatter, "self", {"mesh_dim", "dim", "reduce_op", "tag"}}},
+          {"all_to_all", {all_to_all, "self, [split_sizes]", {"mesh_dim", "dim", "split_dim", "concat_dim", "tag"}}},
+          {"broadcast", {broadcast, "self", {"mesh_dim", "src", "tag"}}},
+          {"barrier", {barrier, "", {"mesh_dim", "tag"}}},
+          {"permute_ranks", {permute_ranks, "self", {"mesh_dim", "shift", "pairs", "tag"}}},
+          {"identity", {identity, "self", {"mesh_dim", "backward"}}},
+          {"coordinate", {coordinate, "", {"mesh_dim"}}},
+          {"send", {send, "self", {"mesh_dim", "dst", "shift", "tag", "shape", "dtype"}}},
+          {"recv", {recv, "", {"mesh_dim", "src", "shift", "tag", "shape", "dtype"}}},
+          {"isend", {isend, "self", {"mesh_dim", "dst", "shift", "tag", "shape", "dtype"}}},
+          {"irecv", {irecv, "", {"mesh_dim", "src", "shift", "tag", "shape", "dtype"}}},
+          {"wait", {wait, "[names...]", {}}}};
 }
 
 }  // namespace shardsim::internal

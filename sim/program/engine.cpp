@@ -30,7 +30,7 @@ void Engine::begin_step(StepLabel label) {
 
 void Engine::check_memory() const {
   // A checked value is also held whole, and once more while one device computes it.
-  const double shards = simulated_peak_bytes(lowering.code);
+  const double shards = simulated_peak_bytes(lowering.code, settings.max_memory / 3);
   const int processes = machine.backend.process_count();
   const double for_values = shards / processes + (settings.reference ? 2 * shards : 0);
   // Inside an op, a tensor is computed from another of its size.
@@ -77,6 +77,7 @@ void Engine::run(bool complete) {
 }
 
 void Engine::report_refusal() {
+  if (!executor_.refusal && machine.backend.process_count() == 1) return;
   const std::optional<KernelRefusal> own = std::exchange(executor_.refusal, {});
   std::string text;
   if (own)

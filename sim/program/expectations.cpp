@@ -34,6 +34,14 @@ std::string describe(const Difference& difference, DType dtype, std::string_view
                      describe_extent(difference));
 }
 
+std::string hint_at_tolerance(const Tensor& got, const Tensor& wanted) {
+  if (!is_floating(got.dtype())) return "";
+  const double few_roundings = 8 * epsilon(got.dtype());
+  if (first_difference(got, wanted, {few_roundings, few_roundings * typical_size(wanted)})) return "";
+  return R"(
+every difference is small enough to be rounding; the scenario's "tolerance" sets what "expect" allows)";
+}
+
 }  // namespace
 
 Expectations::Expectations(Engine& engine, Names& names, const Node& scenario) : engine_(engine), names_(names) {
@@ -197,7 +205,7 @@ void Expectations::compare_whole(const Value& value, const Value& other, const T
         const Value& checked = seen[0].value;
         const int holder = checked->is_placed() ? holder_of(checked->spec(), difference->element, rank) : rank;
         message = describe(*difference, got.dtype(), fmt::format(" (rank {})", holder), source) +
-                  engine.checker.diagnosis(seen[0], rank, wanted);
+                  engine.checker.diagnosis(seen[0], rank, wanted) + hint_at_tolerance(got, wanted);
       }
       if (!message.empty()) return engine.log.fail(place, "expectation", message, false, name);
     }

@@ -15,10 +15,8 @@ const Op& find_op(const Step& step) {
   for (const std::string& name : step.registry.names()) {
     if (step.registry.get(name)->pointwise) known.push_back(std::string(foreach_prefix) + name);
   }
-  for (const auto* steps : {&placement_steps(), &communication_steps()}) {
-    for (const auto& entry : *steps) known.push_back(entry.first);
-  }
-  known.insert(known.end(), {"check", "backward", "_foreach_norm"});
+  for (const auto& entry : step_kinds()) known.push_back(entry.first);
+  known.emplace_back("_foreach_norm");
   step.node.at("op").fail(unknown_name("op", step.node.at("op").as_string(), known));
 }
 

@@ -6,6 +6,7 @@
 #include "sim/picture/tensor_album.hpp"
 #include "sim/picture/timeline.hpp"
 #include "sim/program/expectations.hpp"
+#include "sim/program/iterations.hpp"
 #include "sim/program/rank_memory.hpp"
 #include "sim/program/step.hpp"
 #include "sim/program/tensors.hpp"
@@ -52,6 +53,16 @@ void merge_twins(const std::vector<Occurrence>& steps, std::vector<When>& whens,
     }
     whens[i].ranks = world.either(std::exchange(earlier.ranks, world.nobody()), whens[i].ranks);
   }
+}
+
+int64_t count_all_to_alls(const std::vector<Occurrence>& steps, const std::vector<When>& whens, int iterations,
+                          int rank) {
+  int64_t count = 0;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (op_of(steps[i].node) != "all_to_all" || !whens[i].ranks->has(rank)) continue;
+    count += whens[i].iterations.empty() ? iterations : std::ssize(whens[i].iterations);
+  }
+  return count;
 }
 
 /// A skipped check is no pass, unless the scenario says that it expects one.
@@ -139,11 +150,7 @@ void Program::renew_leaves(int iteration) {
 
 bool Program::lower() {
   const std::vector<Occurrence> steps = unrolled_steps(scenario_.at("steps"));
-  const std::optional<Node> count = scenario_.find("iterations");
-  const int iterations = count ? static_cast<int>(count->as_integer(1, most_steps)) : 1;
-  if (iterations * static_cast<int64_t>(steps.size()) > most_steps) {
-    count.value_or(scenario_).fail(fmt::format("the program would take more than the limit of {} steps", most_steps));
-  }
+  const int iterations = read_iterations(scenario_, steps, registry_);
   std::vector<When> whens;
   size_t recorded_steps = 0;
   for (const Occurrence& occurrence : steps) {
@@ -169,6 +176,14 @@ bool Program::lower() {
       }
     }
   } catch (const Fault& fault) {
+    const auto* incomplete = dynamic_cast<const IncompleteGroup*>(&fault);
+    const auto calls_on = [&](int rank) { return count_all_to_alls(steps, whens, iterations, rank); };
+    // The ranks may well meet, by different steps, so this is no deadlock that can be vouched for.
+    if (incomplete != nullptr && calls_on(incomplete->present) == calls_on(incomplete->absent)) {
+      origins.back().fail(
+          "an all_to_all with split sizes must be one step for its whole group; give its operands the same names on "
+          "every rank");
+    }
     engine_.log.fail(engine_.log.next_place(), fault.kind(), fault.what(), true);
     return false;
   }
@@ -207,8 +222,8 @@ Values Program::results_of(const Step& step) {
     backward(step);
     return {};
   }
-  const StepFunction function = find_step(step.op);
-  return function != nullptr ? function(step) : lower_op_step(step);
+  const StepKind* kind = find_step(step.op);
+  return kind != nullptr ? (*kind)(step) : lower_op_step(step);
 }
 
 void Program::lower_step(const Node& node, int iteration) {

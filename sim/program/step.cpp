@@ -13,19 +13,16 @@ std::optional<Placements> grad_placements(const Step& step, const Mesh& mesh) {
 }
 
 Values redistribute(const Step& step) {
-  step.allow_args({"placements"});
   const Value value = step.input();
   return {step.lowering().redistribute(value, read_placements(step.arg("placements"), value->spec().mesh()))};
 }
 
 Values to_local(const Step& step) {
-  step.allow_args({"grad_placements"});
   const Value value = step.input();
   return {step.lowering().to_local(value, grad_placements(step, value->spec().mesh()))};
 }
 
 Values from_local(const Step& step) {
-  step.allow_args({"placements", "shape", "mesh", "grad_placements"});
   const Mesh& mesh = step.find_arg("mesh") ? step.meshes.chosen_by(step.node.at("args")) : step.meshes.root(step.node);
   const std::optional<Node> placements = step.find_arg("placements");
   const std::optional<Node> shape = step.find_arg("shape");
@@ -35,7 +32,6 @@ Values from_local(const Step& step) {
 }
 
 Values unshard(const Step& step) {
-  step.allow_args({"mesh_dim", "tag"});
   const Values values = step.inputs(1, SIZE_MAX);
   const Mesh& mesh = values[0]->spec().mesh();
   const Groups* groups = step.groups(mesh);
@@ -64,7 +60,6 @@ Values unshard(const Step& step) {
 }
 
 Values reshard(const Step& step) {
-  step.allow_args({});
   step.lowering().reshard(step.inputs(1, SIZE_MAX));
   return {};
 }
@@ -120,20 +115,24 @@ const Groups* Step::groups(const Mesh& preferred) const {
   return engine.world.groups(mesh, dims);
 }
 
-const std::map<std::string, StepFunction, std::less<>>& placement_steps() {
-  static const std::map<std::string, StepFunction, std::less<>> steps{{"redistribute", redistribute},
-                                                                      {"to_local", to_local},
-                                                                      {"from_local", from_local},
-                                                                      {"unshard", unshard},
-                                                                      {"reshard", reshard}};
-  return steps;
+const StepKinds& step_kinds() {
+  static const StepKinds kinds = [] {
+    StepKinds all{{"check", {nullptr, "tensors...", {}}},
+                  {"backward", {nullptr, "loss", {}}},
+                  {"redistribute", {redistribute, "self", {"placements"}}},
+                  {"to_local", {to_local, "self", {"grad_placements"}}},
+                  {"from_local", {from_local, "self", {"placements", "shape", "mesh", "grad_placements"}}},
+                  {"unshard", {unshard, "tensors...", {"mesh_dim", "tag"}}},
+                  {"reshard", {reshard, "tensors...", {}}}};
+    all.merge(communication_steps());
+    return all;
+  }();
+  return kinds;
 }
 
-StepFunction find_step(std::string_view name) {
-  for (const auto* steps : {&placement_steps(), &communication_steps()}) {
-    if (const auto found = steps->find(name); found != steps->end()) return found->second;
-  }
-  return nullptr;
+const StepKind* find_step(std::string_view name) {
+  const auto found = step_kinds().find(name);
+  return found != step_kinds().end() && found->second.lower != nullptr ? &found->second : nullptr;
 }
 
 }  // namespace shardsim::internal

@@ -33,16 +33,38 @@ struct Step {
   const Registry& registry;
 };
 
-/// Lowers a step, and gives the results that "out" names.
-using StepFunction = Values (*)(const Step&);
+/// Part of a group takes an all_to_all with split sizes. Its shapes need every member's sizes, so lowering stops.
+struct IncompleteGroup : Fault {
+  IncompleteGroup(const std::string& message, int present, int absent)
+      : Fault("deadlock", message), present(present), absent(absent) {}
 
-/// The steps that are not ops, by name.
-const std::map<std::string, StepFunction, std::less<>>& placement_steps();
-const std::map<std::string, StepFunction, std::less<>>& communication_steps();
-/// Null for any other name.
-StepFunction find_step(std::string_view name);
+  /// Two members of one group.
+  int present;
+  int absent;
+};
 
-inline constexpr std::string_view foreach_prefix = "_foreach_";
+/// A step that is not an op.
+struct StepKind {
+  /// Refuses other arguments than `args`, lowers the step, and gives the results that "out" names.
+  Values operator()(const Step& step) const {
+    step.allow_args(args);
+    return lower(step);
+  }
+
+  /// Null for those that the program itself takes.
+  Values (*lower)(const Step&);
+  /// For people.
+  std::string_view operands;
+  std::vector<std::string_view> args;
+};
+
+using StepKinds = std::map<std::string, StepKind, std::less<>>;
+
+StepKinds communication_steps();
+/// All of them, by name.
+const StepKinds& step_kinds();
+/// Null for an op, and for `check` and `backward`.
+const StepKind* find_step(std::string_view name);
 
 /// A built-in op, a user's op, or a `_foreach` of one.
 Values lower_op_step(const Step& step);

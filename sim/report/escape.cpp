@@ -97,4 +97,6 @@ std::string shell_word(std::string_view text) {
   return word + "'";
 }
 
+std::string shell_path(const std::string& path) { return shell_word(path.starts_with('-') ? "./" + path : path); }
+
 }  // namespace shardsim::internal

@@ -18,5 +18,7 @@ std::string xml_escaped(std::string_view text);
 
 /// One printable word that Bash reads back as `text`.
 std::string shell_word(std::string_view text);
+/// The same for a file, which must not be taken for an option.
+std::string shell_path(const std::string& path);
 
 }  // namespace shardsim::internal

@@ -114,7 +114,7 @@ std::string describe_scenario(const ScenarioResult& result, const TextStyle& sty
 
 std::string rerun_command(const ScenarioResult& result, const TextStyle& style) {
   const std::string& file = result.source.file;
-  return fmt::format("shardsim run {} --filter {}{}", file == standard_input_name ? "-" : shell_word(file),
+  return fmt::format("shardsim run {} --filter {}{}", file == standard_input_name ? "-" : shell_path(file),
                      shell_word(result.name), style.rerun_flags);
 }
 

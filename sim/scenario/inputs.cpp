@@ -88,6 +88,7 @@ Inputs read_inputs(const std::vector<std::string>& paths) {
     std::vector<std::string> files;
     attempt([&] { files = files_at(path); });
     for (const std::string& file : files) {
+      inputs.files.push_back(file);
       attempt([&] { std::ranges::move(scenarios_in(read_document(file)), std::back_inserter(inputs.scenarios)); });
     }
   }

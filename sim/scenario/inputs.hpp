@@ -17,6 +17,8 @@ struct Inputs {
   std::vector<NamedScenario> scenarios;
   /// One for each path that could not be read or parsed.
   std::vector<std::string> errors;
+  /// All that were tried.
+  std::vector<std::string> files;
 };
 
 /// The one scenario of a file, or each of its array. Throws InputError.

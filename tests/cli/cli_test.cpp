@@ -116,6 +116,7 @@ TEST_CASE_METHOD(Workspace, "bad usage is exit 2, with its cause", "[cli]") {
       {"run all/deep --output absent/report.json", "cannot be written"},
       {"run all/deep > /dev/full", "cannot be written"},
       {"rules sofmax", R"(did you mean "softmax")"},
+      {"rules _foreach_add", "the op of one element"},
       {"rules mm --input m,k", "mm"},
       {"show --mesh 2 --shape 4", "--placements"},
       {"show all/wrong.json", "nothing to draw"},
@@ -148,6 +149,24 @@ TEST_CASE_METHOD(Workspace, "a report file is written whole or not at all", "[cl
   CHECK(written.status == 1);
   CHECK_THAT(written.out, mentions("1 failed"));
   CHECK(read("report") == run("run all/wrong.json --format json --threads 3").out);
+}
+
+TEST_CASE_METHOD(Workspace, "a report never replaces a scenario, and is not taken for one on the next run", "[cli]") {
+  const std::string scenario = read("all/deep/good.json");
+  for (const char* input : {"all/deep", "all/deep/good.json"}) {
+    CHECK_THAT(run(fmt::format("run {} --output ./all/deep/good.json", input)).err, mentions("is an input"));
+    CHECK(read("all/deep/good.json") == scenario);
+    CHECK(run("run all/deep --format json --output all/deep/report.json").status == 0);
+  }
+  CHECK(run("run all/broken.json all/wrong.json --output all/broken.json").status == 2);
+  CHECK(run("run all --output all/broken.json").status == 2);
+  CHECK(read("all/broken.json") == "{");
+}
+
+TEST_CASE_METHOD(Workspace, "a saved text report has the input errors, and - is standard output", "[cli]") {
+  CHECK(run("run all --output report").status == 2);
+  CHECK_THAT(read("report"), mentions("all/broken.json:1:"));
+  CHECK(run("run all/deep --format json --output -").out == run("run all/deep --format json").out);
 }
 
 TEST_CASE_METHOD(Workspace, "init writes a scenario that passes, and overwrites nothing", "[cli]") {
@@ -191,6 +210,7 @@ TEST_CASE_METHOD(Workspace, "the other commands answer", "[cli]") {
       {"--version", "shardsim "},
       {"run --help", "Examples:"},
       {"ops", "in: weight, indices"},
+      {"ops all_reduce", "reduce_op"},
       {"schema", "json-schema.org"},
       {"init -", "\"steps\""},
       {"show --mesh 2x2 --shape '(4, 4)' --placements 'Shard(1), R'", "│ 0,1 │ 2,3 │"},

@@ -67,7 +67,8 @@ def move(**more: Json) -> Json:
 
 def least_operands() -> dict[str, int]:
     """By op, from `shardsim ops`, which puts brackets round those that may be left out."""
-    lines = re.findall(r"^(\S+) +in: (.*?)(?:  args: .*)?$", shardsim("ops").stdout, re.MULTILINE)
+    ops, _steps = shardsim("ops").stdout.split("\n\n")
+    lines = re.findall(r"^(\S+) +in: (.*?)(?:  args: .*)?$", ops, re.MULTILINE)
     return {name: sum(not one.startswith("[") for one in operands.split(", ")) for name, operands in lines}
 
 

@@ -136,7 +136,7 @@ ExitStatus dispatch(int argc, const char* const* argv) {
   init->add_option("FILE", starter, "Default scenario.json; - for standard output")->type_name("");
   init->footer("Example:\n  shardsim init checks/mlp.json");
   const CLI::App* schema = app.add_subcommand("schema", "Print the JSON Schema of scenario files");
-  CLI::App* ops = app.add_subcommand("ops", "List the ops, with their operands and arguments");
+  CLI::App* ops = app.add_subcommand("ops", "List the ops and steps, with their operands and arguments");
   ops->add_option("OP", op_names, "List only these")->type_name("");
   ops->footer("Example:\n  shardsim ops softmax mm");
   const CLI::App* backends = app.add_subcommand("backends", "List the backends, and say which can run here");
@@ -171,6 +171,7 @@ Exit status: 0 all passed, 1 a check failed, 2 bad input or usage, 3 the backend
     refuse("{}; see --help", error.what());
   }
 
+  if (common.output == "-" || common.output == "/dev/stdout") common.output.clear();
   if (run->parsed()) return run_command(run_options, common);
   if (rules->parsed()) return rules_command(rules_options, common);
   if (plan->parsed()) return plan_command(plan_options);

@@ -51,19 +51,43 @@ ExitStatus status_of(const Report& report) {
 }
 
 /// Input errors come last, where a long report does not push them off the screen.
-void publish(const Report& report, const CommonOptions& common, const std::function<std::string()>& as_text) {
-  if (common.format == "text") {
-    write_whole(common.output, as_text());
-  } else {
-    const auto format = common.format == "json" ? json_report : common.format == "html" ? html_report : junit_report;
-    write_whole(common.output, format(report));
+void publish(const Report& report, const CommonOptions& common, const std::string& flags,
+             const std::function<std::string(const TextStyle&)>& as_text) {
+  const bool is_saved = !common.output.empty();
+  std::string text = common.format == "text"   ? as_text({wants_colour() && !is_saved, flags})
+                     : common.format == "json" ? json_report(report)
+                     : common.format == "html" ? html_report(report)
+                                               : junit_report(report);
+  if (is_saved && common.format == "text") {
+    for (const std::string& error : report.errors) text += printable_lines(error, "  ") + "\n";
   }
+  write_whole(common.output, text);
+  if (is_saved) write_whole("", text_summary(report, {wants_colour(), flags}));
   for (const std::string& error : report.errors) print_error(error);
   if (environment("GITHUB_ACTIONS") != "true") return;
   const std::string annotations = github_annotations(report, environment("GITHUB_WORKSPACE"));
   if (common.format == "text") return write_whole("", annotations);
   // The runner reads both streams, and this one never holds a report for a program to parse.
   write_to_stderr(annotations);
+}
+
+/// An earlier report in a folder is passed over. Any other input must not be overwritten.
+Inputs inputs_besides(const std::string& output, const std::vector<std::string>& paths) {
+  const auto is_output = [&](const std::string& path) {
+    std::error_code missing;
+    return std::filesystem::is_regular_file(path, missing) && std::filesystem::equivalent(path, output, missing);
+  };
+  Inputs inputs = read_inputs(paths);
+  if (output.empty()) return inputs;
+  const size_t reports = std::erase_if(inputs.scenarios, [&](const NamedScenario& input) {
+    const Node& node = input.node;
+    return node.is_object() && node.find("passed") && node.find("scenarios") && is_output(node.file());
+  });
+  if (reports == 0 && std::ranges::any_of(inputs.files, is_output)) {
+    refuse("--output: {} is an input, and is left as it is", output);
+  }
+  if (inputs.scenarios.empty() && inputs.errors.empty()) refuse("there is nothing to check but the report {}", output);
+  return inputs;
 }
 
 Report run_with_progress(Inputs inputs, std::string_view filter, Backend& backend, const ScenarioSettings& settings,
@@ -80,13 +104,11 @@ ExitStatus run_command(const RunOptions& options, const CommonOptions& common) {
   const ScenarioSettings settings = settings_for(options, common);
   check_writable(common.output);
   const std::unique_ptr<Backend> backend = open_backend(options.backend, options.backend_options);
-  const Report report =
-      run_with_progress(read_inputs(options.paths), options.filter, *backend, settings, common.threads);
+  const Report report = run_with_progress(inputs_besides(common.output, options.paths), options.filter, *backend,
+                                          settings, common.threads);
   if (backend->process() == 0) {
-    const TextStyle style{wants_colour(), rerun_flags(options, common)};
-    const TextStyle of_report{style.colour && common.output.empty(), style.rerun_flags};
-    publish(report, common, [&] { return text_report(report, of_report); });
-    if (!common.output.empty()) write_whole("", text_summary(report, style));
+    publish(report, common, rerun_flags(options, common),
+            [&](const TextStyle& style) { return text_report(report, style); });
   }
   // A launcher stops the job when one process fails, so none may end before the report is out.
   const std::string status =
@@ -101,7 +123,7 @@ ExitStatus rules_command(const RulesOptions& options, const CommonOptions& commo
   const Node scenario = Node::parse(json_object({{"rules", json_array({entry})}}), "<command line>");
   const std::unique_ptr<Backend> backend = open_backend("sim", {});
   const Report report = run_with_progress({{{options.op, scenario}}, {}}, "", *backend, settings, common.threads);
-  publish(report, common, [&]() -> std::string {
+  publish(report, common, "", [&](const TextStyle&) -> std::string {
     if (report.scenarios.empty()) return "";
     return fmt::format("{}\nas an entry of \"rules\": {}\n", text_verdicts(report.scenarios.front().rules),
                        printable(entry));

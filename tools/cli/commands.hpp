@@ -70,8 +70,8 @@ ExitStatus init_command(const std::string& path);
 ExitStatus schema_command();
 ExitStatus run_command(const RunOptions& options, const CommonOptions& common);
 ExitStatus rules_command(const RulesOptions& options, const CommonOptions& common);
-/// Lists the ops called `names`, or all of them.
-ExitStatus ops_command(std::vector<std::string> names);
+/// Lists the ops and steps called `names`, or all of them.
+ExitStatus ops_command(const std::vector<std::string>& names);
 /// Lists each backend, with its versions and devices or why it is unavailable.
 ExitStatus backends_command();
 

@@ -48,7 +48,7 @@ ExitStatus init_command(const std::string& path) {
     write_whole(schema, embedded::schema);
     written += fmt::format(", and {} for your editor", printable(schema.string()));
   }
-  write_whole("", fmt::format("Wrote {}. Check it with:\n  shardsim run {}\n", written, shell_word(file.string())));
+  write_whole("", fmt::format("Wrote {}. Check it with:\n  shardsim run {}\n", written, shell_path(file)));
   return ExitStatus::Passed;
 }
 

@@ -16,7 +16,8 @@ namespace shardsim::internal::cli {
 namespace {
 
 /// "2x4", "2,4", "(2, 4)" or "[2, 4]".
-Dims parse_sizes(std::string text, const std::string& flag) {
+Dims parse_sizes(std::string_view given, const std::string& flag) {
+  std::string text = folded(given);
   std::erase_if(text, [](char letter) { return std::string_view("[]()").find(letter) != std::string::npos; });
   std::ranges::replace(text, 'x', ',');
   return read_shape(Node::parse("[" + text + "]", flag));
@@ -42,6 +43,16 @@ std::string describe_plan(const Spec& from, const Spec& to, const Plan& plan) {
   return text + "\n";
 }
 
+std::string why_missing(const Report& report) {
+  for (const ScenarioResult& result : report.scenarios) {
+    for (const auto* failures : {&result.expected_failures, &result.failures}) {
+      const auto fault = std::ranges::find_if(*failures, [](const Failure& one) { return one.kind != "expectation"; });
+      if (fault != failures->end()) return fmt::format("the program stops at {}: {}", fault->at, fault->message);
+    }
+  }
+  return "a per-rank tensor has no layout to draw";
+}
+
 /// Refuses a name that no scenario has.
 std::vector<std::string> draw_tensors(const Report& report, const std::vector<std::string>& wanted) {
   std::vector<std::string> drawn;
@@ -58,7 +69,8 @@ std::vector<std::string> draw_tensors(const Report& report, const std::vector<st
   }
   if (known.empty()) refuse(R"(there is nothing to draw: no scenario has "tensors")");
   for (const std::string& name : wanted) {
-    if (std::ranges::count(known, name) == 0) refuse_unknown("placed tensor", name, known);
+    if (std::ranges::count(known, name) > 0) continue;
+    refuse("{}\n{}", unknown_name("placed tensor", name, known), why_missing(report));
   }
   return drawn;
 }

@@ -1,7 +1,8 @@
 // The `ops` command.
 #include <fmt/ranges.h>
 
-#include "core/ops/registry.hpp"
+#include "core/base/text.hpp"
+#include "sim/program/step.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
 
@@ -23,19 +24,38 @@ std::string describe_param(const Param& param) {
   return param.choices.empty() ? text : fmt::format("{} ({})", text, fmt::join(param.choices, "|"));
 }
 
+std::string describe(std::string_view name, std::string_view operands, const auto& args) {
+  return fmt::format("{:18}  in: {}{}{}\n", name, operands.empty() ? "none" : operands,
+                     args.empty() ? "" : "  args: ", fmt::join(args, ", "));
+}
+
+std::string describe_op_or_step(const Registry& registry, const std::string& name) {
+  if (const auto step = step_kinds().find(plain_op_name(name)); step != step_kinds().end()) {
+    return describe(step->first, step->second.operands, step->second.args);
+  }
+  const std::shared_ptr<const Op> op = registry.get(name);
+  std::vector<std::string> args;
+  std::ranges::transform(op->params, std::back_inserter(args), describe_param);
+  return describe(op->name, describe_operands(*op), args);
+}
+
 }  // namespace
 
-ExitStatus ops_command(std::vector<std::string> names) {
+ExitStatus ops_command(const std::vector<std::string>& names) {
   const Registry registry;
-  if (names.empty()) names = registry.names();
+  std::vector<std::string> known = registry.names();
+  const size_t op_count = known.size();
+  for (const auto& entry : step_kinds()) known.push_back(entry.first);
   std::string text;
   for (const std::string& name : names) {
-    const std::shared_ptr<const Op> op = registry.get(name);
-    text += fmt::format("{:18}  in: {}", op->name, describe_operands(*op));
-    for (const Param& param : op->params) {
-      text += (&param == op->params.data() ? "  args: " : ", ") + describe_param(param);
-    }
-    text += '\n';
+    const std::string plain = plain_op_name(name);
+    if (std::ranges::count(known, plain) == 0 && !plain.starts_with(foreach_prefix)) refuse_unknown("op", plain, known);
+    text += describe_op_or_step(registry, name);
+  }
+  for (size_t i = 0; names.empty() && i < known.size(); ++i) {
+    if (i == op_count)
+      text += "\nA program may also take _foreach_norm, _foreach_X for a pointwise X, and these steps:\n";
+    text += describe_op_or_step(registry, known[i]);
   }
   write_whole("", text);
   return ExitStatus::Passed;

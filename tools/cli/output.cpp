@@ -30,10 +30,10 @@ bool write_file(const std::string& path, const char* mode, std::string_view text
   return std::fclose(stream) == 0 && written;
 }
 
-/// A pipe or a device, which must be written in place.
+/// A pipe, a device or an open descriptor, which must be written in place.
 bool is_stream(const std::string& path) {
   std::error_code missing;
-  return fs::is_other(path, missing);
+  return fs::is_other(path, missing) || path.starts_with("/dev/std") || path.starts_with("/dev/fd/");
 }
 
 /// With links followed, so that a link stays one.
@@ -73,7 +73,7 @@ void write_whole(const std::string& path, std::string_view text) {
   if (path.empty()) {
     if (!write_all(stdout, text)) refuse_to_write("standard output", errno);
   } else if (is_stream(path)) {
-    if (!write_file(path, "wb", text)) refuse_to_write(path, errno);
+    if (!write_file(path, "ab", text)) refuse_to_write(path, errno);
   } else {
     const std::string target = resolved(path);
     const std::string draft = fmt::format("{}.{}.tmp", target, getpid());

@@ -115,6 +115,20 @@ TEST_CASE("plans hold when ranks lie on several owners") {
   CHECK(backend.are_sound);
 }
 
+TEST_CASE("with no Partial, a plan passes through no third layout that a rank would have to hold") {
+  Random random(7);
+  for (int trial = 0; trial < 4000; ++trial) {
+    const Mesh mesh = random_mesh(random);
+    const Dims shape{random.between(1, 12), random.between(1, 12)};
+    const Layout from = random_spec(random, mesh, shape, DType::Float32).layout();
+    const Layout to = random_spec(random, mesh, shape, DType::Float32).layout();
+    if (!from.pending().empty() || !to.pending().empty()) continue;
+    INFO(to_string(shape) << " on " << to_string(mesh.shape()) << " from " << to_string(from) << " to "
+                          << to_string(to));
+    CHECK(make_plan(from, to).steps.size() <= 1);
+  }
+}
+
 TEST_CASE("the usual moves are one named collective") {
   CHECK(steps_of({4}, "S(0)", "S(0)").empty());
   CHECK(steps_of({4}, "R", "S(1)") == "chunk");

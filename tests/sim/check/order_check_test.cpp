@@ -140,4 +140,5 @@ TEST_CASE("an iteration that departs from the first warns") {
   CHECK_THAT(script.found(), mentions("order_changed") && mentions("no further call"));
   CHECK(script.reduce(tp, "b").found().empty());
   CHECK_THAT(script.next_iteration().reduce(tp, "b").reduce(tp, "a").found(), mentions("call 1 of iteration 2"));
+  CHECK_THAT(Script({1, 2}).reduce(tp, "a", 4).next_iteration().reduce(tp, "a", 5).found(), mentions("order_changed"));
 }

@@ -60,6 +60,17 @@ TEST_CASE("an all_to_all takes its split sizes from data") {
              mentions("shape_mismatch at y: rank 0 splits a length of 1 into [0, 2, 0]"));
 }
 
+TEST_CASE("an all_to_all with split sizes is a deadlock only if some rank really makes too few") {
+  const std::string first =
+      R"({"op": "to_local", "in": "sizes", "out": "n"}, {"op": "flatten", "in": "own", "out": "f"},
+         {"op": "all_to_all", "in": ["f", "n"], "out": "y", "when": {"ranks": [0]}})";
+  CHECK_THAT(first_failure(run_steps(first + R"(, {"op": "all_to_all", "in": ["f", "n"], "out": "z"})")),
+             mentions("deadlock at y") && mentions("waits for ranks 1-2"));
+  CHECK_THROWS_WITH(
+      run_steps(first + R"(, {"op": "all_to_all", "in": ["f", "n"], "out": "z", "when": {"ranks": [1, 2]}})"),
+      mentions("must be one step for its whole group"));
+}
+
 TEST_CASE("a pipeline runs, and is differentiated, though its receive is written before its send") {
   const std::string steps = R"({"op": "clone", "in": "own", "out": "y", "when": {"ranks": [0]}},
     {"op": "recv", "args": {"shift": 1, "shape": [1, 2]}, "out": "got", "when": {"ranks": [1, 2]}},
@@ -69,6 +80,29 @@ TEST_CASE("a pipeline runs, and is differentiated, though its receive is written
   const ScenarioResult result = run_steps(steps + then_backward("[28,40,26,36,18,24]"));
   CHECK(first_failure(result) == "none");
   CHECK(result.checks_not_run == 0);
+}
+
+TEST_CASE("a backward sends gradients back along its own messages, and not those of earlier microbatches") {
+  const std::string microbatch = R"({"op": "clone", "in": "own", "out": "y", "when": {"ranks": [0, 2]}},
+    {"op": "send", "in": "y", "args": {"dst": 1}, "when": {"ranks": [0]}},
+    {"op": "recv", "args": {"src": 0, "shape": [1, 2]}, "out": "y", "when": {"ranks": [1]}})";
+  const ScenarioResult result =
+      run_steps(fmt::format(R"({{"repeat": 5, "steps": [{}{}]}})", microbatch, then_backward("[4,8,0,0,10,12]")));
+  CHECK(first_failure(result) == "none");
+  const auto sends = std::ranges::find(result.traffic, "send", &Traffic::collective);
+  REQUIRE(sends != result.traffic.end());
+  CHECK(sends->calls == 5);
+}
+
+TEST_CASE("an expectation that fails says so if rounding may be the cause, and does not call replicas pieces") {
+  const auto expecting = [](std::string_view sum) {
+    return first_failure(run_steps(fmt::format(R"({{"op": "sum", "in": "x", "out": "part"}},
+      {{"op": "redistribute", "in": "part", "args": {{"placements": "R"}}, "out": "y", "expect": {{"data": {}}}}})",
+                                               sum),
+                                   R"("tolerance": {"rtol": 0, "atol": 0},)"));
+  };
+  CHECK_THAT(expecting("21.000004"), mentions("expectation at y") && mentions("tolerance"));
+  CHECK_THAT(expecting("63"), mentions("expectation at y") && !mentions("tolerance") && !mentions("pieces"));
 }
 
 TEST_CASE("a ring passes with non-blocking sends, and hangs with blocking ones") {
