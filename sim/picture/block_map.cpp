@@ -129,7 +129,7 @@ BlockMap::Block block_of(const std::vector<int>& holders) {
 }
 
 std::string describe_axes(const std::vector<int>& row_dims, const std::vector<int>& column_dims) {
-  const std::string columns = fmt::format("columns are dim {}", column_dims[0]);
+  std::string columns = fmt::format("columns are dim {}", column_dims[0]);
   if (row_dims.empty()) return columns;
   return fmt::format("rows are dim{} {}; {}", row_dims.size() > 1 ? "s" : "", fmt::join(row_dims, ", "), columns);
 }

@@ -48,7 +48,8 @@ bool Provenance::follow(const RankCollective& call, const Register& input) {
   std::vector<Blocks> next(by_rank_.size());
   for (int rank = 0; rank < std::ssize(next); ++rank) {
     for (const Piece& piece : pieces_for(call, input, rank)) {
-      if ((budget_ -= 1 + std::ssize(by_rank_[piece.from])) < 0) return false;
+      budget_ -= 1 + std::ssize(by_rank_[piece.from]);
+      if (budget_ < 0) return false;
       for (const Block& block : by_rank_[piece.from]) carry(block, piece, next[rank]);
     }
   }

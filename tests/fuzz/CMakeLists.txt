@@ -14,8 +14,9 @@ endfunction()
 
 add_fuzzer(placement 20000)
 add_fuzzer(rule 20000)
+add_fuzzer(text 20000)
 add_fuzzer(scenario 300 mutator.cpp)
 # libFuzzer stops if it sees no coverage at all, and that of the mutator would only mislead it.
-set_source_files_properties(placement_fuzzer.cpp rule_fuzzer.cpp scenario_fuzzer.cpp
+set_source_files_properties(placement_fuzzer.cpp rule_fuzzer.cpp scenario_fuzzer.cpp text_fuzzer.cpp
                             PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 set_source_files_properties(mutator.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)

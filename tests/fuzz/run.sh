@@ -9,6 +9,8 @@ shift 2
 mkdir -p "$folder/corpus"
 if [[ $fuzzer == *scenario ]]; then
   options=(-max_len=16384 -mutate_depth=3 "$here/seeds" "$here/../../scenarios")
+elif [[ $fuzzer == *text ]]; then
+  options=(-max_len=256 -dict="$here/text.dict" "$here/seeds")
 else
   options=(-max_len=256 -dict="$here/placements.dict")
 fi

@@ -156,6 +156,7 @@ TEST_CASE("a timeline of a sound program has no marks, and like ranks share a la
 
 TEST_CASE("a timeline that leaves lanes out keeps those at fault") {
   std::vector<std::string> steps;
+  steps.reserve(400);
   for (int rank = 0; rank < 400; ++rank) {
     steps.push_back(
         fmt::format(R"({{"op": "{}", {}: "a", "when": {{"ranks": [{}]}}, "args": {{"mesh_dim": "x", "shift": 1{}}}}})",
