@@ -15,7 +15,7 @@ class TraceCode {
     std::map<int64_t, std::shared_ptr<Message>> posted;
     for (int64_t index = 0; index < std::ssize(calls); ++index) {
       const Node& call = calls[index];
-      const std::string& op = call.at("op").as_string();
+      const std::string op = call.at("op").as_string();
       code_.step = static_cast<int>(steps_.size());
       steps_.push_back({op,
                         {call.at("file").as_string(), static_cast<int>(call.at("line").as_integer())},

@@ -13,6 +13,15 @@ cat >"$folder/long.json" <<'JSON'
 JSON
 sed 's/20000,/1,/' "$folder/long.json" >"$folder/short.json"
 
+# Usage: launch FILE. The last of three processes writes its id and runs FILE, and the others run the long scenario.
+launch() {
+  # shellcheck disable=SC2016
+  timeout 120 "$mpirun" -n 3 bash -c '
+    file=long.json
+    if ((OMPI_COMM_WORLD_RANK == 2)); then file=$2 && echo $$ >"$1/pid"; fi
+    exec "$0" run --backend mpi --timeout 10 "$1/$file"' "$shardsim" "$folder" "$1" &>"$folder/log"
+}
+
 # Usage: expect NAME STATUS_PATTERN TEXT, of the run whose status is in $status.
 expect() {
   if [[ $status =~ ^($2)$ ]] && grep -q "$3" "$folder/log"; then return; fi
@@ -21,12 +30,10 @@ expect() {
   exit 1
 }
 
-# Usage: signal_a_process SIGNAL. The last process writes its id, and is signalled once it is at work.
+# Usage: signal_a_process SIGNAL. The last process is signalled once it is at work.
 signal_a_process() {
   rm -f "$folder/pid"
-  local run=("$shardsim" run --backend mpi --timeout 10 "$folder/long.json")
-  # shellcheck disable=SC2016
-  timeout 120 "$mpirun" -n 2 "${run[@]}" : -n 1 sh -c 'echo $$ >"$0"; exec "$@"' "$folder/pid" "${run[@]}" &>"$folder/log" &
+  launch long.json &
   local job=$! resident=0
   # Its shard and that shard's buffers make it much larger than it is while it starts.
   while ((resident < 70000)) && kill -0 $job 2>/dev/null; do
@@ -45,7 +52,6 @@ expect "a stalled process" 3 "waited over 10 s in all_reduce over dp"
 signal_a_process KILL
 expect "a dead process" "3|137" "all_reduce over dp"
 
-timeout 120 "$mpirun" -n 2 "$shardsim" run --backend mpi "$folder/long.json" : \
-  -n 1 "$shardsim" run --backend mpi "$folder/short.json" &>"$folder/log"
+launch short.json
 status=$?
 expect "different scenarios" 3 "of process 2 differ"

@@ -41,7 +41,7 @@ class Cursor {
   const Extent& extent_;
   int last_;
   int64_t left_;
-  std::array<int64_t, most_kernel_dims> coordinates_;
+  std::array<int64_t, most_kernel_dims> coordinates_{};
 };
 
 /// Copies elements of `Word`'s width, whatever their type.
