@@ -13,11 +13,7 @@ std::vector<int> Partition::ranks() const {
   return result;
 }
 
-std::string Groups::name() const {
-  std::string result;
-  for (const int dim : dims) result += (result.empty() ? "" : "+") + mesh.names()[dim];
-  return result;
-}
+std::string Groups::name() const { return mesh.joined_names(dims); }
 
 MeshDims splitting_dims(const Layout& layout) {
   MeshDims dims;

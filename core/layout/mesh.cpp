@@ -213,6 +213,12 @@ int Mesh::size() const { return static_cast<int>(product(shape())); }
 int Mesh::world_size() const { return data_->map->count(); }
 uint64_t Mesh::hash() const { return data_->hash; }
 
+std::string Mesh::joined_names(const MeshDims& dims) const {
+  std::string result;
+  for (const int dim : dims) result += (result.empty() ? "" : "+") + names()[dim];
+  return result;
+}
+
 int Mesh::dim_named(std::string_view name) const {
   const auto found = std::ranges::find(names(), name);
   if (found == names().end()) refuse_unknown("mesh dimension", name, names());

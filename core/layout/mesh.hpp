@@ -28,6 +28,8 @@ class Mesh {
   int ndim() const { return shape().size(); }
   const Dims& shape() const;
   const std::vector<std::string>& names() const;
+  /// "dp+tp".
+  std::string joined_names(const MeshDims& dims) const;
   /// Refuses an unknown name, and suggests the nearest.
   int dim_named(std::string_view name) const;
   MeshDims all_dims() const;

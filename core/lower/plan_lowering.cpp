@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-
 #include "core/exec/folding.hpp"
 
 namespace shardsim::internal {
@@ -72,7 +70,7 @@ Collective lower_step(World& world, const Mesh& mesh, const PlanStep& step, DTyp
     if (!step.from.placement(dim).is_partial()) route.fill = identity_of(step.to.placement(dim));
   }
   Collective collective{step.kind, world.groups(mesh, step.dims), {std::move(route)}};
-  collective.bytes = std::ceil(step.elements * size_of(dtype));
+  collective.bytes = step.bytes(dtype);
   collective.equal_shapes = step.kind == CollectiveKind::AllReduce;
   if (!collective.equal_shapes) {
     collective.detail =

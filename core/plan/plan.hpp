@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <memory>
 #include <vector>
 
@@ -29,6 +30,7 @@ struct PlanStep {
   /// Null where every rank is supplied from its own coordinates along the replicated dimensions.
   std::shared_ptr<const Senders> senders;
 
+  double bytes(DType dtype) const { return std::ceil(elements * size_of(dtype)); }
   /// A reduction in groups of one is only arithmetic.
   bool communicates() const { return count_along(from.mesh_shape(), dims) > 1; }
 };

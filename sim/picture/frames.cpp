@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
 #include <set>
 
 #include "core/base/text.hpp"
@@ -61,16 +60,14 @@ void add_written_steps(const Spec& from, const std::vector<WrittenStep>& plan, s
 }  // namespace
 
 std::string describe_call(CollectiveKind kind, const Mesh& mesh, const MeshDims& dims) {
-  std::string over;
-  for (const int dim : dims) over += (over.empty() ? " over " : "+") + mesh.names()[dim];
-  return std::string(name_of(kind)) + over;
+  return fmt::format("{}{}{}", name_of(kind), dims.empty() ? "" : " over ", mesh.joined_names(dims));
 }
 
 std::vector<Frame> draw_plan(const Spec& from, const Plan& plan, BlockMaps& maps) {
   std::vector<Frame> frames{{"", maps.of(from.mesh(), from.layout())}};
   for (const PlanStep& step : plan.steps) {
     frames.push_back({fmt::format("{}, {}", describe_call(step.kind, from.mesh(), step.dims),
-                                  describe_bytes(std::ceil(step.elements * size_of(from.dtype())))),
+                                  describe_bytes(step.bytes(from.dtype()))),
                       maps.of(from.mesh(), step.to)});
   }
   return frames;

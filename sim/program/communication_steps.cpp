@@ -236,6 +236,8 @@ Values wait(const Step& step) {
 }  // namespace
 
 StepKinds communication_steps() {
+  const std::vector<std::string_view> send_args{"mesh_dim", "dst", "shift", "tag", "shape", "dtype"};
+  const std::vector<std::string_view> receive_args{"mesh_dim", "src", "shift", "tag", "shape", "dtype"};
   return {{"all_reduce", {all_reduce, "self", {"mesh_dim", "reduce_op", "tag", "backward"}}},
           {"all_gather", {all_gather, "self", {"mesh_dim", "dim", "tag"}}},
           {"reduce_scatter", {reduce_scatter, "self", {"mesh_dim", "dim", "reduce_op", "tag"}}},
@@ -245,10 +247,10 @@ StepKinds communication_steps() {
           {"permute_ranks", {permute_ranks, "self", {"mesh_dim", "shift", "pairs", "tag"}}},
           {"identity", {identity, "self", {"mesh_dim", "backward"}}},
           {"coordinate", {coordinate, "", {"mesh_dim"}}},
-          {"send", {send, "self", {"mesh_dim", "dst", "shift", "tag", "shape", "dtype"}}},
-          {"recv", {recv, "", {"mesh_dim", "src", "shift", "tag", "shape", "dtype"}}},
-          {"isend", {isend, "self", {"mesh_dim", "dst", "shift", "tag", "shape", "dtype"}}},
-          {"irecv", {irecv, "", {"mesh_dim", "src", "shift", "tag", "shape", "dtype"}}},
+          {"send", {send, "self", send_args}},
+          {"recv", {recv, "", receive_args}},
+          {"isend", {isend, "self", send_args}},
+          {"irecv", {irecv, "", receive_args}},
           {"wait", {wait, "[names...]", {}}}};
 }
 

@@ -72,8 +72,8 @@ class EntryCheck {
     if (!condition) return "";
     const Counterexample example = shrinker_.shrink(rule, decision, *condition);
     verdict.counterexample = replay_scenario(problem, example);
-    if (settings_.pictures) verdict.explanation = explain(example);
-    return shown ? "\n" + explain(example) : "";
+    if (shown || settings_.pictures) verdict.explanation = explain(example);
+    return shown ? "\n" + verdict.explanation : "";
   }
 
   void fail(std::string kind, const Rule& rule, std::string_view complaint, const SourceLine& source) {

@@ -27,7 +27,7 @@ struct RuleVerdict {
   std::string counterexample;
   /// The kinds of special value that break a rule which otherwise holds, where those were tried.
   std::vector<std::string> broken_by;
-  /// With pictures, the counterexample in words.
+  /// The counterexample in words, where a failure shows it or pictures are kept.
   std::string explanation;
   /// Whether a failure is about it.
   bool is_blamed = false;

@@ -33,7 +33,7 @@ std::string describe_plan(const Spec& from, const Spec& to, const Plan& plan) {
   std::string text;
   for (const PlanStep& step : plan.steps) {
     text += fmt::format("{}: {} -> {}, {:.0f} bytes\n", printable(describe_call(step.kind, from.mesh(), step.dims)),
-                        to_string(step.from), to_string(step.to), bytes(step.elements));
+                        to_string(step.from), to_string(step.to), step.bytes(from.dtype()));
   }
   text += fmt::format("{} collective(s), {:.0f} bytes a rank", plan.calls(), bytes(plan.elements()));
   if (from.layout().pending().empty() && to.layout().pending().empty()) {

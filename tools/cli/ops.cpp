@@ -39,12 +39,16 @@ std::string describe_op_or_step(const Registry& registry, const std::string& nam
   return describe(op->name, describe_operands(*op), args);
 }
 
-}  // namespace
+std::string describe_all(const Registry& registry) {
+  std::string text;
+  for (const std::string& name : registry.names()) text += describe_op_or_step(registry, name);
+  text += "\nA program may also take _foreach_norm, _foreach_X for a pointwise X, and these steps:\n";
+  for (const auto& [name, kind] : step_kinds()) text += describe(name, kind.operands, kind.args);
+  return text;
+}
 
-ExitStatus ops_command(const std::vector<std::string>& names) {
-  const Registry registry;
+std::string describe_named(const Registry& registry, const std::vector<std::string>& names) {
   std::vector<std::string> known = registry.names();
-  const size_t op_count = known.size();
   for (const auto& entry : step_kinds()) known.push_back(entry.first);
   std::string text;
   for (const std::string& name : names) {
@@ -52,12 +56,14 @@ ExitStatus ops_command(const std::vector<std::string>& names) {
     if (std::ranges::count(known, plain) == 0 && !plain.starts_with(foreach_prefix)) refuse_unknown("op", plain, known);
     text += describe_op_or_step(registry, name);
   }
-  for (size_t i = 0; names.empty() && i < known.size(); ++i) {
-    if (i == op_count)
-      text += "\nA program may also take _foreach_norm, _foreach_X for a pointwise X, and these steps:\n";
-    text += describe_op_or_step(registry, known[i]);
-  }
-  write_whole("", text);
+  return text;
+}
+
+}  // namespace
+
+ExitStatus ops_command(const std::vector<std::string>& names) {
+  const Registry registry;
+  write_whole("", names.empty() ? describe_all(registry) : describe_named(registry, names));
   return ExitStatus::Passed;
 }
 
