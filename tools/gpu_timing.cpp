@@ -8,7 +8,7 @@
 #include "core/exec/executor.hpp"
 #include "core/lower/plan_lowering.hpp"
 #include "core/tensor/pointwise.hpp"
-#include "sim/scenario/backends.hpp"
+#include "sim/runtime/backends.hpp"
 
 namespace shardsim::internal {
 namespace {

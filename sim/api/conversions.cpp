@@ -2,7 +2,7 @@
 
 #include "core/ops/host_op.hpp"
 #include "core/tensor/math.hpp"
-#include "sim/json/writer.hpp"
+#include "sim/input/json/writer.hpp"
 
 namespace shardsim::internal {
 namespace {

@@ -3,13 +3,13 @@
 #include <shardsim/shardsim.hpp>
 
 #include "sim/api/conversions.hpp"
-#include "sim/json/writer.hpp"
-#include "sim/program/leaf_source.hpp"
-#include "sim/program/step.hpp"
+#include "sim/input/default_entry.hpp"
+#include "sim/input/json/writer.hpp"
 #include "sim/report/formats.hpp"
-#include "sim/rules/default_entry.hpp"
-#include "sim/scenario/runner.hpp"
-#include "sim/scenario/simulator.hpp"
+#include "sim/run/runner.hpp"
+#include "sim/runtime/leaf_source.hpp"
+#include "sim/runtime/simulator.hpp"
+#include "sim/runtime/step.hpp"
 
 namespace shardsim {
 

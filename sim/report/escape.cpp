@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "sim/json/encoding.hpp"
+#include "sim/input/json/encoding.hpp"
 
 namespace shardsim::internal {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "sim/report/result.hpp"
+#include "sim/model/results.hpp"
 
 namespace shardsim::internal {
 

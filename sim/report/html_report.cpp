@@ -7,10 +7,10 @@
 #include "core/base/text.hpp"
 #include "embedded/page_script.hpp"
 #include "embedded/page_style.hpp"
-#include "sim/json/writer.hpp"
-#include "sim/picture/block_map.hpp"
+#include "sim/input/json/writer.hpp"
 #include "sim/report/escape.hpp"
 #include "sim/report/formats.hpp"
+#include "sim/report/pictures/block_map.hpp"
 
 namespace shardsim::internal {
 namespace {

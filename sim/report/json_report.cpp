@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "core/base/text.hpp"
-#include "sim/json/writer.hpp"
+#include "sim/input/json/writer.hpp"
 #include "sim/report/formats.hpp"
 
 namespace shardsim::internal {

@@ -2,9 +2,9 @@
 
 #include <array>
 
-#include "sim/picture/block_map.hpp"
 #include "sim/report/escape.hpp"
 #include "sim/report/formats.hpp"
+#include "sim/report/pictures/block_map.hpp"
 
 namespace shardsim::internal {
 namespace {

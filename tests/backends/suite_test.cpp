@@ -4,15 +4,15 @@
 #include <cstdlib>
 
 #include "core/tensor/host_device.hpp"
-#include "sim/check/rounding.hpp"
-#include "sim/program/engine.hpp"
-#include "sim/program/leaf_source.hpp"
+#include "sim/input/default_entry.hpp"
+#include "sim/judges/values/rounding.hpp"
+#include "sim/model/rule_entry.hpp"
 #include "sim/report/formats.hpp"
-#include "sim/rules/default_entry.hpp"
-#include "sim/rules/entry.hpp"
-#include "sim/scenario/backends.hpp"
-#include "sim/scenario/runner.hpp"
-#include "sim/scenario/simulator.hpp"
+#include "sim/run/runner.hpp"
+#include "sim/runtime/backends.hpp"
+#include "sim/runtime/engine.hpp"
+#include "sim/runtime/leaf_source.hpp"
+#include "sim/runtime/simulator.hpp"
 #include "tests/support/catch.hpp"
 
 namespace shardsim::internal {

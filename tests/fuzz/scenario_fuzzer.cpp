@@ -1,10 +1,10 @@
 // Any bytes must give a result or an input error: no other exception, no sanitizer report and no hang.
 #include <algorithm>
 
-#include "sim/program/repeat.hpp"
-#include "sim/scenario/inputs.hpp"
-#include "sim/scenario/scenario.hpp"
-#include "sim/scenario/simulator.hpp"
+#include "sim/input/inputs.hpp"
+#include "sim/input/repeat.hpp"
+#include "sim/run/scenario.hpp"
+#include "sim/runtime/simulator.hpp"
 
 namespace shardsim::internal {
 namespace {

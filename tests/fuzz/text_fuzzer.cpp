@@ -1,7 +1,7 @@
 // The bytes of a file, before they are a scenario: encodings, comments, trailing commas and the places of errors.
 #include <nlohmann/json.hpp>
 
-#include "sim/json/node.hpp"
+#include "sim/input/json/node.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace shardsim::internal;

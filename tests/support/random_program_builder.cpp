@@ -7,7 +7,7 @@
 
 #include "core/tensor/host_device.hpp"
 #include "core/tensor/math.hpp"
-#include "sim/scenario/fields.hpp"
+#include "sim/input/fields.hpp"
 
 namespace shardsim::internal::generated {
 namespace {

@@ -3,8 +3,8 @@
 #include <string>
 #include <utility>
 
-#include "sim/scenario/scenario.hpp"
-#include "sim/scenario/simulator.hpp"
+#include "sim/run/scenario.hpp"
+#include "sim/runtime/simulator.hpp"
 
 namespace shardsim::internal {
 

@@ -2,11 +2,11 @@
 #include <charconv>
 
 #include "core/base/text.hpp"
-#include "sim/json/writer.hpp"
+#include "sim/input/json/writer.hpp"
 #include "sim/report/escape.hpp"
 #include "sim/report/formats.hpp"
-#include "sim/scenario/parallel.hpp"
-#include "sim/scenario/runner.hpp"
+#include "sim/run/runner.hpp"
+#include "sim/runtime/threads.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/memory_limit.hpp"
 #include "tools/cli/output.hpp"

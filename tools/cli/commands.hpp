@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "sim/rules/default_entry.hpp"
-#include "sim/scenario/backends.hpp"
+#include "sim/input/default_entry.hpp"
+#include "sim/runtime/backends.hpp"
 
 // The commands, as plain options and the functions that carry them out. Each throws for bad input or usage.
 namespace shardsim::internal::cli {

@@ -3,7 +3,7 @@
 
 #include "embedded/schema.hpp"
 #include "embedded/starter.hpp"
-#include "sim/json/writer.hpp"
+#include "sim/input/json/writer.hpp"
 #include "sim/report/escape.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"

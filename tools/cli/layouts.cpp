@@ -4,11 +4,11 @@
 #include <cmath>
 
 #include "core/base/text.hpp"
-#include "sim/picture/frames.hpp"
+#include "sim/input/fields.hpp"
 #include "sim/report/escape.hpp"
 #include "sim/report/formats.hpp"
-#include "sim/scenario/fields.hpp"
-#include "sim/scenario/runner.hpp"
+#include "sim/report/pictures/frames.hpp"
+#include "sim/run/runner.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
 

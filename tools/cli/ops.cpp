@@ -2,7 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "core/base/text.hpp"
-#include "sim/program/step.hpp"
+#include "sim/runtime/step.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
 

@@ -9,12 +9,12 @@
 #include <cstring>
 
 #include "core/tensor/host_device.hpp"
-#include "sim/check/order_trace.hpp"
-#include "sim/program/tensors.hpp"
+#include "sim/input/fields.hpp"
+#include "sim/input/recorded_calls.hpp"
+#include "sim/input/tensors.hpp"
 #include "sim/report/formats.hpp"
-#include "sim/scenario/fields.hpp"
-#include "sim/scenario/runner.hpp"
-#include "sim/scenario/simulator.hpp"
+#include "sim/run/runner.hpp"
+#include "sim/runtime/simulator.hpp"
 
 namespace shardsim::internal {
 namespace {

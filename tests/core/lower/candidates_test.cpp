@@ -3,8 +3,8 @@
 #include <map>
 
 #include "core/lower/propagation.hpp"
-#include "sim/rules/default_entry.hpp"
-#include "sim/rules/entry.hpp"
+#include "sim/input/default_entry.hpp"
+#include "sim/model/rule_entry.hpp"
 #include "tests/support/catch.hpp"
 
 namespace shardsim::internal {

@@ -9,8 +9,8 @@
 
 #include "core/tensor/host_device.hpp"
 #include "core/tensor/math.hpp"
-#include "sim/rules/rule_check.hpp"
-#include "sim/scenario/fields.hpp"
+#include "sim/input/fields.hpp"
+#include "sim/judges/rules/rule_check.hpp"
 #include "tests/support/catch.hpp"
 
 namespace shardsim::internal {

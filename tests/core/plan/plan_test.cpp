@@ -1,7 +1,7 @@
 #include "core/plan/plan.hpp"
 
 #include "core/tensor/host_device.hpp"
-#include "sim/moves/move_runner.hpp"
+#include "sim/judges/moves/move_runner.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace shardsim::internal;

@@ -1,6 +1,6 @@
 #include <sstream>
 
-#include "sim/json/writer.hpp"
+#include "sim/input/json/writer.hpp"
 #include "sim/report/escape.hpp"
 #include "sim/report/formats.hpp"
 #include "tests/support/catch.hpp"

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "sim/input/json/node.hpp"
+
+namespace shardsim::internal {
+
+/// Throws InputError for a file that is past the limit.
+void check_file_size(std::string_view file, uint64_t bytes);
+
+/// A parsed file: its values in one array, each followed by those inside it.
+struct Node::Document {
+  enum class Type : uint8_t { Null, Bool, Integer, Float, String, Array, Object };
+
+  struct Value {
+    Type type;
+    /// Of its first character in `text`.
+    uint32_t offset;
+    uint32_t parent;
+    /// The index after the last value inside it.
+    uint32_t end;
+    /// For a member of an object: its key's index in `strings`, and offset in `text`.
+    uint32_t key;
+    uint32_t key_offset;
+    /// A bool, an integer, a float's bits, or an index in `strings`.
+    int64_t payload;
+  };
+
+  int line_of(size_t offset) const;
+  std::string path_of(size_t index) const;
+  /// Throws InputError. An empty `path` is left out.
+  [[noreturn]] void fail(size_t offset, std::string_view path, std::string_view cause) const;
+
+  std::string file;
+  /// UTF-8, with comments and trailing commas turned to spaces. In a comment, the further bytes of a character
+  /// become carriage returns, which take no column.
+  std::string text;
+  std::vector<uint32_t> line_starts{0};
+  std::vector<Value> values;
+  std::vector<std::string> strings;
+};
+
+}  // namespace shardsim::internal

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/layout/mesh.hpp"
+#include "sim/input/json/node.hpp"
+#include "sim/model/findings.hpp"
+
+namespace shardsim::internal {
+
+/// A scenario's "mesh", and the "meshes" derived from it. All readers throw InputError.
+class Meshes {
+ public:
+  explicit Meshes(const Node& scenario);
+
+  /// `user` is blamed if the scenario has no mesh.
+  const Mesh& root(const Node& user) const;
+  /// The one that the "mesh" key of `object` names, or else the root.
+  const Mesh& chosen_by(const Node& object) const;
+  /// The dimensions that a "mesh_dim" (a name or a list) stands for, in the first mesh that has them all: `preferred`,
+  /// the root, then the derived meshes in the file's order.
+  std::pair<Mesh, MeshDims> dims_named(const Node& mesh_dim, const Mesh& preferred) const;
+  /// For names that stand elsewhere, such as in a key; `mesh_dim` is only blamed.
+  std::pair<Mesh, MeshDims> dims_named(const std::vector<std::string>& names, const Mesh& preferred,
+                                       const Node& mesh_dim) const;
+
+  bool has_expectations() const;
+  std::vector<Failure> check_expectations() const;
+
+ private:
+  struct Derived {
+    std::string name;
+    Node definition;
+    std::optional<Mesh> mesh;
+  };
+  struct ExpectedGroups {
+    size_t derived;
+    int dim;
+    std::vector<std::vector<int>> groups;
+    SourceLine source;
+  };
+
+  size_t index_named(const Node& name) const;
+  /// `pending` holds the meshes that wait for this one.
+  const Mesh& derive(size_t index, std::vector<size_t> pending);
+  void read_expectations(size_t index);
+
+  std::optional<Mesh> root_;
+  std::vector<Derived> derived_;
+  std::vector<ExpectedGroups> expected_;
+};
+
+}  // namespace shardsim::internal

@@ -1,0 +1,149 @@
+#include "sim/input/move_entry.hpp"
+
+#include <fmt/format.h>
+
+#include <climits>
+#include <cmath>
+
+#include "core/base/text.hpp"
+#include "core/exec/folding.hpp"
+#include "sim/input/fields.hpp"
+#include "sim/input/permutation.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+using Kind = CollectiveKind;
+
+constexpr int64_t most_swept_pairs = 1 << 20;
+
+Kind read_kind(const Node& blamed, const std::string& name, std::initializer_list<Kind> allowed) {
+  std::vector<std::string> known;
+  for (const Kind kind : allowed) {
+    if (name == name_of(kind)) return kind;
+    known.emplace_back(name_of(kind));
+  }
+  blamed.fail(unknown_name("collective", name, known));
+}
+
+/// What `"*"` lets each mesh dimension be; nothing for any other value.
+Placements swept_choices(const Node& node, const Dims& shape, bool is_source) {
+  if (!node.is_string() || node.as_string() != "*") return {};
+  Placements choices{Placement::replicate()};
+  for (int dim = 0; dim < shape.size(); ++dim) choices.push_back(Placement::shard(dim));
+  if (is_source) choices.push_back(Placement::partial());
+  return choices;
+}
+
+double count_lists(const Placements& choices, const Mesh& mesh) {
+  return choices.empty() ? 1 : std::pow(static_cast<double>(choices.size()), mesh.ndim());
+}
+
+std::vector<Spec> read_specs(const Node& node, const Placements& choices, const Spec& whole) {
+  if (choices.empty()) return {node.blame([&] { return whole.with(read_placements(node, whole.mesh())); })};
+  const Dims grid = Dims::filled(whole.mesh().ndim(), static_cast<int64_t>(choices.size()));
+  std::vector<Spec> specs;
+  for (int64_t index = 0; index < product(grid); ++index) {
+    Placements placements;
+    for (const int64_t choice : unravel(index, grid)) placements.push_back(choices[choice]);
+    specs.push_back(whole.with(placements));
+  }
+  return specs;
+}
+
+WrittenStep read_step(const Node& node, const Spec& whole, const Meshes& meshes) {
+  const Node op = node.at("op");
+  RankCollective call{read_kind(
+      op, op.as_string(),
+      {Kind::AllGather, Kind::ReduceScatter, Kind::Chunk, Kind::AllReduce, Kind::AllToAll, Kind::PermuteRanks})};
+  call.pads = true;
+  const auto read_dim = [&](std::string_view key) {
+    const Node dim = node.at(key);
+    return dim.blame([&] { return wrap_dim(dim.as_integer(), whole.shape().size()); });
+  };
+  if (call.kind == Kind::AllReduce) {
+    node.allow_keys({"op", "mesh_dim"});
+  } else if (call.kind == Kind::PermuteRanks) {
+    node.allow_keys({"op", "mesh_dim", "shift", "pairs"});
+  } else if (call.kind == Kind::AllToAll) {
+    node.allow_keys({"op", "mesh_dim", "split_dim", "concat_dim"});
+    call.split_dim = read_dim("split_dim");
+    call.concat_dim = read_dim("concat_dim");
+  } else {
+    node.allow_keys({"op", "mesh_dim", "dim"});
+    call.split_dim = call.concat_dim = read_dim("dim");
+  }
+  const auto [mesh, dims] = meshes.dims_named(node.at("mesh_dim"), whole.mesh());
+  if (call.kind == Kind::PermuteRanks) call.sources = read_permutation(node, mesh.group_size(dims));
+  return {std::move(call), mesh, dims};
+}
+
+ShardValues read_shards(const Node& node, int ranks) {
+  ShardValues shards;
+  for (const Node& shard : node.items()) {
+    std::vector<Scalar>& values = shards.emplace_back();
+    for (const Node& value : shard.items()) values.push_back(value.as_scalar());
+  }
+  if (static_cast<int>(shards.size()) != ranks) {
+    node.fail(fmt::format("needs one shard for each of the {} ranks, not {}", ranks, shards.size()));
+  }
+  return shards;
+}
+
+MoveOptions read_options(const Node& node, const Spec& whole, const Meshes& meshes) {
+  MoveOptions options;
+  if (const std::optional<Node> plan = node.find("plan")) {
+    std::vector<WrittenStep>& steps = options.plan.emplace();
+    for (const Node& step : plan->items()) steps.push_back(read_step(step, whole, meshes));
+  }
+  const std::optional<Node> expect = node.find("expect");
+  if (!expect) return options;
+  expect->allow_keys({"shards", "collectives", "max_bytes"});
+  if (const auto shards = expect->find("shards"))
+    options.expected_shards = read_shards(*shards, whole.mesh().world_size());
+  if (const auto counts = expect->find("collectives")) options.expected_collectives = read_call_counts(*counts);
+  if (const auto bytes = expect->find("max_bytes")) options.max_bytes = bytes->as_integer(0, INT64_MAX);
+  return options;
+}
+
+}  // namespace
+
+bool spans(World& world, const Groups& groups, const Mesh& mesh, int dim) {
+  return world.join(groups.partition, world.by_coordinates(mesh, {dim})) != groups.partition;
+}
+
+RankCollective call_of(World& world, const WrittenStep& step, const Spec& from) {
+  RankCollective call = step.call;
+  call.groups = world.groups(step.mesh, step.dims);
+  const MeshDims pending = from.layout().pending();
+  if (pending.empty()) return call;
+  call.reduction = from.placements()[pending[0]];
+  MeshDims spanned;
+  bool is_mixed = false;
+  for (const int dim : pending) {
+    is_mixed = is_mixed || from.placements()[dim] != call.reduction;
+    if (spans(world, *call.groups, from.mesh(), dim)) spanned.push_back(dim);
+  }
+  if (is_mixed) call.divisor = averaged_count(from.layout(), spanned);
+  return call;
+}
+
+MoveEntry read_move_entry(const Node& node, const Meshes& meshes) {
+  node.allow_keys({"shape", "dtype", "mesh", "from", "to", "plan", "expect", "description"});
+  const Mesh& mesh = meshes.chosen_by(node);
+  const Dims shape = read_shape(node.at("shape"));
+  const std::optional<Node> dtype = node.find("dtype");
+  const Spec whole = node.blame(
+      [&] { return Spec(mesh, shape, dtype ? read_dtype(*dtype) : DType::Float32, Placements(mesh.ndim())); });
+
+  const Placements from = swept_choices(node.at("from"), shape, true);
+  const Placements to = swept_choices(node.at("to"), shape, false);
+  if (const double pairs = count_lists(from, mesh) * count_lists(to, mesh); pairs > most_swept_pairs) {
+    node.fail(fmt::format(R"("*" makes {:.0f} pairs, past the limit of {}; write out "from" or "to")", pairs,
+                          most_swept_pairs));
+  }
+  return {node, read_specs(node.at("from"), from, whole), read_specs(node.at("to"), to, whole),
+          read_options(node, whole, meshes)};
+}
+
+}  // namespace shardsim::internal

@@ -1,0 +1,87 @@
+#include "sim/judges/order/order_calls.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "core/base/text.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+std::string describe_operand(const std::string& name, DType dtype, const Dims& shape) {
+  const std::string type = fmt::format("{} {}", name_of(dtype), to_string(shape));
+  return name.empty() ? type : fmt::format("{} ({})", name, type);
+}
+
+std::string describe_tag(const std::string& tag) { return tag.empty() ? "" : ", tag " + in_quotes(tag); }
+
+std::string describe_collective(const Collective& collective, int rank) {
+  constexpr size_t most_listed = 6;
+  std::string text(name_of(collective.kind));
+  if (collective.reduces()) {
+    text += fmt::format(" ({})", collective.divisor > 1 ? "avg" : name_of(collective.reduction.reduction));
+  }
+  text += " over " + collective.groups->name();
+  for (size_t i = 0; i < std::min(collective.operands.size(), most_listed); ++i) {
+    const auto& [dtype, shapes] = collective.operands[i];
+    text += i == 0 ? " of " : ", ";
+    text += describe_operand(i < collective.names.size() ? collective.names[i] : "", dtype, shapes->on(rank));
+  }
+  if (collective.operands.size() > most_listed) {
+    text += fmt::format(" and {} more", collective.operands.size() - most_listed);
+  }
+  if (!collective.detail.empty() && collective.operands.size() == 1) text += ", " + collective.detail;
+  return text + describe_tag(collective.tag);
+}
+
+}  // namespace
+
+const Message* message_of(const Instruction& instruction) {
+  if (const auto* post = instruction.as<Post>()) return post->message.get();
+  const auto* wait = instruction.as<Wait>();
+  return wait != nullptr ? wait->message.get() : nullptr;
+}
+
+bool involves_others(const Instruction& instruction) {
+  const Collective* collective = instruction.collective();
+  return collective != nullptr ? collective->communicates() : message_of(instruction) != nullptr;
+}
+
+Calls::Calls(const Code& code, const std::vector<StepLabel>& steps, int first)
+    : code_(code), steps_(steps), classes_(code.world.everyone()) {
+  World& world = code.world;
+  std::vector<int> indices;
+  for (int index = first; index < static_cast<int>(code.instructions.size()); ++index) {
+    if (!involves_others((*this)[index])) continue;
+    indices.push_back(index);
+    classes_ = world.join(classes_, world.overlay((*this)[index].ranks, world.everyone()));
+  }
+  by_class_.resize(classes_->count());
+  for (const int index : indices) {
+    for (int i = 0; i < classes_->count(); ++i) {
+      if ((*this)[index].ranks->has(classes_->first_rank[i])) by_class_[i].push_back(index);
+    }
+  }
+}
+
+std::string Calls::describe(int index, int rank) const {
+  const Message* message = message_of((*this)[index]);
+  if (message == nullptr) return describe_collective(*(*this)[index].collective(), rank);
+  return fmt::format("{} of {} {} rank {}{}", message->is_send ? "send" : "recv",
+                     describe_operand(message->name, message->dtype, message->shapes->on(rank)),
+                     message->is_send ? "to" : "from", message->peer[rank], describe_tag(message->tag));
+}
+
+std::string Calls::locate(int index) const {
+  const StepLabel& step = label(index);
+  std::string text = fmt::format("at {}", step.at.empty() ? "a step" : step.at);
+  if (step.source.line > 0) text += fmt::format(", line {}", step.source.line);
+  if (step.iteration > 0) text += fmt::format(", iteration {}", step.iteration);
+  return text;
+}
+
+Failure Calls::failure(const char* kind, int index, std::string message) const {
+  return {kind, label(index).at, std::move(message), label(index).source};
+}
+
+}  // namespace shardsim::internal

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "sim/judges/rules/sizes.hpp"
+#include "sim/judges/rules/values.hpp"
+
+namespace shardsim::internal::rules {
+
+/// The first three are in the order of Condition.
+enum class Verdict : uint8_t { Always, Nonempty, Even, Invalid };
+inline constexpr std::array<std::string_view, 4> verdict_names{"always", "nonempty", "even", "invalid"};
+inline constexpr std::array<Condition, 3> every_condition{Condition::Always, Condition::Nonempty, Condition::Even};
+
+inline std::string_view name_of(Verdict verdict) { return verdict_names[static_cast<size_t>(verdict)]; }
+inline Verdict verdict_for(Condition condition) { return static_cast<Verdict>(condition); }
+
+/// A rule holds only after this many trials, unless too few values give a finite result.
+inline constexpr int trials_to_hold = 200;
+
+/// A trial that broke a rule, from which it can be drawn again.
+struct Witness {
+  std::shared_ptr<const SizeCase> size_case;
+  uint64_t seed = 0;
+};
+
+/// What the trials showed of one rule.
+struct Decision {
+  /// The trials whose shards met one condition.
+  struct Evidence {
+    int passed = 0;
+    std::optional<Witness> refuted_by;
+  };
+
+  Evidence& under(Condition condition) { return evidence[static_cast<size_t>(condition)]; }
+  const Evidence& under(Condition condition) const { return evidence[static_cast<size_t>(condition)]; }
+
+  /// A condition that no trial met does not hold, unless the rule needs none.
+  bool holds(Condition condition) const {
+    const auto upholds = [](const Evidence& found) { return found.passed > 0 && !found.refuted_by; };
+    return upholds(under(condition)) || upholds(under(Condition::Always));
+  }
+
+  Verdict verdict() const {
+    for (const Condition condition : every_condition) {
+      if (holds(condition)) return verdict_for(condition);
+    }
+    return Verdict::Invalid;
+  }
+
+  std::array<Evidence, every_condition.size()> evidence;
+  int trials = 0;
+  /// The special values that break it where it otherwise holds, if they were tried.
+  std::vector<Special> broken_by;
+};
+
+}  // namespace shardsim::internal::rules

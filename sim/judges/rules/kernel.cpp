@@ -1,0 +1,101 @@
+#include "sim/judges/rules/kernel.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "core/ops/composition.hpp"
+#include "core/tensor/host_device.hpp"
+#include "core/tensor/math.hpp"
+
+namespace shardsim::internal::rules {
+namespace {
+
+constexpr int64_t longest_length = limits::rule_elements / 4;
+
+template <class T>
+void add_once(std::vector<T>& list, T value) {
+  if (std::ranges::find(list, value) == list.end()) list.push_back(value);
+}
+
+Tensors run_call(const Op& op, Operands inputs, const Args& args, const Kernel::Observer& observer) {
+  if (!op.composition) {
+    Tensors outputs = op.forward(inputs, args);
+    if (observer) std::ranges::transform(outputs, outputs.begin(), observer);
+    return outputs;
+  }
+  std::map<std::string_view, Tensor> values;
+  const auto assign = [&](const std::vector<std::string>& names, Operands tensors) {
+    if (names.size() != tensors.size()) {
+      refuse("{}: a step gives {} outputs, not {}", op.name, tensors.size(), names.size());
+    }
+    for (size_t i = 0; i < names.size(); ++i) values[names[i]] = tensors[i];
+  };
+  const auto read = [&](const std::vector<std::string>& names) {
+    Tensors tensors(names.size());
+    std::ranges::transform(names, tensors.begin(), [&](const std::string& name) { return values.at(name); });
+    return tensors;
+  };
+  assign(op.composition->inputs, inputs);
+  for (const Composition::Call& call : op.composition->calls) {
+    Tensors operands = read(call.inputs);
+    for (Tensor& operand : operands) {
+      // A function of integers, such as their quotient, gives float32.
+      if (is_floating(operand.dtype())) operand = cast(operand, DType::Float64);
+    }
+    assign(call.outputs, run_call(*call.op, operands, widened(*call.op, call.args), observer));
+  }
+  return read(op.composition->outputs);
+}
+
+}  // namespace
+
+Args widened(const Op& op, const Args& args) {
+  Args result = args;
+  for (const Param& param : op.params) {
+    if (param.type == Param::Type::DType && args.has(param.name) && is_floating(args.dtype(param.name))) {
+      result.set(param.name, std::string(name_of(DType::Float64)));
+    }
+  }
+  return result;
+}
+
+Kernel::Kernel(const RuleProblem& problem) : op_(problem.op), args_(widened(*op_, problem.args)) {
+  collect_constants(*op_, args_);
+}
+
+void Kernel::collect_constants(const Op& op, const Args& args) {
+  if (op.composition) {
+    for (const Composition::Call& call : op.composition->calls) collect_constants(*call.op, call.args);
+  }
+  const auto add_length = [&](int64_t length) {
+    if (length != 0 && length >= -longest_length && length <= longest_length) add_once(lengths_, std::abs(length));
+  };
+  for (const auto& [name, value] : args.entries()) {
+    if (const auto* integers = std::get_if<Integers>(&value)) std::ranges::for_each(*integers, add_length);
+    const auto* scalar = std::get_if<Scalar>(&value);
+    if (scalar == nullptr || scalar->dtype() == DType::Bool || !std::isfinite(scalar->real())) continue;
+    const auto param = std::ranges::find(op.params, name, &Param::name);
+    const bool is_number = param == op.params.end() || param->type == Param::Type::Number;
+    const bool is_label = name == "ignore_index";
+    if (is_label && scalar->real() < 0) continue;
+    if (is_number || is_label) add_once(scalars_, scalar->real());
+    if (!is_number) add_length(scalar->integer());
+  }
+}
+
+Tensors Kernel::run(Operands inputs, const Args& args, const Observer& observer) const {
+  if (device_ != nullptr && !observer && !inputs[0].is_abstract()) {
+    Tensors tensors(inputs.begin(), inputs.end());
+    for (Tensor& input : tensors) input = to_device(input, device_);
+    tensors = run_call(*op_, tensors, args, observer);
+    for (Tensor& output : tensors) output = to_device(output, serial_host());
+    return tensors;
+  }
+  if (!observer) return run_call(*op_, inputs, args, observer);
+  Tensors observed(inputs.size());
+  std::ranges::transform(inputs, observed.begin(), observer);
+  return run_call(*op_, observed, args, observer);
+}
+
+}  // namespace shardsim::internal::rules

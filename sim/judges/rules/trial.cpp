@@ -1,0 +1,240 @@
+#include "sim/judges/rules/trial.hpp"
+
+#include <limits>
+
+#include "core/tensor/host_device.hpp"
+#include "core/tensor/math.hpp"
+
+namespace shardsim::internal::rules {
+namespace {
+
+/// An error above this share of the largest number on the way is never rounding.
+constexpr double gross_error = 0x1p-30;
+/// 4,096 times float64's rounding.
+constexpr double jitter = 0x1p-40;
+
+template <class T>
+T saturated(double value) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return value;
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return value != 0;
+  } else {
+    constexpr T largest = std::numeric_limits<T>::max();
+    return value >= static_cast<double>(largest) ? largest : static_cast<T>(std::max<double>(value, -largest - 1));
+  }
+}
+
+/// A tensor whose element i is `value(i)`.
+template <class Source>
+Tensor make_tensor(const Dims& shape, DType dtype, Source value) {
+  Tensor tensor = Tensor::empty(shape, is_floating(dtype) ? DType::Float64 : dtype, serial_host());
+  const auto fill = [&, count = tensor.numel()]<class T>(T* data) {
+    for (int64_t i = 0; i < count; ++i) data[i] = saturated<T>(value(i));
+  };
+  if (is_floating(dtype)) {
+    fill(tensor.data<double>());
+  } else if (dtype == DType::Int64) {
+    fill(tensor.data<int64_t>());
+  } else if (dtype == DType::Int32) {
+    fill(tensor.data<int32_t>());
+  } else {
+    fill(tensor.data<bool>());
+  }
+  return tensor;
+}
+
+void make_plain(Tensor& tensor) {
+  const DType plain = is_floating(tensor.dtype()) ? DType::Float64 : DType::Int64;
+  if (tensor.dtype() != plain) tensor = cast(tensor, plain);
+  if (!tensor.is_contiguous()) tensor = contiguous(tensor);
+}
+
+Results plain_results(Tensors tensors) {
+  std::ranges::for_each(tensors, make_plain);
+  return tensors;
+}
+
+/// The elements of a plain tensor; none for integers.
+std::span<const double> floats_of(const Tensor& plain) {
+  return {plain.data<double>(), is_floating(plain.dtype()) ? static_cast<size_t>(plain.numel()) : 0};
+}
+
+double largest_change(const Tensor& before, const Tensor& after) {
+  double largest = 0;
+  if (before.shape() != after.shape()) return largest;
+  const std::span<const double> moved = floats_of(after);
+  for (size_t i = 0; i < moved.size(); ++i) {
+    const double change = std::abs(moved[i] - before.data<double>()[i]);
+    if (std::isfinite(change)) largest = std::max(largest, change);
+  }
+  return largest;
+}
+
+}  // namespace
+
+std::optional<Trial> Trial::draw(const RuleProblem& problem, const Kernel& kernel, const SizeCase& size_case,
+                                 uint64_t seed, Special special) {
+  constexpr int attempts = 6;
+  Random random(seed);
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    auto values = draw_inputs(problem, kernel, size_case, special, attempt, random);
+    if (auto trial = of(problem, kernel, size_case, std::move(values), seed, special)) return trial;
+  }
+  return std::nullopt;
+}
+
+std::optional<Trial> Trial::of(const RuleProblem& problem, const Kernel& kernel, const SizeCase& size_case,
+                               std::vector<DrawnInput> values, uint64_t seed, Special special) {
+  Trial trial(kernel, size_case, std::move(values), seed);
+  trial.inputs_.reserve(problem.inputs.size());
+  for (size_t i = 0; i < problem.inputs.size(); ++i) {
+    const Values& whole = trial.values_[i].values;
+    trial.inputs_.push_back(
+        make_tensor(size_case.inputs[i], problem.inputs[i].dtype, [&](int64_t index) { return whole[index]; }));
+  }
+  try {
+    trial.outputs_ = kernel.run(trial.inputs_, kernel.args());
+  } catch (const Refusal&) {
+    return std::nullopt;
+  }
+  if (!std::ranges::equal(trial.outputs_, size_case.outputs, {}, &Tensor::shape, &SizeCase::Output::shape)) {
+    return std::nullopt;
+  }
+  for (Tensor& output : trial.outputs_) {
+    trial.output_dtypes_.push_back(output.dtype());
+    make_plain(output);
+    const auto is_finite = [](double value) { return std::isfinite(value); };
+    if (special == Special::None && !std::ranges::all_of(floats_of(output), is_finite)) return std::nullopt;
+  }
+  return trial;
+}
+
+Pieces Trial::split(int input, const Placements& placements) const {
+  uint64_t seed = mix(seed_, input);
+  for (const Placement& placement : placements) {
+    seed = mix(mix(seed, static_cast<uint64_t>(placement.kind)), static_cast<uint64_t>(placement.reduction));
+  }
+  Random random(seed);
+  return split_input(values_[input], inputs_[input].dtype(), size_case_->mesh, placements, random);
+}
+
+Placed Trial::place(int input, const Cutting& cutting, const Pieces& pieces) const {
+  if (!cutting.is_sharded() && !cutting.is_partial()) return {inputs_[input]};
+  Tensors placed;
+  placed.reserve(cutting.parts().size());
+  for (const Cutting::Part& part : cutting.parts()) {
+    const Values& source = cutting.is_partial() ? pieces[part.piece] : values_[input].values;
+    placed.push_back(make_tensor(part.shape, inputs_[input].dtype(),
+                                 [&](int64_t index) { return source[cutting.position(part, index)]; }));
+  }
+  return placed;
+}
+
+LocalRun::LocalRun(const Trial& trial, std::span<const Placed* const> inputs, const Cutting& first_output)
+    : trial_(trial), inputs_(inputs) {
+  const int ranks = trial.size_case().ranks();
+  if (!trial.kernel().op().local_shape_param.empty() && first_output.is_sharded() && first_output.fits()) {
+    local_shapes_ = &first_output;
+  }
+  const auto is_whole = [](const Placed* input) { return input->size() == 1; };
+  if (local_shapes_ == nullptr && ranks > 1 && std::ranges::all_of(inputs, is_whole)) {
+    by_rank_.assign(ranks, &trial.outputs());
+    return;
+  }
+  results_.reserve(ranks);
+  by_rank_.reserve(ranks);
+  for (int rank = 0; rank < ranks && !failed_call_; ++rank) {
+    try {
+      by_rank_.push_back(&results_.emplace_back(plain_results(run_rank(rank))));
+      if (results_.back().size() != trial.outputs().size()) failed_call_ = Fault{Fault::Kind::OutputCount, rank};
+    } catch (const Refusal& refusal) {
+      failed_call_ = Fault{Fault::Kind::Refused, rank};
+      refusal_ = refusal.what();
+    }
+  }
+}
+
+Tensors LocalRun::run_rank(int rank, const Kernel::Observer& observer) const {
+  const Kernel& kernel = trial_.kernel();
+  Operands operands(&held_by(*inputs_.front(), rank), 1);
+  Tensors gathered;
+  if (inputs_.size() > 1) {
+    gathered.reserve(inputs_.size());
+    for (const Placed* input : inputs_) gathered.push_back(held_by(*input, rank));
+    operands = gathered;
+  }
+  if (kernel.op().local_shape_param.empty()) return kernel.run(operands, kernel.args(), observer);
+  Args args = kernel.args();
+  const Dims& shape = local_shapes_ != nullptr ? local_shapes_->parts()[rank].shape : trial_.outputs()[0].shape();
+  args.set(kernel.op().local_shape_param, Integers(shape.begin(), shape.end()));
+  return kernel.run(operands, args, observer);
+}
+
+std::optional<Fault> LocalRun::judge(int output, const Cutting& cutting) {
+  if (!cutting.fits()) return Fault{Fault::Kind::NoDimension};
+  if (failed_call_) return failed_call_;
+  const auto fault_beyond = [&](double slack) {
+    return compare(cutting, trial_.outputs()[output], trial_.output_dtype(output), by_rank_, output, slack);
+  };
+  const auto error_of = [](const Fault& fault) {
+    const bool may_be_rounding = fault.got.dtype() == DType::Float64;
+    return may_be_rounding ? std::abs(fault.got.real() - fault.wanted.real()) : std::numeric_limits<double>::infinity();
+  };
+  std::optional<Fault> fault = fault_beyond(0);
+  if (!fault || !std::isfinite(error_of(*fault))) return fault;
+
+  const auto [largest, coarse_error] = magnitudes();
+  if (coarse_error > 0) fault = fault_beyond(coarse_error);
+  if (!fault || !(error_of(*fault) <= gross_error * largest + coarse_error)) return fault;
+  // Cancellation inside the op can make rounding large beside its result. It then magnifies jitter as much.
+  return fault_beyond(coarse_error + std::min(gross_error * largest, sensitivity(output) / 8));
+}
+
+const LocalRun::Magnitudes& LocalRun::magnitudes() {
+  if (magnitudes_) return *magnitudes_;
+  Magnitudes& found = magnitudes_.emplace(Magnitudes{});
+  const Kernel::Observer measure = [&](const Tensor& tensor) {
+    if (!is_floating(tensor.dtype())) return tensor;
+    Tensor plain = tensor;
+    make_plain(plain);
+    double largest = 0;
+    for (const double value : floats_of(plain))
+      largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+    found.largest = std::max(found.largest, largest);
+    if (tensor.dtype() != DType::Float64) {
+      found.coarse_error += 2 * epsilon(tensor.dtype()) * std::max(largest, smallest_normal(tensor.dtype()));
+    }
+    return tensor;
+  };
+  trial_.kernel().run(trial_.inputs(), trial_.kernel().args(), measure);
+  for (int rank = 0; rank < std::ssize(results_); ++rank) run_rank(rank, measure);
+  return found;
+}
+
+/// How far `output` moves, on one device or any rank, when every float on the way to it is shaken a little.
+double LocalRun::sensitivity(int output) const {
+  Random random(0);
+  const Kernel::Observer shake = [&](const Tensor& tensor) {
+    if (tensor.dtype() != DType::Float64) return tensor;
+    const Tensor plain = contiguous(tensor);
+    return make_tensor(plain.shape(), plain.dtype(),
+                       [&](int64_t i) { return plain.data<double>()[i] * (1 + jitter * (2 * random.uniform() - 1)); });
+  };
+  double largest = 0;
+  const auto compare_with = [&](const Results& before, Tensors after) {
+    if (after.size() != before.size()) return;
+    largest = std::max(largest, largest_change(before[output], plain_results(std::move(after))[output]));
+  };
+  try {
+    for (int repeat = 0; repeat < 3; ++repeat) {
+      compare_with(trial_.outputs(), trial_.kernel().run(trial_.inputs(), trial_.kernel().args(), shake));
+      for (int rank = 0; rank < std::ssize(results_); ++rank) compare_with(results_[rank], run_rank(rank, shake));
+    }
+  } catch (const Refusal&) {
+    return std::numeric_limits<double>::infinity();  // The values sit on the very edge of the op's domain.
+  }
+  return largest;
+}
+
+}  // namespace shardsim::internal::rules

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sim/judges/rules/compare.hpp"
+#include "sim/judges/rules/values.hpp"
+
+namespace shardsim::internal::rules {
+
+/// One input on every rank, or only once if all hold the whole of it.
+using Placed = Tensors;
+inline const Tensor& held_by(const Placed& input, int rank) { return input[input.size() == 1 ? 0 : rank]; }
+
+/// Values for every input, and what one device makes of them.
+class Trial {
+ public:
+  /// These are empty where one device refuses the values, or gives a result that is not finite without `special`.
+  static std::optional<Trial> draw(const RuleProblem& problem, const Kernel& kernel, const SizeCase& size_case,
+                                   uint64_t seed, Special special = Special::None);
+  static std::optional<Trial> of(const RuleProblem& problem, const Kernel& kernel, const SizeCase& size_case,
+                                 std::vector<DrawnInput> values, uint64_t seed = 0, Special special = Special::None);
+
+  const Kernel& kernel() const { return *kernel_; }
+  const SizeCase& size_case() const { return *size_case_; }
+  const Tensors& inputs() const { return inputs_; }
+  const Results& outputs() const { return outputs_; }
+  /// The dtype in which the kernel gave `output`.
+  DType output_dtype(int output) const { return output_dtypes_[output]; }
+
+  /// Depends on the trial's seed and these arguments alone, so no rule's verdict depends on another rule.
+  Pieces split(int input, const Placements& placements) const;
+  /// `pieces` is not read unless the cutting is a Partial.
+  Placed place(int input, const Cutting& cutting, const Pieces& pieces) const;
+
+ private:
+  Trial(const Kernel& kernel, const SizeCase& size_case, std::vector<DrawnInput> values, uint64_t seed)
+      : kernel_(&kernel), size_case_(&size_case), values_(std::move(values)), seed_(seed) {}
+
+  const Kernel* kernel_;
+  const SizeCase* size_case_;
+  std::vector<DrawnInput> values_;
+  uint64_t seed_;
+  Tensors inputs_;
+  Results outputs_;
+  std::vector<DType> output_dtypes_;
+};
+
+/// The op run on each rank alone. One run serves every placement of the outputs, unless the op is given its local
+/// output shape.
+class LocalRun {
+ public:
+  /// `first_output` is read only for an op that is given its local output shape. The arguments must outlive the run.
+  LocalRun(const Trial& trial, std::span<const Placed* const> inputs, const Cutting& first_output);
+  LocalRun(const LocalRun&) = delete;
+  LocalRun& operator=(const LocalRun&) = delete;
+
+  /// Empty if the ranks' results are `output` as `cutting` places it, but for rounding.
+  std::optional<Fault> judge(int output, const Cutting& cutting);
+
+  /// For the ranks before any that was refused.
+  const std::vector<const Results*>& results() const { return by_rank_; }
+  const std::string& refusal() const { return refusal_; }
+
+ private:
+  /// What the tensors on the way to the results say about their rounding.
+  struct Magnitudes {
+    double largest = 0;
+    /// The error that results of less than float64's precision bring in.
+    double coarse_error = 0;
+  };
+
+  Tensors run_rank(int rank, const Kernel::Observer& observer = {}) const;
+  const Magnitudes& magnitudes();
+  double sensitivity(int output) const;
+
+  const Trial& trial_;
+  std::span<const Placed* const> inputs_;
+  /// Null unless the ranks' arguments differ from one device's.
+  const Cutting* local_shapes_ = nullptr;
+  std::vector<Results> results_;
+  std::vector<const Results*> by_rank_;
+  std::optional<Fault> failed_call_;
+  std::string refusal_;
+  std::optional<Magnitudes> magnitudes_;
+};
+
+}  // namespace shardsim::internal::rules

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "core/exec/shards.hpp"
+#include "sim/judges/values/difference.hpp"
+
+// Puts the ranks' shards of a placed tensor, on the host, back together.
+namespace shardsim::internal {
+
+struct Whole {
+  Tensor value;
+  /// The total of the pieces' absolute values, where a sum was pending.
+  Tensor spread;
+};
+
+/// The whole value in the copy of the mesh that `rank` is in, taken from the first replica of each shard.
+Whole assemble(const Spec& spec, const Shards& shards, int rank);
+
+/// Two ranks that should hold the same, and do not.
+struct ReplicaFault {
+  int rank;
+  int other;
+  /// `got` is the other's.
+  Difference difference;
+};
+
+std::optional<ReplicaFault> compare_replicas(World& world, const Spec& spec, const Shards& shards);
+
+/// The first rank in the mesh copy of `rank` that holds `element`, or a piece of it.
+int holder_of(const Spec& spec, const Dims& element, int rank);
+
+/// The place in the whole tensor of an element of the shard of `rank`.
+Dims whole_element(const Spec& spec, const Dims& local_element, int rank);
+
+}  // namespace shardsim::internal

@@ -1,0 +1,84 @@
+#pragma once
+
+#include "core/exec/machine.hpp"
+#include "core/lower/lowering.hpp"
+#include "sim/judges/findings_log.hpp"
+#include "sim/judges/values/assembly.hpp"
+#include "sim/model/settings.hpp"
+
+namespace shardsim::internal {
+
+/// A value as a check sees it: whole in each copy of its mesh if it is placed, else as each rank has it.
+class Seen {
+ public:
+  Seen(World& world, const Value& value, const Shards& shards);
+
+  /// Ranks of one class see the same. Those in a copy of the mesh that lacks a shard are left out.
+  const Partition* classes() const { return classes_; }
+  Whole on(int rank) const;
+
+  const Value value;
+  const Shards shards;
+
+ private:
+  struct Wholes {
+    const SlotMap* from;
+    std::vector<Whole> by_class;
+  };
+
+  const Partition* classes_;
+  /// Kept with the value, as one step's result is the next one's operand.
+  std::shared_ptr<Wholes> wholes_;
+};
+
+/// Compares each placed result with one device's. The reference is given the reassembled operands of the sharded
+/// run, so rounding does not pile up or flip a mask; it reads no rule and no plan.
+class Checker final : public Observer {
+ public:
+  using Place = FindingsLog::Place;
+  using Look = std::function<void(const std::vector<Seen>& values, Place place, Ranks ranks)>;
+
+  Checker(Code& code, const Machine& machine, Mesh root, const RunSettings& settings, FindingsLog& log)
+      : code_(code), machine_(machine), root_(std::move(root)), settings_(settings), log_(log) {}
+
+  void computed(const Recorded& call, bool rule_was_forced) override;
+  void moved(const Value& from, const Value& to) override;
+  void declared(const Value& value) override;
+  void differentiated(std::shared_ptr<TrueGradients> gradients) override;
+
+  /// Emits a check of `values` for the current ranks, unless the settings leave it out.
+  void observe(Values values, bool needs_reference, Look look);
+  std::string diagnosis(const Seen& result, int rank, const Tensor& wanted) const;
+  /// Warns, unless `checked` has all of `ranks`.
+  void note_unchecked(Ranks ranks, const Partition* checked, Place place);
+
+  /// A tensor that the current step says its result equals, which lets a replica mismatch be explained.
+  Value expected_result;
+
+ private:
+  struct Reference {
+    Tensor value;
+    int64_t terms;
+    /// Undefined if nothing but the result's own rounding is allowed.
+    std::function<Tensor(uint64_t samples)> noise;
+    bool merges_non_finite;
+  };
+  struct Verdict {
+    std::string kind;
+    std::string message;
+  };
+
+  std::optional<Verdict> judge(const Seen& result, int rank, Ranks ranks, const Reference& reference) const;
+  std::optional<Verdict> judge_replicas(const Seen& result, const std::function<Tensor(int rank)>& wanted) const;
+  void check_call(const Recorded& call, bool rule_was_forced, const std::vector<Seen>& values, Place place,
+                  Ranks ranks);
+  void check_gradients(TrueGradients& truth, const std::vector<Seen>& values, Place place, Ranks ranks);
+
+  Code& code_;
+  const Machine& machine_;
+  Mesh root_;
+  RunSettings settings_;
+  FindingsLog& log_;
+};
+
+}  // namespace shardsim::internal

@@ -1,0 +1,173 @@
+#include "sim/runtime/leaf_source.hpp"
+
+#include <array>
+#include <cmath>
+#include <numeric>
+#include <unordered_map>
+
+#include "core/layout/pieces.hpp"
+#include "core/tensor/element.hpp"
+#include "core/tensor/host_device.hpp"
+#include "core/tensor/math.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+constexpr Fill::Range small_integers{-9, 10};
+constexpr Fill::Range coin{0, 2};
+
+using NormalTable = std::array<double, 1024>;
+
+/// Normal samples, shifted and scaled so that a sum of four has mean 0 and variance 1.
+NormalTable make_normal_table() {
+  NormalTable table{};
+  Random random(0);
+  for (double& sample : table) sample = random.normal();
+  const auto count = static_cast<double>(table.size());
+  const double mean = std::accumulate(table.begin(), table.end(), 0.0) / count;
+  for (double& sample : table) sample -= mean;
+  const double deviation = std::sqrt(std::inner_product(table.begin(), table.end(), table.begin(), 0.0) / count);
+  for (double& sample : table) sample /= 2 * deviation;
+  return table;
+}
+
+/// Ten times faster than a logarithm and a cosine.
+double normal_from(const NormalTable& table, uint64_t bits) {
+  const auto pick = [&](unsigned shift) { return table[(bits >> shift) % table.size()]; };
+  return (pick(0) + pick(16)) + (pick(32) + pick(48));
+}
+
+/// Writes `element(index)` for each flat index of `region`, from dimension `dim` in, and gives the end.
+template <class T, class Element>
+T* write_region(T* out, const Dims& shape, const Region& region, int dim, int64_t outer, const Element& element) {
+  if (shape.empty()) {
+    *out = convert<T>(element(0));
+    return out + 1;
+  }
+  for (const Interval& interval : region[dim]) {
+    const int64_t begin = outer * shape[dim] + interval.begin;
+    const int64_t end = begin + interval.size();
+    if (dim + 1 == shape.size()) {
+      for (int64_t index = begin; index < end; ++index) *out++ = convert<T>(element(index));
+    } else {
+      for (int64_t index = begin; index < end; ++index) out = write_region(out, shape, region, dim + 1, index, element);
+    }
+  }
+  return out;
+}
+
+class Leaf {
+ public:
+  Leaf(Spec spec, Fill fill) : spec_(std::move(spec)), fill_(std::move(fill)) {
+    if (std::holds_alternative<Fill::Random>(fill_.with) && !is_floating(spec_.dtype())) {
+      fill_.with = spec_.dtype() == DType::Bool ? coin : small_integers;
+    }
+    for (const int dim : spec_.layout().pending()) {
+      const Placement& partial = spec_.placements()[dim];
+      auto stage = std::ranges::find(stages_, partial, &Stage::partial);
+      if (stage == stages_.end()) stage = stages_.insert(stage, {partial, {}});
+      stage->dims.push_back(dim);
+    }
+    for (const Stage& stage : stages_) {
+      for (const int dim : stage.dims) pending_.push_back(dim);
+    }
+  }
+
+  Tensor shards(std::span<const int> ranks) {
+    const auto rows = static_cast<int64_t>(ranks.size());
+    Tensor block = Tensor::empty(spec_.local_shape(ranks[0]), spec_.dtype(), serial_host(), rows);
+    if (block.numel() == 0) return block;
+    for (int64_t row = 0; row < rows; ++row) {
+      const int rank = ranks[row];
+      if (const auto* given = std::get_if<Fill::ByRank>(&fill_.with)) {
+        copy_into(block.rows(row), given->shards[rank]);
+      } else if (pending_.empty()) {
+        write_value(block.rows(row), rank);
+      } else {
+        copy_into(block.rows(row), take_piece(rank));
+      }
+    }
+    return block;
+  }
+
+ private:
+  /// The pending mesh dimensions of one kind. There are several stages only where linear Partials are mixed.
+  struct Stage {
+    Placement partial;
+    MeshDims dims;
+  };
+  struct Pieces {
+    Tensors all;
+    size_t taken = 0;
+  };
+
+  /// The part of the whole value that lies where `rank`'s shard does.
+  void write_value(const Tensor& target, int rank) const {
+    const Region region = spec_.layout().region(spec_.mesh().coordinates(rank));
+    const auto write = [&](const auto& element) {
+      visit_dtype(target.dtype(),
+                  [&]<class T>(T) { write_region(target.data<T>(), spec_.shape(), region, 0, 0, element); });
+    };
+    const uint64_t seed = mix(fill_.seed, 0);
+    if (const auto* whole = std::get_if<Tensor>(&fill_.with)) {
+      copy_into(target, shard_of(*whole, region));
+    } else if (const auto* number = std::get_if<Scalar>(&fill_.with)) {
+      copy_into(target, full({}, *number, target.dtype(), serial_host()));
+    } else if (const auto* range = std::get_if<Fill::Range>(&fill_.with)) {
+      const auto low = static_cast<uint64_t>(range->low);
+      const __uint128_t width = static_cast<uint64_t>(range->high) - low;
+      write([=](int64_t index) { return static_cast<int64_t>(low + ((mix(seed, index) * width) >> 64U)); });
+    } else if (std::holds_alternative<Fill::Arange>(fill_.with)) {
+      write([](int64_t index) { return index; });
+    } else {
+      static const NormalTable table = make_normal_table();
+      write([seed](int64_t index) { return normal_from(table, mix(seed, index)); });
+    }
+  }
+
+  Tensors split_shard(int rank, int shard) const {
+    Tensors pieces{Tensor::empty(spec_.local_shape(rank), spec_.dtype(), serial_host())};
+    write_value(pieces[0], rank);
+    Random random(mix(mix(fill_.seed, "pieces"), shard));
+    for (const Stage& stage : stages_) {
+      Tensors finer;
+      for (const Tensor& piece : pieces) {
+        const Tensors parts = split_partial(piece, stage.partial, spec_.mesh().group_size(stage.dims), random);
+        finer.insert(finer.end(), parts.begin(), parts.end());
+      }
+      pieces = std::move(finer);
+    }
+    return pieces;
+  }
+
+  /// A shard's pieces are made together, and let go once as many have been taken. Making them again gives the same.
+  Tensor take_piece(int rank) {
+    const int shard = spec_.mesh().index_in_group(rank, splitting_dims(spec_.layout()));
+    Pieces& pieces = pieces_[shard];
+    if (pieces.all.empty()) pieces.all = split_shard(rank, shard);
+    Tensor piece = pieces.all[spec_.mesh().index_in_group(rank, pending_)];
+    if (++pieces.taken == pieces.all.size()) pieces_.erase(shard);
+    return piece;
+  }
+
+  Spec spec_;
+  Fill fill_;
+  std::vector<Stage> stages_;
+  /// The dimensions of all stages, in the order that numbers the pieces.
+  MeshDims pending_;
+  std::unordered_map<int, Pieces> pieces_;
+};
+
+}  // namespace
+
+LeafSource leaf_source(World& world, const Spec& spec, Fill fill) {
+  const Partition* varies = std::holds_alternative<Fill::ByRank>(fill.with)
+                                ? world.each_alone()
+                                : world.join(world.by_coordinates(spec.mesh(), splitting_dims(spec.layout())),
+                                             world.by_coordinates(spec.mesh(), spec.layout().pending()));
+  return {varies, [leaf = std::make_shared<Leaf>(spec, std::move(fill))](std::span<const int> ranks) {
+            return leaf->shards(ranks);
+          }};
+}
+
+}  // namespace shardsim::internal
