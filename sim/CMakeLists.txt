@@ -10,4 +10,4 @@ list(TRANSFORM scripts REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/report/page/\\0
 embed(report/html_report.cpp page_script ${scripts})
 embed(report/html_report.cpp page_style ${CMAKE_CURRENT_SOURCE_DIR}/report/page/page.css)
 
-optimise_when_sanitized(judges/rules/compare.cpp judges/rules/cutting.cpp judges/rules/sweep.cpp judges/rules/trial.cpp judges/rules/values.cpp)
+optimise_when_sanitized(judges/rules/compare.cpp judges/rules/element_layout.cpp judges/rules/sweep.cpp judges/rules/trial.cpp judges/rules/values.cpp)

@@ -41,12 +41,12 @@ void Executor::compute(const Turn& turn, const Kernel& kernel) {
   const Partition* blocks = turn.ranks;
   int64_t elements = 0;
   for (const Local& input : instruction.inputs) {
-    slots = world.join(slots, input->data.map->slots);
-    blocks = world.join(blocks, input->data.map->blocks);
+    slots = world.overlap(slots, input->data.map->slots);
+    blocks = world.overlap(blocks, input->data.map->blocks);
     elements = std::max(elements, largest_shard(*input));
   }
   for (const Local& output : instruction.outputs) {
-    blocks = world.join(blocks, output->shapes->classes);
+    blocks = world.overlap(blocks, output->shapes->classes);
     elements = std::max(elements, largest_shard(*output));
   }
   const SlotMap* map = machine_.place(slots, blocks, elements);
@@ -93,7 +93,7 @@ void Executor::communicate(const Action& action, const Collective& collective) {
       const Shards& input = code_.instructions[turn.index].inputs[i]->data;
       lane.input = machine_.maps.merged(std::move(lane.input), machine_.maps.restricted(input, turn.ranks));
       lane.output_classes =
-          world.overlay(lane.output_classes, world.join(output_of(turn, i).shapes->classes, turn.ranks));
+          world.overlay(lane.output_classes, world.overlap(output_of(turn, i).shapes->classes, turn.ranks));
     }
     lane.output_shape = [&, i](int rank) -> const Dims& {
       const auto turn = std::ranges::find_if(turns, [&](const Turn& one) { return one.ranks->has(rank); });
@@ -101,7 +101,7 @@ void Executor::communicate(const Action& action, const Collective& collective) {
     };
   }
   Ranks members = world.nobody();
-  for (const Turn& turn : turns) members = world.either(members, turn.ranks);
+  for (const Turn& turn : turns) members = world.unite(members, turn.ranks);
   const std::vector<Shards> outputs = run_collective(machine_, collective, members, lanes);
   for (size_t i = 0; i < outputs.size(); ++i) {
     for (const Turn& turn : turns) store(output_of(turn, i), machine_.maps.restricted(outputs[i], turn.ranks));
@@ -116,7 +116,7 @@ void Executor::receive(const Action& action, const Message& message) {
   };
   const Collective transfer{CollectiveKind::Exchange, message.groups, {{whole_shard, machine_.world.everyone()}}};
   const Lane lane{code_.instructions[action.partners[0].index].inputs[0]->data, target.dtype,
-                  machine_.world.join(target.shapes->classes, action.turn.ranks),
+                  machine_.world.overlap(target.shapes->classes, action.turn.ranks),
                   [&](int rank) -> const Dims& { return target.shape_on(rank); }};
   store(target, std::move(run_collective(machine_, transfer, action.turn.ranks, {&lane, 1})[0]));
 }

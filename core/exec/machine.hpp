@@ -23,9 +23,9 @@ class Machine {
   const SlotMap* place(const Partition* slots, const Partition* blocks, int64_t elements) const {
     // Batching saves a launch for each rank, but copies an operand for each slot that shares it.
     constexpr int64_t largest_batched = 1 << 14;
-    if (!share_slots_) slots = world.join(slots, world.each_alone());
-    blocks = world.join(blocks, owners_);
-    return maps.get(slots, elements > largest_batched ? world.join(slots, blocks) : blocks);
+    if (!share_slots_) slots = world.overlap(slots, world.each_alone());
+    blocks = world.overlap(blocks, owners_);
+    return maps.get(slots, elements > largest_batched ? world.overlap(slots, blocks) : blocks);
   }
 
   World& world;

@@ -51,10 +51,10 @@ class Courier {
 /// Which ranks end up with equal outputs, given which have equal inputs.
 const Partition* output_slots(World& world, const Collective& collective, const Route& route, const Lane& lane) {
   const Partition* inputs = lane.input.map->slots;
-  const Partition* boxes = world.join(route.geometry, lane.output_classes);
-  if (collective.kind == CollectiveKind::Chunk) return world.join(inputs, boxes);
+  const Partition* boxes = world.overlap(route.geometry, lane.output_classes);
+  if (collective.kind == CollectiveKind::Chunk) return world.overlap(inputs, boxes);
   if (collective.kind != CollectiveKind::Exchange && collective.kind != CollectiveKind::PermuteRanks) {
-    return world.join(world.alike_groups(inputs, *collective.groups), boxes);
+    return world.overlap(world.alike_groups(inputs, *collective.groups), boxes);
   }
   std::map<std::vector<int>, int> seen;
   return world.partition_by([&](int rank) {

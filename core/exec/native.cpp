@@ -124,7 +124,7 @@ std::optional<std::vector<Shards>> run_natively(const Machine& machine, const Co
   }
 
   std::vector<GroupTraffic> groups;
-  for (const int rank : world.join(collective.groups->partition, members)->first_rank) {
+  for (const int rank : world.overlap(collective.groups->partition, members)->first_rank) {
     groups.emplace_back(collective, lanes, collective.groups->members(rank));
     if (groups.back().slot > longest_buffer) return std::nullopt;
   }

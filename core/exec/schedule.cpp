@@ -38,7 +38,7 @@ bool Scheduler::sweep(std::vector<Action>& actions) {
       remaining = world.minus(remaining, done);
       if (actions.size() > before) actions.back().finishes = remaining->empty();
     }
-    if (!observes) blocked = world.either(blocked, remaining);
+    if (!observes) blocked = world.unite(blocked, remaining);
     if (blocked == world.everyone()) break;
   }
   std::erase_if(remaining_, [](const auto& entry) { return entry.second->empty(); });
@@ -65,12 +65,12 @@ Ranks Scheduler::meet(Turn turn, const Groups& groups, std::vector<Turn>& waitin
   };
   Ranks arrived = turn.ranks;
   for (const Turn& other : waiting) {
-    if (same_groups(other)) arrived = world.either(arrived, other.ranks);
+    if (same_groups(other)) arrived = world.unite(arrived, other.ranks);
   }
   const Ranks met = world.whole_groups(arrived, groups);
-  Action action{{turn.index, world.join(turn.ranks, met)}};
+  Action action{{turn.index, world.overlap(turn.ranks, met)}};
   for (Turn& other : waiting) {
-    const Ranks joining = world.join(other.ranks, met);
+    const Ranks joining = world.overlap(other.ranks, met);
     if (joining->empty() || !same_groups(other)) continue;
     action.partners.push_back({other.index, joining});
     other.ranks = world.minus(other.ranks, joining);

@@ -5,8 +5,8 @@
 namespace shardsim::internal {
 
 const SlotMap* SlotMaps::get(const Partition* slots, const Partition* blocks) {
-  slots = world_.join(slots, blocks);
-  blocks = world_.join(blocks, world_.support(slots));
+  slots = world_.overlap(slots, blocks);
+  blocks = world_.overlap(blocks, world_.support(slots));
   const auto [entry, is_new] = maps_.try_emplace({slots, blocks});
   SlotMap& map = entry->second;
   if (is_new) {
@@ -44,7 +44,7 @@ Tensor SlotMaps::rows_for(const Shards& source, const SlotMap* target, int block
 
 Shards SlotMaps::restricted(const Shards& source, Ranks ranks) {
   if (ranks == world_.everyone()) return source;
-  Shards result{get(world_.join(source.map->slots, ranks), source.map->blocks)};
+  Shards result{get(world_.overlap(source.map->slots, ranks), source.map->blocks)};
   for (int block = 0; block < result.map->blocks->count(); ++block) {
     result.blocks.push_back(rows_for(source, result.map, block));
   }

@@ -63,10 +63,10 @@ const Partition* World::each_alone() {
   return each_alone_;
 }
 
-const Partition* World::join(const Partition* a, const Partition* b) {
+const Partition* World::overlap(const Partition* a, const Partition* b) {
   if (a == b || b == everyone_) return a;
   if (a == everyone_) return b;
-  return remember(joins_, a, b, [&] {
+  return remember(overlaps_, a, b, [&] {
     return partition_by([&](int rank) {
       return a->has(rank) && b->has(rank) ? int64_t{a->class_of[rank]} * b->count() + b->class_of[rank] : -1;
     });
@@ -106,7 +106,7 @@ const Groups* World::groups(const Mesh& mesh, const MeshDims& dims) {
 
 const Partition* World::by_coordinates(const Mesh& mesh, const MeshDims& dims) {
   const Partition* result = everyone_;
-  for (const int dim : dims) result = join(result, groups(mesh, {dim})->places);
+  for (const int dim : dims) result = overlap(result, groups(mesh, {dim})->places);
   return result;
 }
 

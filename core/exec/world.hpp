@@ -85,13 +85,13 @@ class World {
   }
 
   /// The ranks in both, together where both have them together. Of two sets, their intersection.
-  const Partition* join(const Partition* a, const Partition* b);
+  const Partition* overlap(const Partition* a, const Partition* b);
   /// The classes of `a`, and what is left of those of `b`.
   const Partition* overlay(const Partition* a, const Partition* b);
   Ranks support(const Partition* partition);
-  Ranks either(Ranks a, Ranks b) { return support(overlay(a, b)); }
+  Ranks unite(Ranks a, Ranks b) { return support(overlay(a, b)); }
   Ranks minus(Ranks a, Ranks b);
-  bool covers(Ranks all, Ranks some) { return join(all, some) == some; }
+  bool covers(Ranks all, Ranks some) { return overlap(all, some) == some; }
 
   const Groups* groups(const Mesh& mesh, const MeshDims& dims);
   const Partition* by_coordinates(const Mesh& mesh, const MeshDims& dims);
@@ -125,7 +125,7 @@ class World {
   Ranks everyone_;
   Ranks nobody_;
   const Partition* each_alone_ = nullptr;
-  Memo joins_, overlays_, supports_, differences_, whole_groups_, alike_groups_;
+  Memo overlaps_, overlays_, supports_, differences_, whole_groups_, alike_groups_;
 };
 
 /// The mesh dimensions that split the tensor, in the order of its splits.

@@ -31,8 +31,8 @@ std::shared_ptr<Kernel> plain_kernel(World& world, std::function<Tensors(Operand
 
 std::vector<Inferred> infer(World& world, const Kernel& kernel, const std::vector<Inferred>& inputs, Ranks ranks,
                             const Partition* apart, bool any_refusal_is_fault) {
-  const Partition* classes = world.join(apart, ranks);
-  for (const Inferred& input : inputs) classes = world.join(classes, input.shapes->classes);
+  const Partition* classes = world.overlap(apart, ranks);
+  for (const Inferred& input : inputs) classes = world.overlap(classes, input.shapes->classes);
 
   std::vector<Tensors> results(classes->count());
   std::vector<std::pair<int, std::string>> refusals;
@@ -98,10 +98,10 @@ Local emit_full(Code& code, DType dtype, std::shared_ptr<const Shapes> shapes, S
   return result;
 }
 
-Local emit_joined(Code& code, const std::vector<std::pair<Ranks, Local>>& parts) {
+Local emit_united(Code& code, const std::vector<std::pair<Ranks, Local>>& parts) {
   World& world = code.world;
   const Partition* classes = world.nobody();
-  for (const auto& [ranks, part] : parts) classes = world.overlay(classes, world.join(part->shapes->classes, ranks));
+  for (const auto& [ranks, part] : parts) classes = world.overlay(classes, world.overlap(part->shapes->classes, ranks));
   std::vector<Dims> shapes;
   for (const int rank : classes->first_rank) {
     const auto holder = std::ranges::find_if(parts, [&](const auto& part) { return part.first->has(rank); });

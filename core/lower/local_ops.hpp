@@ -25,6 +25,6 @@ Local emit_scaled(Code& code, const Local& x, double factor);
 Local emit_full(Code& code, DType dtype, std::shared_ptr<const Shapes> shapes, Scalar value);
 
 /// One register from several, each on its own ranks.
-Local emit_joined(Code& code, const std::vector<std::pair<Ranks, Local>>& parts);
+Local emit_united(Code& code, const std::vector<std::pair<Ranks, Local>>& parts);
 
 }  // namespace shardsim::internal

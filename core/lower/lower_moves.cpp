@@ -124,7 +124,7 @@ void check_differentiable(const Spec& spec, std::string_view step) {
 void check_part_shapes(Code& code, const Register& parts, const Spec& spec, std::string_view advice) {
   const std::shared_ptr<const Shapes> wanted = code.world.shapes(spec.mesh(), spec.layout());
   for (const int rank :
-       code.world.join(code.world.join(wanted->classes, parts.shapes->classes), code.ranks)->first_rank) {
+       code.world.overlap(code.world.overlap(wanted->classes, parts.shapes->classes), code.ranks)->first_rank) {
     if (parts.shape_on(rank) == wanted->on(rank)) continue;
     throw Fault("shape_mismatch", fmt::format("rank {} has shape {}, but its part of {} placed {} has shape {}{}", rank,
                                               to_string(parts.shape_on(rank)), to_string(spec.shape()),

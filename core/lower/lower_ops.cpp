@@ -13,7 +13,7 @@ namespace shardsim::internal {
 /// gradient and the one-device result come from the op as a whole.
 class PlacedComposer final : public Composer {
  public:
-  PlacedComposer(Lowering& lowering, const internal::Values& values, bool records)
+  PlacedComposer(Lowering& lowering, const Values& values, bool records)
       : lowering_(lowering), values_(values), recorded_(std::exchange(lowering.records, records)) {
     ++lowering_.depth_;
   }
@@ -24,28 +24,28 @@ class PlacedComposer final : public Composer {
     lowering_.records = recorded_;
   }
 
-  const internal::Value& at(Value value) const { return values_[value.id]; }
+  const Value& at(Handle value) const { return values_[value.id]; }
 
-  Values call_all(std::string_view name, const Values& inputs, const Args& args) override {
+  Handles call_all(std::string_view name, const Handles& inputs, const Args& args) override {
     const Op& op = builtin(name);
-    internal::Values operands;
-    for (const Value input : inputs) operands.push_back(at(input));
-    Values outputs;
+    Values operands;
+    for (const Handle input : inputs) operands.push_back(at(input));
+    Handles outputs;
     for (const auto& output : lowering_.call(op, operands, op.bind(args, static_cast<int>(inputs.size())))) {
       outputs.push_back(keep(output));
     }
     return outputs;
   }
-  Dims shape(Value value) const override { return at(value)->spec().shape(); }
-  DType dtype(Value value) const override { return at(value)->dtype(); }
-  bool is_sharded(Value value, int dim) const override {
+  Dims shape(Handle value) const override { return at(value)->spec().shape(); }
+  DType dtype(Handle value) const override { return at(value)->dtype(); }
+  bool is_sharded(Handle value, int dim) const override {
     const Spec& spec = at(value)->spec();
     return !spec.shape().empty() &&
            spec.mesh().group_size(spec.layout().splitting(wrap_dim(dim, spec.shape().size()))) > 1;
   }
-  Value reduced(Value value) override { return keep(lowering_.reduced(at(value))); }
+  Handle reduced(Handle value) override { return keep(lowering_.reduced(at(value))); }
 
-  Value positions(Value like, int dim) override {
+  Handle positions(Handle like, int dim) override {
     const Spec& model = at(like)->spec();
     dim = wrap_dim(dim, model.shape().size());
     Placements placements = model.placements();
@@ -70,14 +70,14 @@ class PlacedComposer final : public Composer {
   }
 
  private:
-  Value keep(const internal::Value& value) {
+  Handle keep(const Value& value) {
     if (value->name.empty()) value->name = values_[0]->name;
     values_.push_back(value);
     return {static_cast<int>(values_.size()) - 1};
   }
 
   Lowering& lowering_;
-  internal::Values values_;
+  Values values_;
   bool recorded_;
 };
 
@@ -161,29 +161,29 @@ Values Lowering::call_placed(const Op& op, const Values& inputs, const Args& arg
   PlacedCall placed{&op, args, {}, records && op.gradient && any_requires_grad(inputs)};
   placed.inputs.reserve(inputs.size());
   for (const Value& input : inputs) placed.inputs.push_back(input->spec());
-  const std::shared_ptr<const Decision> decision =
+  const std::shared_ptr<const RuleChoice> choice =
       forced != nullptr ? propagation.force(placed, *forced) : propagation.decide(placed);
-  if (!decision->is_free && op.decompose) {
+  if (!choice->is_free && op.decompose) {
     if (std::optional<Values> outputs = call_decomposed(op, inputs, args)) return std::move(*outputs);
   }
 
   Recorded call{&op, std::move(placed.args), inputs};
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i]->spec() == decision->inputs[i]) continue;
+    if (inputs[i]->spec() == choice->inputs[i]) continue;
     size_t twin = 0;
-    while (twin < i && (inputs[twin] != inputs[i] || !(decision->inputs[twin] == decision->inputs[i]))) ++twin;
-    call.inputs[i] = twin < i ? call.inputs[twin] : move(inputs[i], decision->inputs[i]);
+    while (twin < i && (inputs[twin] != inputs[i] || !(choice->inputs[twin] == choice->inputs[i]))) ++twin;
+    call.inputs[i] = twin < i ? call.inputs[twin] : move(inputs[i], choice->inputs[i]);
   }
-  for (size_t i = 0; i < decision->outputs.size(); ++i) {
-    const Spec& spec = decision->outputs[i];
+  for (size_t i = 0; i < choice->outputs.size(); ++i) {
+    const Spec& spec = choice->outputs[i];
     call.outputs.push_back(
-        make(code.make(spec.dtype(), decision->output_shapes[i], decision->sharing[i]), spec, placed.needs_gradient));
+        make(code.make(spec.dtype(), choice->output_shapes[i], choice->sharing[i]), spec, placed.needs_gradient));
   }
-  code.emit(Compute{decision->kernel}, locals_of(call.inputs), locals_of(call.outputs));
+  code.emit(Compute{choice->kernel}, locals_of(call.inputs), locals_of(call.outputs));
   if (Observer* checks = observer()) checks->computed(call, forced != nullptr);
   if (placed.needs_gradient) {
     record(
-        call.outputs, [call, decision](ShardedSweep& sweep) { placed_op_gradient(sweep, call, *decision); },
+        call.outputs, [call, choice](ShardedSweep& sweep) { placed_op_gradient(sweep, call, *choice); },
         [call](TrueSweep& sweep) { true_op_gradient(sweep, call); });
   }
   return std::move(call.outputs);
@@ -193,11 +193,11 @@ std::optional<Values> Lowering::call_decomposed(const Op& op, const Values& inpu
   Values results;
   {
     PlacedComposer composer(*this, inputs, records && op.gradient);
-    Composer::Values operands;
+    Composer::Handles operands;
     for (int id = 0; id < static_cast<int>(inputs.size()); ++id) operands.push_back({id});
-    const std::optional<Composer::Values> made = op.decompose(composer, operands, args);
+    const std::optional<Composer::Handles> made = op.decompose(composer, operands, args);
     if (!made) return std::nullopt;
-    for (const Composer::Value value : *made) results.push_back(composer.at(value));
+    for (const Composer::Handle value : *made) results.push_back(composer.at(value));
   }
   Recorded call{&op, args, inputs};
   for (const Value& result : results) {

@@ -11,7 +11,7 @@ template <class SweepType>
 void run_backwards(const std::vector<TapeNode>& tape, SweepType& sweep,
                    std::function<void(SweepType&)> TapeNode::* function) {
   for (auto node = tape.rbegin(); node != tape.rend(); ++node) {
-    const OnRanks ranks(sweep.code, sweep.code.world.join(node->ranks, sweep.ranks));
+    const OnRanks ranks(sweep.code, sweep.code.world.overlap(node->ranks, sweep.ranks));
     const bool is_reached = node->outputs.empty() ||
                             std::ranges::any_of(node->outputs, [&](const Value& value) { return sweep.has(value); });
     if (is_reached && !sweep.code.ranks->empty() && (*node).*function) ((*node).*function)(sweep);
@@ -51,7 +51,7 @@ Value Lowering::leaf(const Value& value, bool requires_grad) const {
   return fresh;
 }
 
-Value Lowering::join(const std::vector<std::pair<Ranks, Value>>& parts) {
+Value Lowering::unite(const std::vector<std::pair<Ranks, Value>>& parts) {
   const Value& first = parts[0].second;
   std::vector<std::pair<Ranks, Local>> locals;
   bool requires_grad = false;
@@ -62,7 +62,7 @@ Value Lowering::join(const std::vector<std::pair<Ranks, Value>>& parts) {
     locals.emplace_back(ranks, part->local);
     requires_grad = requires_grad || part->requires_grad;
   }
-  Value joined = make(emit_joined(code, locals), first->placed, requires_grad, first->name);
+  Value joined = make(emit_united(code, locals), first->placed, requires_grad, first->name);
   if (Observer* checks = observer(); checks != nullptr && joined->is_placed()) checks->declared(joined);
   for (const auto& [ranks, value] : parts) {
     const OnRanks some(code, ranks);
@@ -79,7 +79,7 @@ Values Lowering::backward(const Value& loss, const Values& leaves) {
     refuse("backward needs a scalar, and {} has shape {}", loss->name, to_string(spec.shape()));
   if (!loss->requires_grad) refuse("{} depends on no tensor that has requires_grad", loss->name);
   const auto seed = [&](auto& sweep, const auto&... placed) {
-    const OnRanks holders(sweep.code, code.world.join(loss->ranks, sweep.ranks));
+    const OnRanks holders(sweep.code, code.world.overlap(loss->ranks, sweep.ranks));
     sweep.add(loss, emit_full(sweep.code, spec.dtype(), code.world.uniform(spec.shape()), 1), placed...);
   };
 
@@ -88,7 +88,7 @@ Values Lowering::backward(const Value& loss, const Values& leaves) {
   run_backwards(tape_, sharded, &TapeNode::sharded);
   Values gradients;
   for (const Value& leaf : leaves) {
-    const OnRanks holders(code, code.world.join(leaf->ranks, sharded.ranks));
+    const OnRanks holders(code, code.world.overlap(leaf->ranks, sharded.ranks));
     const Spec placed = gradient_spec(leaf->spec());
     Local total = sharded.total(leaf, placed);
     if (!total) total = emit_full(code, placed.dtype(), leaf->local->shapes, 0);

@@ -46,7 +46,7 @@ class Lowering {
   /// The same data with no history.
   Value leaf(const Value& value, bool requires_grad) const;
   /// One tensor from several that different ranks have.
-  Value join(const std::vector<std::pair<Ranks, Value>>& parts);
+  Value unite(const std::vector<std::pair<Ranks, Value>>& parts);
 
   /// `args` are bound. The operands are all placed, or all per-rank.
   Values call(const Op& op, const Values& inputs, const Args& args, const Rule* forced = nullptr);

@@ -44,10 +44,9 @@ Locals emit_gradient(Code& code, const Op& op, const Args& args, const Values& v
 }
 
 /// Whether every rank along `mesh_dim` did the same work, so that a gradient passes through as it is placed.
-bool is_replicated_along(const Decision& decision, int mesh_dim) {
-  return std::ranges::all_of(decision.inputs,
-                             [&](const Spec& in) { return in.placements()[mesh_dim].is_replicate(); }) &&
-         std::ranges::none_of(decision.outputs, [&](const Spec& out) { return out.placements()[mesh_dim].is_shard(); });
+bool is_replicated_along(const RuleChoice& choice, int mesh_dim) {
+  return std::ranges::all_of(choice.inputs, [&](const Spec& in) { return in.placements()[mesh_dim].is_replicate(); }) &&
+         std::ranges::none_of(choice.outputs, [&](const Spec& out) { return out.placements()[mesh_dim].is_shard(); });
 }
 
 bool has_nonlinear_partial(const Spec& spec) {
@@ -75,19 +74,19 @@ void per_rank_op_gradient(ShardedSweep& sweep, const Recorded& call) {
   for (size_t i = 0; i < gradients.size(); ++i) sweep.add(call.inputs[i], gradients[i]);
 }
 
-void placed_op_gradient(ShardedSweep& sweep, const Recorded& call, const Decision& decision) {
-  if (std::ranges::any_of(decision.outputs, has_nonlinear_partial) ||
-      std::ranges::any_of(decision.inputs, has_nonlinear_partial)) {
-    const Spec spec = gradient_spec(decision.outputs[0]);
+void placed_op_gradient(ShardedSweep& sweep, const Recorded& call, const RuleChoice& choice) {
+  if (std::ranges::any_of(choice.outputs, has_nonlinear_partial) ||
+      std::ranges::any_of(choice.inputs, has_nonlinear_partial)) {
+    const Spec spec = gradient_spec(choice.outputs[0]);
     const Value gradient = sweep.lowering.composed_gradient(call, sweep.total(call.outputs[0], spec), spec);
     sweep.add(call.inputs[0], gradient->local, gradient->placed);
     return;
   }
 
-  const Dims& mesh_shape = decision.inputs[0].mesh().shape();
+  const Dims& mesh_shape = choice.inputs[0].mesh().shape();
   std::vector<std::optional<Placement>> passing(mesh_shape.size());
   for (int dim = 0; dim < mesh_shape.size(); ++dim) {
-    if (!is_replicated_along(decision, dim)) continue;
+    if (!is_replicated_along(choice, dim)) continue;
     const bool is_pending =
         std::ranges::any_of(call.outputs, [&](const Value& output) { return sweep.is_pending_on(output, dim); });
     passing[dim] = is_pending ? Placement::partial() : Placement::replicate();
@@ -107,11 +106,11 @@ void placed_op_gradient(ShardedSweep& sweep, const Recorded& call, const Decisio
     output_grads.push_back(gradient ? emit_scaled(sweep.code, gradient, factor) : nullptr);
   }
 
-  const Locals gradients = emit_gradient(sweep.code, *decision.op, decision.args, call.inputs, locals_of(call.inputs),
+  const Locals gradients = emit_gradient(sweep.code, *choice.op, choice.args, call.inputs, locals_of(call.inputs),
                                          locals_of(call.outputs), output_grads);
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (!gradients[i]) continue;
-    Placements placements = decision.inputs[i].placements();
+    Placements placements = choice.inputs[i].placements();
     double factor = 1;
     for (int dim = 0; dim < mesh_shape.size(); ++dim) {
       Placement& placement = placements[dim];
@@ -124,7 +123,7 @@ void placed_op_gradient(ShardedSweep& sweep, const Recorded& call, const Decisio
           gradients[i]->sharing = std::max<int>(1, gradients[i]->sharing / static_cast<int>(mesh_shape[dim]));
       }
     }
-    sweep.add(call.inputs[i], emit_scaled(sweep.code, gradients[i], factor), decision.inputs[i].with(placements));
+    sweep.add(call.inputs[i], emit_scaled(sweep.code, gradients[i], factor), choice.inputs[i].with(placements));
   }
 }
 

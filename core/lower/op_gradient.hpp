@@ -20,6 +20,6 @@ void per_rank_op_gradient(ShardedSweep& sweep, const Recorded& call);
 /// gets a sharded gradient, a Partial one a replicated gradient, and a replicated one a pending sum, unless
 /// everything there was replicated. So no op needs rules for its backward, and it communicates only to bring the
 /// outputs' gradients to where the outputs were.
-void placed_op_gradient(ShardedSweep& sweep, const Recorded& call, const Decision& decision);
+void placed_op_gradient(ShardedSweep& sweep, const Recorded& call, const RuleChoice& choice);
 
 }  // namespace shardsim::internal

@@ -11,16 +11,16 @@
 namespace shardsim::internal {
 namespace {
 
-void check_local_shapes(World& world, const Decision& decision, const std::vector<Inferred>& found) {
-  if (found.size() != decision.outputs.size()) {
+void check_local_shapes(World& world, const RuleChoice& choice, const std::vector<Inferred>& found) {
+  if (found.size() != choice.outputs.size()) {
     throw Fault("shape_mismatch", fmt::format("each rank gets {} output(s), but one device gets {}", found.size(),
-                                              decision.outputs.size()));
+                                              choice.outputs.size()));
   }
   for (size_t i = 0; i < found.size(); ++i) {
-    const Shapes& claimed = *decision.output_shapes[i];
-    for (const int rank : world.join(claimed.classes, found[i].shapes->classes)->first_rank) {
+    const Shapes& claimed = *choice.output_shapes[i];
+    for (const int rank : world.overlap(claimed.classes, found[i].shapes->classes)->first_rank) {
       if (claimed.on(rank) == found[i].shapes->on(rank)) continue;
-      const Spec& spec = decision.outputs[i];
+      const Spec& spec = choice.outputs[i];
       throw Fault("shape_mismatch", fmt::format("rank {} gets shape {}, but its part of {} placed {} has shape {}",
                                                 rank, to_string(found[i].shapes->on(rank)), to_string(spec.shape()),
                                                 to_string(spec.placements()), to_string(claimed.on(rank))));
@@ -57,8 +57,8 @@ std::shared_ptr<const Overlap> Propagation::overlap(const Spec& from, const Spec
   return known;
 }
 
-std::shared_ptr<const Decision> Propagation::decide(const PlacedCall& call) {
-  if (const auto found = decisions_.find(call); found != decisions_.end()) return found->second;
+std::shared_ptr<const RuleChoice> Propagation::decide(const PlacedCall& call) {
+  if (const auto found = choices_.find(call); found != choices_.end()) return found->second;
   const Tensors outputs = call.op->forward(abstract_inputs(call), call.args);
 
   using Cost = std::tuple<double, int, int>;
@@ -84,12 +84,12 @@ std::shared_ptr<const Decision> Propagation::decide(const PlacedCall& call) {
     return least != Cost{};
   });
 
-  std::shared_ptr<Decision> decision = settle(call, outputs, cheapest, false);
-  decision->is_free = std::get<1>(least) == 0;
-  return decisions_.emplace(call, std::move(decision)).first->second;
+  std::shared_ptr<RuleChoice> choice = settle(call, outputs, cheapest, false);
+  choice->is_free = std::get<1>(least) == 0;
+  return choices_.emplace(call, std::move(choice)).first->second;
 }
 
-std::shared_ptr<const Decision> Propagation::force(const PlacedCall& call, const Rule& rule) {
+std::shared_ptr<const RuleChoice> Propagation::force(const PlacedCall& call, const Rule& rule) {
   const Tensors outputs = call.op->forward(abstract_inputs(call), call.args);
   if (rule.inputs.size() != call.inputs.size() || rule.outputs.size() != outputs.size()) {
     refuse("the rule has {} operand(s) and {} output(s), but this call of {} has {} and {}", rule.inputs.size(),
@@ -105,35 +105,35 @@ std::shared_ptr<const Decision> Propagation::force(const PlacedCall& call, const
   return settle(call, outputs, rule, true);
 }
 
-std::shared_ptr<Decision> Propagation::settle(const PlacedCall& call, const Tensors& outputs, const Rule& rule,
-                                              bool is_forced) {
+std::shared_ptr<RuleChoice> Propagation::settle(const PlacedCall& call, const Tensors& outputs, const Rule& rule,
+                                                bool is_forced) {
   const Mesh& mesh = call.inputs[0].mesh();
-  auto decision = std::make_shared<Decision>();
+  auto choice = std::make_shared<RuleChoice>();
   std::vector<Inferred> operands;
   for (size_t i = 0; i < call.inputs.size(); ++i) {
-    const Spec& spec = decision->inputs.emplace_back(call.inputs[i].with(rule.inputs[i]));
+    const Spec& spec = choice->inputs.emplace_back(call.inputs[i].with(rule.inputs[i]));
     operands.push_back({spec.dtype(), world_.shapes(mesh, spec.layout())});
   }
   const Partition* output_classes = world_.everyone();
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const Spec& spec = decision->outputs.emplace_back(mesh, outputs[i].shape(), outputs[i].dtype(), rule.outputs[i]);
-    decision->output_shapes.push_back(world_.shapes(mesh, spec.layout()));
-    decision->sharing.push_back(sharing_of(mesh, spec.layout()));
-    output_classes = world_.join(output_classes, decision->output_shapes.back()->classes);
+    const Spec& spec = choice->outputs.emplace_back(mesh, outputs[i].shape(), outputs[i].dtype(), rule.outputs[i]);
+    choice->output_shapes.push_back(world_.shapes(mesh, spec.layout()));
+    choice->sharing.push_back(sharing_of(mesh, spec.layout()));
+    output_classes = world_.overlap(output_classes, choice->output_shapes.back()->classes);
   }
   const bool as_reshape = call.op->only_reshapes && !is_forced;
-  decision->op = as_reshape ? &builtin("reshape") : call.op;
-  if (!as_reshape) decision->args = call.args;
+  choice->op = as_reshape ? &builtin("reshape") : call.op;
+  if (!as_reshape) choice->args = call.args;
 
-  auto run = [op = decision->op, args = decision->args, shapes = decision->output_shapes](
+  auto run = [op = choice->op, args = choice->args, shapes = choice->output_shapes](
                  Operands local, std::span<const int> ranks, Device*) {
     if (op->local_shape_param.empty()) return op->forward(local, args);
     return op->forward(local, local_args(*op, args, shapes[0]->on(ranks[0])));
   };
-  decision->kernel = std::make_shared<const Kernel>(Kernel{std::move(run), world_.everyone(), is_forced});
-  check_local_shapes(world_, *decision,
-                     infer(world_, *decision->kernel, operands, world_.everyone(), output_classes, true));
-  return decision;
+  choice->kernel = std::make_shared<const Kernel>(Kernel{std::move(run), world_.everyone(), is_forced});
+  check_local_shapes(world_, *choice,
+                     infer(world_, *choice->kernel, operands, world_.everyone(), output_classes, true));
+  return choice;
 }
 
 }  // namespace shardsim::internal

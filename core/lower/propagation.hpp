@@ -9,7 +9,7 @@
 namespace shardsim::internal {
 
 /// How a placed call is run: where its operands must be, what each rank does, and where that leaves the outputs.
-struct Decision {
+struct RuleChoice {
   std::vector<Spec> inputs;
   std::vector<Spec> outputs;
   std::vector<std::shared_ptr<const Shapes>> output_shapes;
@@ -31,9 +31,9 @@ class Propagation {
   explicit Propagation(World& world) : world_(world) {}
 
   /// The cheapest rule: fewest bytes, then fewest calls, then fewest placements changed.
-  std::shared_ptr<const Decision> decide(const PlacedCall& call);
+  std::shared_ptr<const RuleChoice> decide(const PlacedCall& call);
   /// Throws Fault if the ranks' results would not have the shapes that the rule claims.
-  std::shared_ptr<const Decision> force(const PlacedCall& call, const Rule& rule);
+  std::shared_ptr<const RuleChoice> force(const PlacedCall& call, const Rule& rule);
   const Plan& plan(const Spec& from, const Spec& to);
   std::shared_ptr<const Overlap> overlap(const Spec& from, const Spec& to);
 
@@ -46,11 +46,11 @@ class Propagation {
     bool operator()(const PlacedCall& a, const PlacedCall& b) const;
   };
 
-  std::shared_ptr<Decision> settle(const PlacedCall& call, const Tensors& outputs, const Rule& rule, bool is_forced);
+  std::shared_ptr<RuleChoice> settle(const PlacedCall& call, const Tensors& outputs, const Rule& rule, bool is_forced);
 
   World& world_;
   /// The key is the whole call, so it holds all that any rule can read.
-  std::unordered_map<PlacedCall, std::shared_ptr<const Decision>, Hash, SameCall> decisions_;
+  std::unordered_map<PlacedCall, std::shared_ptr<const RuleChoice>, Hash, SameCall> choices_;
   std::unordered_map<std::pair<Spec, Spec>, Plan, Hash> plans_;
   std::unordered_map<std::pair<Spec, Spec>, std::shared_ptr<const Overlap>, Hash> overlaps_;
 };

@@ -145,15 +145,15 @@ std::string detail_of(const RankCollective& call) {
 
 std::shared_ptr<const Shapes> output_shapes(Code& code, const RankCollective& call, const Register& input) {
   World& world = code.world;
-  const Partition* classes = world.join(input.shapes->classes, code.ranks);
+  const Partition* classes = world.overlap(input.shapes->classes, code.ranks);
   check_divisible(call, input, classes);
   if (call.split_sizes) {
-    classes = world.join(code.ranks, world.each_alone());
+    classes = world.overlap(code.ranks, world.each_alone());
   } else if (call.pads) {
     classes = world.alike_groups(classes, *call.groups);
-    if (call.kind != Kind::AllGather) classes = world.join(classes, call.groups->places);
+    if (call.kind != Kind::AllGather) classes = world.overlap(classes, call.groups->places);
   } else if (splits(call.kind) && classes->count() > 1) {
-    classes = world.join(classes, call.groups->places);
+    classes = world.overlap(classes, call.groups->places);
   }
   std::vector<Dims> shapes;
   for (const int rank : classes->first_rank) {
@@ -244,8 +244,8 @@ Local emit_adjoint(Code& code, RankCollective call, const Local& gradient) {
     call.kind = Kind::AllReduce;
     const Local total = emit_collective(code, call, gradient);
     const Ranks sources = code.world.where([&](int rank) { return groups.index_of(rank) == call.source; });
-    return emit_joined(code,
-                       {{code.world.join(code.ranks, sources), total},
+    return emit_united(code,
+                       {{code.world.overlap(code.ranks, sources), total},
                         {code.world.minus(code.ranks, sources), emit_full(code, total->dtype, total->shapes, 0)}});
   }
   return emit_scaled(code, emit_collective(code, call, gradient), factor);

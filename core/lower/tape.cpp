@@ -30,10 +30,10 @@ Spec gradient_spec(const Spec& spec) {
 Local Sweep::on_all_ranks(const Value& value, const Local& gradient,
                           const std::function<std::shared_ptr<const Shapes>()>& shapes) {
   const Ranks reached = code.ranks;
-  const Ranks missing = code.world.minus(code.world.join(value->ranks, ranks), reached);
+  const Ranks missing = code.world.minus(code.world.overlap(value->ranks, ranks), reached);
   if (missing->empty()) return gradient;
   const OnRanks others(code, missing);
-  return emit_joined(code, {{reached, gradient}, {missing, emit_full(code, gradient->dtype, shapes(), 0)}});
+  return emit_united(code, {{reached, gradient}, {missing, emit_full(code, gradient->dtype, shapes(), 0)}});
 }
 
 ShardedSweep::ShardedSweep(Lowering& lowering, Ranks ranks) : Sweep(lowering.code, ranks), lowering(lowering) {}
@@ -48,7 +48,7 @@ void ShardedSweep::add(const Value& value, const Local& gradient, std::optional<
   if (!value->requires_grad) return;
   const Local everywhere = on_all_ranks(
       value, gradient, [&] { return spec ? code.world.shapes(spec->mesh(), spec->layout()) : value->local->shapes; });
-  const OnRanks all(code, code.world.join(value->ranks, ranks));
+  const OnRanks all(code, code.world.overlap(value->ranks, ranks));
   const Value arrived =
       std::make_shared<ValueData>(ValueData{everywhere, std::move(spec), code.ranks, false, value->name + ".grad"});
 
@@ -99,7 +99,7 @@ std::shared_ptr<const Shapes> TrueSweep::shapes_of(const Value& value) const {
 void TrueSweep::add(const Value& value, const Local& gradient) {
   if (!value->requires_grad) return;
   Local sum = on_all_ranks(value, gradient, [&] { return shapes_of(value); });
-  const OnRanks all(code, code.world.join(value->ranks, ranks));
+  const OnRanks all(code, code.world.overlap(value->ranks, ranks));
   if (has(value)) sum = emit_sum(code, total(value), sum);
   reached_[value.get()] = {std::make_shared<ValueData>(ValueData{sum})};
 }
@@ -110,7 +110,7 @@ Local TrueSweep::saved(const Value& value) {
     copy = code.make(value->dtype(), shapes_of(value));
     result_.saved.push_back({value, copy});
   }
-  copy->ranks = code.world.either(copy->ranks, code.ranks);
+  copy->ranks = code.world.unite(copy->ranks, code.ranks);
   return copy;
 }
 

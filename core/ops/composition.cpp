@@ -28,7 +28,7 @@ class Wiring {
     std::map<std::string, int> ids;
     int count = 0;
     const auto read = [&](const std::vector<std::string>& names) {
-      Composer::Values values;
+      Composer::Handles values;
       for (const std::string& wanted : names) {
         const auto found = ids.find(wanted);
         if (found == ids.end()) refuse("op {} reads {} before it is assigned", in_quotes(name), in_quotes(wanted));
@@ -46,14 +46,14 @@ class Wiring {
     outputs_ = read(composition_->outputs);
   }
 
-  const Composer::Values& outputs() const { return outputs_; }
+  const Composer::Handles& outputs() const { return outputs_; }
 
   /// `observe` is given each call, its operands and its results.
   template <class Observe>
   void run(Tape& tape, const Observe& observe) const {
     for (size_t i = 0; i < operands_.size(); ++i) {
       const Composition::Call& call = composition_->calls[i];
-      const Composer::Values results = tape.run(*call.op, operands_[i], call.args);
+      const Composer::Handles results = tape.run(*call.op, operands_[i], call.args);
       if (results.size() != call.outputs.size()) {
         refuse("{} gives {} result(s), but \"out\" names {}", call.op->name, results.size(), call.outputs.size());
       }
@@ -66,8 +66,8 @@ class Wiring {
 
  private:
   std::shared_ptr<const Composition> composition_;
-  std::vector<Composer::Values> operands_;
-  Composer::Values outputs_;
+  std::vector<Composer::Handles> operands_;
+  Composer::Handles outputs_;
 };
 
 }  // namespace
@@ -97,7 +97,7 @@ std::shared_ptr<const Op> compose(std::string name, Composition composition) {
   op->reduction_length = [wiring](const RuleCall& whole) {
     Tape tape(whole.inputs);
     int64_t terms = 1;
-    wiring->run(tape, [&](const Composition::Call& call, const Composer::Values& in, const Composer::Values& out) {
+    wiring->run(tape, [&](const Composition::Call& call, const Composer::Handles& in, const Composer::Handles& out) {
       if (!call.op->reduction_length) return;
       terms = std::min(limits::elements,
                        terms + call.op->reduction_length({tape.tensors(in), tape.tensors(out), call.args}));

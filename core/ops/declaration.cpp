@@ -37,8 +37,8 @@ Declaration& Declaration::gradient(Tensor (*function)(const Tensor&, const Tenso
 }
 
 Declaration& Declaration::placed_gradient(Term (*formula)(const Term&, const Term&, const Term&, const Args&)) {
-  const auto placed = [formula](Composer& composer, Composer::Value input, Composer::Value output,
-                                Composer::Value output_grad, const Args& args) {
+  const auto placed = [formula](Composer& composer, Composer::Handle input, Composer::Handle output,
+                                Composer::Handle output_grad, const Args& args) {
     const Term x = Term(composer, input).reduced();
     return formula(x, Term(composer, output).reduced(), Term(composer, output_grad).reduced(), args)
         .to(x.dtype())
@@ -67,11 +67,11 @@ Declaration& Declaration::defined_by(Formula formula) {
 }
 
 Declaration& Declaration::decompose(Test helps, Formula formula) {
-  op_->decompose = [helps, formula](Composer& composer, const Composer::Values& inputs,
-                                    const Args& args) -> std::optional<Composer::Values> {
+  op_->decompose = [helps, formula](Composer& composer, const Composer::Handles& inputs,
+                                    const Args& args) -> std::optional<Composer::Handles> {
     const Terms terms = terms_of(composer, inputs);
     if (!helps(terms, args)) return std::nullopt;
-    return Composer::Values{formula(terms, args).value()};
+    return Composer::Handles{formula(terms, args).value()};
   };
   return *this;
 }

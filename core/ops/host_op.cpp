@@ -32,7 +32,7 @@ Tensors run_by_rows(Operands operands, const std::function<Tensors(Operands)>& r
   return results;
 }
 
-Tensors gradient_by_rows(const HostKernel& kernel, const GradientCall& call) {
+Tensors gradient_by_rows(const HostFunction& kernel, const GradientCall& call) {
   Tensors operands(call.inputs.begin(), call.inputs.end());
   for (size_t i = 0; i < call.outputs.size(); ++i) {
     const Tensor& output = call.outputs[i];
@@ -50,7 +50,7 @@ Tensors gradient_by_rows(const HostKernel& kernel, const GradientCall& call) {
 }
 
 /// Those that name only dimensions which this call has, counted from 0.
-std::vector<AxisRule> rules_for(const HostKernel& kernel, const RuleCall& call) {
+std::vector<AxisRule> rules_for(const HostFunction& kernel, const RuleCall& call) {
   std::vector<AxisRule> rules;
   for (const Rule& rule : kernel.rules) {
     bool fits = rule.outputs.size() == call.outputs.size();
@@ -71,8 +71,8 @@ std::vector<AxisRule> rules_for(const HostKernel& kernel, const RuleCall& call) 
 
 }  // namespace
 
-std::shared_ptr<const Op> host_op(HostKernel given) {
-  const auto kernel = std::make_shared<const HostKernel>(std::move(given));
+std::shared_ptr<const Op> host_op(HostFunction given) {
+  const auto kernel = std::make_shared<const HostFunction>(std::move(given));
   if (kernel->operands < 1) refuse("the kernel {} needs at least one operand", kernel->name);
   for (const Rule& rule : kernel->rules) {
     if (static_cast<int>(rule.inputs.size()) != kernel->operands || rule.inputs[0].size() != 1) {

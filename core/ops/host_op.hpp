@@ -5,7 +5,7 @@
 namespace shardsim::internal {
 
 /// A user's code for one rank's operands, on the host. Its functions throw Refusal.
-struct HostKernel {
+struct HostFunction {
   std::string name;
   int operands;
   std::function<Tensors(Operands inputs)> forward;
@@ -16,6 +16,6 @@ struct HostKernel {
 };
 
 /// An op like any other: it takes batches, any device's tensors, and abstract ones, for which the code is run on zeros.
-std::shared_ptr<const Op> host_op(HostKernel kernel);
+std::shared_ptr<const Op> host_op(HostFunction kernel);
 
 }  // namespace shardsim::internal

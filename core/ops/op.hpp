@@ -61,24 +61,24 @@ struct RuleCall {
 class Composer {
  public:
   /// A placed tensor, valid for this composer alone.
-  struct Value {
+  struct Handle {
     int id;
   };
-  using Values = std::vector<Value>;
+  using Handles = std::vector<Handle>;
 
   virtual ~Composer() = default;
   /// Calls a built-in op, internal ones included.
-  virtual Values call_all(std::string_view op, const Values& inputs, const Args& args) = 0;
-  virtual Dims shape(Value value) const = 0;
-  virtual DType dtype(Value value) const = 0;
+  virtual Handles call_all(std::string_view op, const Handles& inputs, const Args& args) = 0;
+  virtual Dims shape(Handle value) const = 0;
+  virtual DType dtype(Handle value) const = 0;
   /// Whether more than one rank splits `dim`.
-  virtual bool is_sharded(Value value, int dim) const = 0;
+  virtual bool is_sharded(Handle value, int dim) const = 0;
   /// 0, 1, ... along `dim` of `like`, as a 1-D Int64 tensor that is split exactly as that dimension is.
-  virtual Value positions(Value like, int dim) = 0;
+  virtual Handle positions(Handle like, int dim) = 0;
   /// The same value with every Partial all-reduced, and its shards left alone.
-  virtual Value reduced(Value value) = 0;
+  virtual Handle reduced(Handle value) = 0;
 
-  Value call(std::string_view op, const Values& inputs, const Args& args = {}) {
+  Handle call(std::string_view op, const Handles& inputs, const Args& args = {}) {
     return call_all(op, inputs, args).front();
   }
 };
@@ -106,13 +106,13 @@ struct Op {
 
   /// Tried when no rule fits the operands without communication: a way to compute the op that reduces small
   /// Partials and gathers nothing. Returns nothing, having made no call, where it has no better way.
-  std::function<std::optional<Composer::Values>(Composer&, const Composer::Values& inputs, const Args&)> decompose;
+  std::function<std::optional<Composer::Handles>(Composer&, const Composer::Handles& inputs, const Args&)> decompose;
 
   /// For an op with one input and one output whose rules leave `P(max)`, `P(min)` or `P(norm)` from a shard: the
   /// input's gradient, which no rank can work out from its own piece. Without it, a rule with such a Partial is used
   /// only where no gradient is needed.
-  std::function<Composer::Value(Composer&, Composer::Value input, Composer::Value output, Composer::Value output_grad,
-                                const Args&)>
+  std::function<Composer::Handle(Composer&, Composer::Handle input, Composer::Handle output,
+                                 Composer::Handle output_grad, const Args&)>
       placed_gradient;
 
   /// How many terms are added up for one output element, which the tolerance grows with. Empty means 1.

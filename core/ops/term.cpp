@@ -11,7 +11,7 @@ bool Term::is_sharded(const Dims& dims) const {
 bool Term::is_sharded() const { return is_sharded(dims_between(0, ndim())); }
 
 Term Term::with(std::string_view op, std::initializer_list<Term> rest, const Args& args) const {
-  Composer::Values inputs;
+  Composer::Handles inputs;
   inputs.reserve(rest.size() + 1);
   inputs.push_back(value_);
   for (const Term& term : rest) inputs.push_back(term.value_);
@@ -40,10 +40,10 @@ Term Term::where(const Term& condition, Scalar otherwise) const {
   return condition.with("where", {*this}, {{"other", otherwise}});
 }
 
-Terms terms_of(Composer& composer, const Composer::Values& values) {
+Terms terms_of(Composer& composer, const Composer::Handles& values) {
   Terms terms;
   terms.reserve(values.size());
-  for (const Composer::Value value : values) terms.emplace_back(composer, value);
+  for (const Composer::Handle value : values) terms.emplace_back(composer, value);
   return terms;
 }
 

@@ -8,9 +8,9 @@ namespace shardsim::internal {
 /// through the engine's composer, and local ones, through a Tape. Dimensions are not negative.
 class Term {
  public:
-  Term(Composer& composer, Composer::Value value) : composer_(&composer), value_(value) {}
+  Term(Composer& composer, Composer::Handle value) : composer_(&composer), value_(value) {}
 
-  Composer::Value value() const { return value_; }
+  Composer::Handle value() const { return value_; }
   Dims shape() const { return composer_->shape(value_); }
   int ndim() const { return shape().size(); }
   DType dtype() const { return composer_->dtype(value_); }
@@ -42,12 +42,12 @@ class Term {
 
  private:
   Composer* composer_;
-  Composer::Value value_;
+  Composer::Handle value_;
 };
 
 using Terms = std::vector<Term>;
 
-Terms terms_of(Composer& composer, const Composer::Values& values);
+Terms terms_of(Composer& composer, const Composer::Handles& values);
 
 inline Term operator+(const Term& a, const Term& b) { return a.with("add", {b}); }
 inline Term operator-(const Term& a, const Term& b) { return a.with("sub", {b}); }

@@ -18,7 +18,7 @@ void refuse_index(int64_t index, int64_t size) {
   refuse("index {} is out of range for a dimension of size {}", index, size);
 }
 
-void Venue::add(const Tensor& operand) {
+void Destination::add(const Tensor& operand) {
   Device* const other = operand.device();
   if (batch_ == 0 || other == nullptr) {
     device_ = other;

@@ -9,10 +9,10 @@
 namespace shardsim::internal {
 
 /// Where the result of some operands lives, and its batch. It is abstract if any of them is.
-class Venue {
+class Destination {
  public:
-  Venue() = default;
-  Venue(std::initializer_list<const Tensor*> operands) {
+  Destination() = default;
+  Destination(std::initializer_list<const Tensor*> operands) {
     for (const Tensor* operand : operands) add(*operand);
   }
 

@@ -90,7 +90,7 @@ bool any_true(const Tensor& mask) {
 Tensor arg_extreme(Fold fold, const Tensor& x, int dim) {
   Dims shape = x.shape();
   shape[dim] = 1;
-  Tensor output = Venue{&x}.empty(shape, DType::Int64);
+  Tensor output = Destination{&x}.empty(shape, DType::Int64);
   if (!needs_kernel(output)) return output;
   const Tensor input = dense_in_compute_type(x);
   x.device()->reduce(lines_of(input, dim, dim, output), fold == Fold::Max ? Reducer::ArgMax : Reducer::ArgMin);
@@ -99,21 +99,21 @@ Tensor arg_extreme(Fold fold, const Tensor& x, int dim) {
 
 Tensor cumsum(const Tensor& x, int dim) {
   const Tensor input = dense_in_compute_type(x);
-  const Tensor output = Venue{&x}.empty(x.shape(), input.dtype());
+  const Tensor output = Destination{&x}.empty(x.shape(), input.dtype());
   if (needs_kernel(output)) x.device()->scan(lines_of(input, dim, dim, output));
   return cast(output, x.dtype());
 }
 
 Tensor argsort(const Tensor& x, int dim, bool descending) {
   const Tensor input = dense_in_compute_type(x);
-  Tensor output = Venue{&x}.empty(x.shape(), DType::Int64);
+  Tensor output = Destination{&x}.empty(x.shape(), DType::Int64);
   if (needs_kernel(output)) x.device()->argsort(lines_of(input, dim, dim, output), descending);
   return output;
 }
 
 Tensor softmax(const Tensor& x, int dim) {
   const Tensor input = dense_in_compute_type(x);
-  Tensor output = Venue{&x}.empty(x.shape(), input.dtype());
+  Tensor output = Destination{&x}.empty(x.shape(), input.dtype());
   if (needs_kernel(output) && !x.device()->softmax(lines_of(input, dim, dim, output))) {
     output = apply<functors::Exp>(input - fold_dims(Fold::Max, input, {dim}, true));
     output = apply<functors::Div>(output, fold_dims(Fold::Sum, output, {dim}, true));

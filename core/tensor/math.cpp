@@ -77,7 +77,7 @@ Tensor take_rows(const Tensor& x, std::span<const int64_t> rows) {
 }
 
 Tensor concatenate(std::span<const Tensor> parts, int dim) {
-  Venue venue;
+  Destination destination;
   DType dtype = DType::Bool;
   Dims shape = parts[0].shape();
   shape[dim] = 0;
@@ -91,9 +91,9 @@ Tensor concatenate(std::span<const Tensor> parts, int dim) {
     shape[dim] += expected[dim];
     check_shape(shape);
     dtype = promote(dtype, part.dtype());
-    venue.add(part);
+    destination.add(part);
   }
-  Tensor result = venue.empty(shape, dtype);
+  Tensor result = destination.empty(shape, dtype);
   int64_t start = 0;
   for (const Tensor& part : parts) {
     assign(narrow(result, dim, start, part.shape()[dim]), part);

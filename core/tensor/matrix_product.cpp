@@ -57,19 +57,19 @@ Tensor matrix_product(const Tensor& a, const Tensor& b) {
   if (a.ndim() > 2 && b.ndim() == 2) {
     return reshape(matrix_product(reshape(a, {product(stack) * rows, depth}), b), shape);
   }
-  const Venue venue{&a, &b};
+  const Destination destination{&a, &b};
   const DType dtype = compute_type(a.dtype());
-  if (depth == 0) return full(shape, 0, dtype, venue.device(), venue.batch());
-  Tensor output = venue.empty(shape, dtype);
+  if (depth == 0) return full(shape, 0, dtype, destination.device(), destination.batch());
+  Tensor output = destination.empty(shape, dtype);
   if (output.is_abstract()) {
     note_copy(a, stack);
     note_copy(b, stack);
   }
   if (!needs_kernel(output)) return output;
-  const Tensor left = as_matrices(a, stack, venue.batch());
-  const Tensor right = as_matrices(b, stack, venue.batch());
-  venue.device()->matmul({dtype, venue.batch() * product(stack), rows, depth, columns, matrices_of(left),
-                          matrices_of(right), output.bytes()});
+  const Tensor left = as_matrices(a, stack, destination.batch());
+  const Tensor right = as_matrices(b, stack, destination.batch());
+  destination.device()->matmul({dtype, destination.batch() * product(stack), rows, depth, columns, matrices_of(left),
+                                matrices_of(right), output.bytes()});
   return output;
 }
 

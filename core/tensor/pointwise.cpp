@@ -60,18 +60,18 @@ DType promoted_type(Inputs inputs, functors::OperandSet promoting) {
 }
 
 Tensor empty_result(Inputs inputs, DType dtype) {
-  Venue venue;
+  Destination destination;
   Dims shape;
   for (const Input& input : inputs) {
     if (input.tensor == nullptr) continue;
-    if (venue.batch() == 0) {
+    if (destination.batch() == 0) {
       shape = input.tensor->shape();
     } else if (shape != input.tensor->shape()) {
       shape = broadcast_shapes(shape, input.tensor->shape());
     }
-    venue.add(*input.tensor);
+    destination.add(*input.tensor);
   }
-  return venue.empty(shape, dtype);
+  return destination.empty(shape, dtype);
 }
 
 void launch(int functor, int derivative, DType compute, const Tensor& output, Inputs inputs) {

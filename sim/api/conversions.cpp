@@ -70,7 +70,7 @@ std::string to_json(const Arg& arg) {
 
 std::shared_ptr<const Op> to_op(shardsim::Kernel kernel) {
   if (!kernel.forward) refuse("the kernel {} has no forward function", kernel.name);
-  HostKernel host{kernel.name, kernel.operands};
+  HostFunction host{kernel.name, kernel.operands};
   host.forward = [name = kernel.name, forward = std::move(kernel.forward)](Operands inputs) {
     return results_of(name, [&] { return forward(to_arrays(inputs)); });
   };

@@ -109,7 +109,7 @@ MoveOptions read_options(const Node& node, const Spec& whole, const Meshes& mesh
 }  // namespace
 
 bool spans(World& world, const Groups& groups, const Mesh& mesh, int dim) {
-  return world.join(groups.partition, world.by_coordinates(mesh, {dim})) != groups.partition;
+  return world.overlap(groups.partition, world.by_coordinates(mesh, {dim})) != groups.partition;
 }
 
 RankCollective call_of(World& world, const WrittenStep& step, const Spec& from) {

@@ -11,7 +11,7 @@ std::vector<RankMemory> memory_by_rank(const Code& code, const Locals& kept, con
   const Partition* classes = cohorts;
   for (const Instruction& instruction : code.instructions) {
     for (const Local& value : instruction.outputs) {
-      classes = world.join(classes, world.overlay(value->shapes->classes, world.everyone()));
+      classes = world.overlap(classes, world.overlay(value->shapes->classes, world.everyone()));
     }
   }
   std::vector<std::vector<int>> members(classes->count());

@@ -47,11 +47,11 @@ void merge_twins(const std::vector<Occurrence>& steps, std::vector<When>& whens,
   };
   for (size_t i = 1; i < steps.size(); ++i) {
     When& earlier = whens[i - 1];
-    if (!world.join(earlier.ranks, whens[i].ranks)->empty() || earlier.iterations != whens[i].iterations ||
+    if (!world.overlap(earlier.ranks, whens[i].ranks)->empty() || earlier.iterations != whens[i].iterations ||
         meaning(steps[i - 1]) != meaning(steps[i])) {
       continue;
     }
-    whens[i].ranks = world.either(std::exchange(earlier.ranks, world.nobody()), whens[i].ranks);
+    whens[i].ranks = world.unite(std::exchange(earlier.ranks, world.nobody()), whens[i].ranks);
   }
 }
 
@@ -207,7 +207,7 @@ void Program::backward(const Step& step) {
   Code& code = engine_.lowering.code;
   Ranks holders = code.world.nobody();
   for (const Local& local : names_.registers_of(names_.resolved(subject_of(step.node)))) {
-    holders = code.world.either(holders, code.world.join(local->ranks, code.ranks));
+    holders = code.world.unite(holders, code.world.overlap(local->ranks, code.ranks));
   }
   const Value loss = [&] {
     const OnRanks seeded(code, holders->empty() ? code.ranks : holders);

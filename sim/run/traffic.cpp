@@ -68,9 +68,9 @@ const Partition* cohorts_of(const Code& code) {
   World& world = code.world;
   const Partition* cohorts = world.everyone();
   for (const Instruction& instruction : code.instructions) {
-    cohorts = world.join(cohorts, world.overlay(instruction.ranks, world.everyone()));
+    cohorts = world.overlap(cohorts, world.overlay(instruction.ranks, world.everyone()));
     if (const auto* post = instruction.as<Post>()) {
-      cohorts = world.join(cohorts, world.overlay(post->message->shapes->classes, world.everyone()));
+      cohorts = world.overlap(cohorts, world.overlay(post->message->shapes->classes, world.everyone()));
     }
   }
   return cohorts;

@@ -40,7 +40,7 @@ double simulated_peak_bytes(const Code& code, double harmless) {
   if (const double bound = every_value * sizeof(double) * code.world.size(); bound < harmless) return bound;
 
   const auto bytes_of = [&](const Register& value) {
-    const Partition* classes = code.world.join(value.shapes->classes, value.ranks);
+    const Partition* classes = code.world.overlap(value.shapes->classes, value.ranks);
     double elements = 0;
     for (int i = 0; i < classes->count(); ++i) {
       elements += static_cast<double>(product(value.shape_on(classes->first_rank[i]))) * classes->population[i];

@@ -163,8 +163,8 @@ class Leaf {
 LeafSource leaf_source(World& world, const Spec& spec, Fill fill) {
   const Partition* varies = std::holds_alternative<Fill::ByRank>(fill.with)
                                 ? world.each_alone()
-                                : world.join(world.by_coordinates(spec.mesh(), splitting_dims(spec.layout())),
-                                             world.by_coordinates(spec.mesh(), spec.layout().pending()));
+                                : world.overlap(world.by_coordinates(spec.mesh(), splitting_dims(spec.layout())),
+                                                world.by_coordinates(spec.mesh(), spec.layout().pending()));
   return {varies, [leaf = std::make_shared<Leaf>(spec, std::move(fill))](std::span<const int> ranks) {
             return leaf->shards(ranks);
           }};

@@ -24,7 +24,7 @@ Value Names::read(const std::string& written) {
   const std::string name = resolved(written);
   Code& code = lowering_.code;
   for (const Held& held : held_) {
-    const Ranks early = code.world.join(held.ranks, code.ranks);
+    const Ranks early = code.world.overlap(held.ranks, code.ranks);
     if (held.name != name || held.pending.message->is_send || early->empty()) continue;
     throw Fault("collective_mismatch",
                 fmt::format("{} is read on {} before the wait for its irecv, so it may not have arrived", name,
@@ -40,8 +40,8 @@ Value Names::read(const std::string& written) {
   std::vector<std::pair<Ranks, Value>> parts;
   Ranks missing = code.ranks;
   for (const auto& [ranks, value] : found->second) {
-    if (code.world.join(ranks, code.ranks)->empty()) continue;
-    parts.emplace_back(code.world.join(ranks, code.ranks), value);
+    if (code.world.overlap(ranks, code.ranks)->empty()) continue;
+    parts.emplace_back(code.world.overlap(ranks, code.ranks), value);
     missing = code.world.minus(missing, ranks);
   }
   if (!missing->empty()) {
@@ -49,7 +49,7 @@ Value Names::read(const std::string& written) {
            describe_ranks(missing->ranks()));
   }
   if (parts.size() == 1) return parts[0].second;
-  Value joined = lowering_.join(parts);
+  Value joined = lowering_.unite(parts);
   bind(name, joined);
   return joined;
 }
@@ -63,7 +63,7 @@ bool Names::wait(const std::string& written) {
   Code& code = lowering_.code;
   bool has_waited = false;
   for (Held& held : held_) {
-    const OnRanks waiting(code, code.world.join(held.ranks, code.ranks));
+    const OnRanks waiting(code, code.world.overlap(held.ranks, code.ranks));
     if (held.name != name || code.ranks->empty()) continue;
     has_waited = true;
     held.ranks = code.world.minus(held.ranks, code.ranks);

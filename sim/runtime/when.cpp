@@ -32,7 +32,7 @@ When::When(const Node& step, const Meshes& meshes, World& world, int iteration_c
     for (const auto& [name, list] : coords->members()) {
       const auto [mesh, dims] = meshes.dims_named({name}, meshes.root(step), list);
       const Groups& groups = *world.groups(mesh, dims);
-      ranks = world.join(ranks, ranks_at(world, list, groups.size, [&](int rank) { return groups.index_of(rank); }));
+      ranks = world.overlap(ranks, ranks_at(world, list, groups.size, [&](int rank) { return groups.index_of(rank); }));
     }
   }
   if (ranks->empty()) when->fail("no rank meets all of these, so the step would never run");

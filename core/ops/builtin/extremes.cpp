@@ -114,17 +114,17 @@ void declare_overloaded(Catalog& catalog) {
     if (call.args.has("dim")) return along_dim(call);
     return builtin(call.inputs.size() == 2 ? direction.of_two : direction.over_dims).gradient(call);
   };
-  op.decompose = [](Composer& composer, const Composer::Values& inputs,
-                    const Args& args) -> std::optional<Composer::Values> {
+  op.decompose = [](Composer& composer, const Composer::Handles& inputs,
+                    const Args& args) -> std::optional<Composer::Handles> {
     const Terms in = terms_of(composer, inputs);
     if (in.size() == 2 || !named_dim_is_sharded(in, args)) return std::nullopt;
-    if (!args.has("dim")) return Composer::Values{extreme_of_any_shards<direction>(in, args).value()};
+    if (!args.has("dim")) return Composer::Handles{extreme_of_any_shards<direction>(in, args).value()};
     const Term x = in[0].reduced();
     const int dim = dim_of(x.shape(), args.integer("dim"));
     const Term positions = first_position(direction, x, {dim}, true);
     const Term values = x.with("gather", {positions}, {{"dim", Scalar(dim)}}).reduced();
-    if (args.flag("keepdim")) return Composer::Values{values.value(), positions.value()};
-    return Composer::Values{values.along("squeeze", dim).value(), positions.along("squeeze", dim).value()};
+    if (args.flag("keepdim")) return Composer::Handles{values.value(), positions.value()};
+    return Composer::Handles{values.along("squeeze", dim).value(), positions.along("squeeze", dim).value()};
   };
 }
 

@@ -16,7 +16,7 @@ void check_file_size(std::string_view file, uint64_t bytes);
 struct Node::Document {
   enum class Type : uint8_t { Null, Bool, Integer, Float, String, Array, Object };
 
-  struct Value {
+  struct Entry {
     Type type;
     /// Of its first character in `text`.
     uint32_t offset;
@@ -40,7 +40,7 @@ struct Node::Document {
   /// become carriage returns, which take no column.
   std::string text;
   std::vector<uint32_t> line_starts{0};
-  std::vector<Value> values;
+  std::vector<Entry> values;
   std::vector<std::string> strings;
 };
 

@@ -54,7 +54,7 @@ int64_t Node::as_integer(int64_t low, int64_t high) const {
 }
 
 std::optional<Scalar> Node::scalar() const {
-  const Document::Value& value = document_->values[index_];
+  const Document::Entry& value = document_->values[index_];
   if (value.type == Type::Bool) return Scalar(value.payload != 0);
   if (value.type == Type::Integer) return Scalar(value.payload);
   if (value.type == Type::Float) return Scalar(std::bit_cast<double>(value.payload));

@@ -89,7 +89,7 @@ std::optional<Failure> check_replicas(World& world, const Spec& from, const Spec
     if (to.placements()[dim].is_replicate()) replicated.push_back(dim);
   }
   const Partition* replicas = world.groups(to.mesh(), replicated)->partition;
-  for (const int rank : world.join(replicas, shards.map->slots)->first_rank) {
+  for (const int rank : world.overlap(replicas, shards.map->slots)->first_rank) {
     const int first = replicas->first_rank[replicas->class_of[rank]];
     if (rank == first) continue;
     const std::optional<int64_t> position = first_difference(shards.on(first), shards.on(rank), 0);
@@ -121,7 +121,7 @@ std::optional<Failure> check_values(World& world, const Spec& from, const Spec& 
   for (const int dim : pending.dims) reduced[dim] = Placement::replicate();
   const LeafSource belongs = leaf_source(world, to.with(reduced), {Fill::Arange{}});
   const double allowed = rounding_allowed(from, to);
-  for (const int rank : world.join(world.alike_groups(shards.map->slots, pending), belongs.varies)->first_rank) {
+  for (const int rank : world.overlap(world.alike_groups(shards.map->slots, pending), belongs.varies)->first_rank) {
     const Tensor found = value_on(to, pending, shards, rank);
     const Tensor wanted = belongs.source({&rank, 1});
     const std::optional<int64_t> position = first_difference(found, wanted, allowed);
@@ -147,7 +147,7 @@ bool tells_elements_apart(const Spec& from, const Spec& to) {
 
 std::optional<Failure> check_shapes(World& world, const Spec& to, const Shapes& shapes) {
   const std::shared_ptr<const Shapes> wanted = world.shapes(to.mesh(), to.layout());
-  for (const int rank : world.join(shapes.classes, wanted->classes)->first_rank) {
+  for (const int rank : world.overlap(shapes.classes, wanted->classes)->first_rank) {
     if (shapes.on(rank) == wanted->on(rank)) continue;
     return Failure{"shape_mismatch", "",
                    fmt::format("rank {} ends with shape {}, and its shard of the target has {}", rank,

@@ -54,7 +54,7 @@ Calls::Calls(const Code& code, const std::vector<StepLabel>& steps, int first)
   for (int index = first; index < static_cast<int>(code.instructions.size()); ++index) {
     if (!involves_others((*this)[index])) continue;
     indices.push_back(index);
-    classes_ = world.join(classes_, world.overlay((*this)[index].ranks, world.everyone()));
+    classes_ = world.overlap(classes_, world.overlay((*this)[index].ranks, world.everyone()));
   }
   by_class_.resize(classes_->count());
   for (const int index : indices) {

@@ -26,9 +26,9 @@ bool meets_itself(World& world, const Instruction& instruction) {
   if (collective == nullptr || world.whole_groups(instruction.ranks, *collective->groups) != instruction.ranks) {
     return false;
   }
-  const Partition* groups = world.join(collective->groups->partition, instruction.ranks);
+  const Partition* groups = world.overlap(collective->groups->partition, instruction.ranks);
   return !collective->equal_shapes || std::ranges::all_of(collective->operands, [&](const auto& operand) {
-    return world.join(groups, operand.second->classes) == groups;
+    return world.overlap(groups, operand.second->classes) == groups;
   });
 }
 

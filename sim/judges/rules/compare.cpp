@@ -12,20 +12,20 @@ constexpr double rounding = 0x1p-44;
 template <class T>
 class Comparison {
  public:
-  Comparison(const Cutting& cutting, const Tensor& whole, DType dtype, std::span<const Results* const> ranks,
+  Comparison(const ElementLayout& layout, const Tensor& whole, DType dtype, std::span<const Results* const> ranks,
              int output, double slack)
-      : cutting_(cutting), whole_(whole.data<T>()), dtype_(dtype), ranks_(ranks), output_(output), slack_(slack) {}
+      : layout_(layout), whole_(whole.data<T>()), dtype_(dtype), ranks_(ranks), output_(output), slack_(slack) {}
 
-  std::optional<Fault> run() const {
+  std::optional<Discrepancy> run() const {
     for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
-      const Cutting::Part& part = cutting_.parts()[rank];
-      std::optional<Fault> fault;
+      const ElementLayout::Part& part = layout_.parts()[rank];
+      std::optional<Discrepancy> discrepancy;
       if (part.replica != rank) {
-        fault = check_replica(rank, part);
+        discrepancy = check_replica(rank, part);
       } else if (part.piece == 0) {
-        fault = check_value(rank, part);
+        discrepancy = check_value(rank, part);
       }
-      if (fault) return fault;
+      if (discrepancy) return discrepancy;
     }
     return std::nullopt;
   }
@@ -34,7 +34,7 @@ class Comparison {
   const T* data(int rank) const { return (*ranks_[rank])[output_].template data<T>(); }
 
   bool keeps_equal_pieces() const {
-    const Placement& partial = cutting_.partial();
+    const Placement& partial = layout_.partial();
     return !partial.is_partial() || partial.reduction == Reduction::Max || partial.reduction == Reduction::Min;
   }
 
@@ -45,7 +45,7 @@ class Comparison {
       if (std::isnan(wanted)) return std::isnan(got);
       if (leaves_range(wanted, pieces)) return true;
       double size = std::abs(wanted);
-      if (cutting_.partial().is_linear_partial()) {
+      if (layout_.partial().is_linear_partial()) {
         for (const double piece : pieces) size += std::abs(piece);
       }
       const double error = std::abs(got - wanted);
@@ -59,57 +59,57 @@ class Comparison {
     const auto is_extreme = [&](double value) { return is_huge(value) || (value != 0 && is_huge(1 / value)); };
     if (!std::isfinite(wanted)) return false;
     if (dtype_ == DType::Float16 && std::ranges::any_of(pieces, is_huge)) return true;
-    if (!cutting_.partial().is_partial(Reduction::Product) || pieces.empty()) return false;
+    if (!layout_.partial().is_partial(Reduction::Product) || pieces.empty()) return false;
     // A rank that overflows before it meets its zero gives NaN.
     const auto is_nan = [](double value) { return std::isnan(value); };
     return is_extreme(wanted) || std::ranges::any_of(pieces, is_extreme) ||
            (wanted == 0 && std::ranges::any_of(pieces, is_nan));
   }
 
-  std::optional<Fault> check_replica(int rank, const Cutting::Part& part) const {
+  std::optional<Discrepancy> check_replica(int rank, const ElementLayout::Part& part) const {
     const T* const own = data(rank);
     const T* const first = data(part.replica);
     const int64_t count = own == first ? 0 : product(part.shape);
     for (int64_t i = 0; i < count; ++i) {
       if (own[i] == first[i] || is_near(own[i], first[i], {})) continue;
-      return Fault{Fault::Kind::Replica, rank, cutting_.position(part, i), own[i], first[i]};
+      return Discrepancy{Discrepancy::Kind::Replica, rank, layout_.position(part, i), own[i], first[i]};
     }
     return std::nullopt;
   }
 
-  std::optional<Fault> check_value(int rank, const Cutting::Part& part) const {
+  std::optional<Discrepancy> check_value(int rank, const ElementLayout::Part& part) const {
     std::array<const T*, limits::rule_ranks> sources;
     std::array<T, limits::rule_ranks> buffer;
     size_t members = 0;
-    for (int member = rank; members == 0 || member != 0; member = cutting_.parts()[member].next_piece) {
+    for (int member = rank; members == 0 || member != 0; member = layout_.parts()[member].next_piece) {
       sources[members++] = data(member);
     }
     const int64_t count = product(part.shape);
     const auto is_the_whole = [&](const T* source) { return source == whole_; };
     if (keeps_equal_pieces() && std::all_of(sources.begin(), sources.begin() + members, is_the_whole) &&
-        !cutting_.is_sharded()) {
+        !layout_.is_sharded()) {
       return std::nullopt;
     }
     const std::span<const T> pieces(buffer.data(), members);
     for (int64_t i = 0; i < count; ++i) {
       for (size_t member = 0; member < members; ++member) buffer[member] = sources[member][i];
-      const T got = cutting_.is_partial() ? reduce(pieces) : buffer[0];
-      const int64_t position = cutting_.position(part, i);
+      const T got = layout_.is_partial() ? reduce(pieces) : buffer[0];
+      const int64_t position = layout_.position(part, i);
       if (got == whole_[position] || is_near(got, whole_[position], pieces)) continue;
-      return Fault{Fault::Kind::Value, rank, position, got, whole_[position]};
+      return Discrepancy{Discrepancy::Kind::Value, rank, position, got, whole_[position]};
     }
     return std::nullopt;
   }
 
   T reduce(std::span<const T> pieces) const {
     if constexpr (std::is_integral_v<T>) {
-      return cutting_.reduce(pieces, dtype_ == DType::Bool);
+      return layout_.reduce(pieces, dtype_ == DType::Bool);
     } else {
-      return cutting_.reduce(pieces);
+      return layout_.reduce(pieces);
     }
   }
 
-  const Cutting& cutting_;
+  const ElementLayout& layout_;
   const T* whole_;
   DType dtype_;
   std::span<const Results* const> ranks_;
@@ -119,16 +119,16 @@ class Comparison {
 
 }  // namespace
 
-std::optional<Fault> compare(const Cutting& cutting, const Tensor& whole, DType dtype,
-                             std::span<const Results* const> ranks, int output, double slack) {
+std::optional<Discrepancy> compare(const ElementLayout& layout, const Tensor& whole, DType dtype,
+                                   std::span<const Results* const> ranks, int output, double slack) {
   for (int rank = 0; rank < std::ssize(ranks); ++rank) {
     const Tensor& local = (*ranks[rank])[output];
-    if (local.shape() != cutting.parts()[rank].shape || local.dtype() != whole.dtype()) {
-      return Fault{Fault::Kind::Shape, rank};
+    if (local.shape() != layout.parts()[rank].shape || local.dtype() != whole.dtype()) {
+      return Discrepancy{Discrepancy::Kind::Shape, rank};
     }
   }
-  if (is_floating(dtype)) return Comparison<double>(cutting, whole, dtype, ranks, output, slack).run();
-  return Comparison<int64_t>(cutting, whole, dtype, ranks, output, slack).run();
+  if (is_floating(dtype)) return Comparison<double>(layout, whole, dtype, ranks, output, slack).run();
+  return Comparison<int64_t>(layout, whole, dtype, ranks, output, slack).run();
 }
 
 }  // namespace shardsim::internal::rules

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "core/tensor/tensor.hpp"
-#include "sim/judges/rules/cutting.hpp"
+#include "sim/judges/rules/element_layout.hpp"
 
 namespace shardsim::internal::rules {
 
@@ -12,7 +12,7 @@ namespace shardsim::internal::rules {
 using Results = Tensors;
 
 /// The first thing that is wrong with the ranks' results.
-struct Fault {
+struct Discrepancy {
   enum class Kind : uint8_t { Refused, OutputCount, NoDimension, Shape, Replica, Value };
 
   Kind kind;
@@ -23,9 +23,9 @@ struct Fault {
   Scalar wanted;
 };
 
-/// Checks output `output` of every rank against `whole`, as `cutting` places it. `dtype` is the output's own. Floats
+/// Checks output `output` of every rank against `whole`, as `layout` places it. `dtype` is the output's own. Floats
 /// may differ by the rounding of a short float64 sum, and by `slack` beyond that.
-std::optional<Fault> compare(const Cutting& cutting, const Tensor& whole, DType dtype,
-                             std::span<const Results* const> ranks, int output, double slack);
+std::optional<Discrepancy> compare(const ElementLayout& layout, const Tensor& whole, DType dtype,
+                                   std::span<const Results* const> ranks, int output, double slack);
 
 }  // namespace shardsim::internal::rules

@@ -28,7 +28,7 @@ class Bench {
 
   /// These are empty unless the rule breaks.
   std::optional<Counterexample> try_seed(uint64_t seed) const {
-    const std::optional<Trial> trial = Trial::draw(validator_->problem(), validator_->kernel(), *size_case_, seed);
+    const std::optional<Trial> trial = Trial::draw(validator_->problem(), validator_->trial_op(), *size_case_, seed);
     if (!trial) return std::nullopt;
     std::vector<Pieces> pieces;
     for (int i = 0; i < std::ssize(inputs_); ++i) {
@@ -43,18 +43,18 @@ class Bench {
       wholes.push_back({whole_of(i, pieces[i])});
       if (!is_allowed(i, pieces[i], wholes.back().values)) return std::nullopt;
     }
-    const auto trial = Trial::of(validator_->problem(), validator_->kernel(), *size_case_, std::move(wholes));
+    const auto trial = Trial::of(validator_->problem(), validator_->trial_op(), *size_case_, std::move(wholes));
     return trial ? run(*trial, pieces) : std::nullopt;
   }
 
  private:
-  Values whole_of(size_t input, const Pieces& pieces) const {
-    Values whole = pieces.front();
+  Numbers whole_of(size_t input, const Pieces& pieces) const {
+    Numbers whole = pieces.front();
     if (!inputs_[input].is_partial()) return whole;
     const bool is_bool = validator_->problem().inputs[input].dtype == DType::Bool;
-    Values parts(pieces.size());
+    Numbers parts(pieces.size());
     for (size_t element = 0; element < whole.size(); ++element) {
-      std::ranges::transform(pieces, parts.begin(), [&](const Values& piece) { return piece[element]; });
+      std::ranges::transform(pieces, parts.begin(), [&](const Numbers& piece) { return piece[element]; });
       whole[element] = inputs_[input].reduce(parts);
       if (is_bool) whole[element] = std::min(whole[element], 1.0);
     }
@@ -62,7 +62,7 @@ class Bench {
   }
 
   /// Whether a trial could have drawn these.
-  bool is_allowed(size_t input, const Pieces& pieces, const Values& whole) const {
+  bool is_allowed(size_t input, const Pieces& pieces, const Numbers& whole) const {
     const RuleInput& declared = validator_->problem().inputs[input];
     const Placement& partial = inputs_[input].partial();
     for (size_t element = 0; element < whole.size(); ++element) {
@@ -71,7 +71,7 @@ class Bench {
         return false;
       }
       int owners = 0;
-      for (const Values& piece : pieces) {
+      for (const Numbers& piece : pieces) {
         const double value = piece[element];
         if (declared.dtype == DType::Bool && value != 0 && value != 1) return false;
         if (value < 0 && partial.is_partial(Reduction::Norm)) return false;
@@ -89,10 +89,10 @@ class Bench {
     for (int i = 0; i < std::ssize(inputs_); ++i) operands[i] = &(placed[i] = trial.place(i, inputs_[i], pieces[i]));
     LocalRun run(trial, operands, outputs_.front());
     for (int output = 0; output < std::ssize(outputs_); ++output) {
-      const std::optional<Fault> fault = run.judge(output, outputs_[output]);
-      if (!fault) continue;
+      const std::optional<Discrepancy> discrepancy = run.judge(output, outputs_[output]);
+      if (!discrepancy) continue;
       Counterexample found{*rule_,          size_case_, pieces, trial.inputs(), std::move(placed),
-                           trial.outputs(), {},         output, *fault,         run.refusal()};
+                           trial.outputs(), {},         output, *discrepancy,   run.refusal()};
       for (const Results* results : run.results()) found.local_outputs.push_back(*results);
       return found;
     }
@@ -102,8 +102,8 @@ class Bench {
   const Validator* validator_;
   const Rule* rule_;
   std::shared_ptr<const SizeCase> size_case_;
-  std::vector<Cutting> inputs_;
-  std::vector<Cutting> outputs_;
+  std::vector<ElementLayout> inputs_;
+  std::vector<ElementLayout> outputs_;
   Conditions met_ = 0;
 };
 
@@ -192,16 +192,16 @@ class Search {
     if (!changed) return true;
     spent_ += cost_;
     std::optional<Counterexample> found = bench_.try_pieces(pieces);
-    return found && !is_fainter(found->fault) && accept(std::move(found));
+    return found && !is_fainter(found->discrepancy) && accept(std::move(found));
   }
 
   /// A difference that has shrunk to almost nothing would convince no one, and might not fail a replay.
-  bool is_fainter(const Fault& fault) const {
-    const auto clarity = [](const Fault& of) {
+  bool is_fainter(const Discrepancy& discrepancy) const {
+    const auto clarity = [](const Discrepancy& of) {
       const double error = std::abs(of.got.real() - of.wanted.real()) / (1 + std::abs(of.wanted.real()));
       return error > 0 ? std::min(error, 1e-3) : 1e-3;
     };
-    return clarity(fault) < clarity(best_.fault) / 4;
+    return clarity(discrepancy) < clarity(best_.discrepancy) / 4;
   }
 
   void simplify(size_t input, size_t piece, size_t begin, size_t end) {
@@ -241,7 +241,7 @@ int64_t elements_of(const std::shared_ptr<const SizeCase>& size_case) {
 const SizeCases& Shrinker::smallest_first(const Dims& mesh) {
   const auto [plan, is_new] = plans_.try_emplace({mesh.begin(), mesh.end()});
   if (is_new) {
-    plan->second = plan_sizes(validator_.problem(), validator_.kernel(), mesh).cases;
+    plan->second = plan_sizes(validator_.problem(), validator_.trial_op(), mesh).cases;
     std::ranges::stable_sort(plan->second, {}, elements_of);
   }
   return plan->second;

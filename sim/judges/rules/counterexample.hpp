@@ -22,7 +22,7 @@ struct Counterexample {
   std::vector<Results> local_outputs;
   /// The first output that is wrong, and how.
   int output = 0;
-  Fault fault{};
+  Discrepancy discrepancy{};
   std::string refusal;
 };
 

@@ -39,7 +39,7 @@ std::string show_ranks(const Counterexample& example) {
   size_t width = 0;
   const int ranks = example.size_case->ranks();
   for (int rank = 0; rank < ranks; ++rank) {
-    if (rank >= most_ranks_shown && rank != example.fault.rank) continue;
+    if (rank >= most_ranks_shown && rank != example.discrepancy.rank) continue;
     Tensors operands;
     for (const Placed& input : example.placed_inputs) operands.push_back(held_by(input, rank));
     width = std::max(width, calls.emplace_back(rank, show(operands)).second.size());
@@ -48,7 +48,7 @@ std::string show_ranks(const Counterexample& example) {
   for (const auto& [rank, operands] : calls) {
     if (rank < std::ssize(example.local_outputs)) {
       text += fmt::format("  rank {}  {:{}} -> {}\n", rank, operands, width, show(example.local_outputs[rank]));
-    } else if (rank == example.fault.rank) {
+    } else if (rank == example.discrepancy.rank) {
       text += fmt::format("  rank {}  {:{}} -> refused\n", rank, operands, width);
     } else {
       text += fmt::format("  rank {}  {}\n", rank, operands);
@@ -65,40 +65,41 @@ std::string_view noun_for(Reduction reduction) {
   return name_of(reduction == Reduction::Masked ? Reduction::Sum : reduction);
 }
 
-std::string describe_fault(const Counterexample& example) {
-  const Fault& fault = example.fault;
+std::string describe_discrepancy(const Counterexample& example) {
+  const Discrepancy& discrepancy = example.discrepancy;
   const Tensor& whole = example.outputs[example.output];
   const Placements& placements = example.rule.outputs[example.output];
-  const Cutting cutting(example.size_case->mesh, whole.shape(), placements);
+  const ElementLayout layout(example.size_case->mesh, whole.shape(), placements);
   const std::string placed = placements.size() == 1 ? to_string(placements.front()) : to_string(placements);
   const std::string output = example.outputs.size() == 1 ? "" : fmt::format("in output {}, ", example.output);
-  switch (fault.kind) {
-    case Fault::Kind::Refused:
-      return fmt::format("rank {} is refused: {}; one device gives {}", fault.rank, example.refusal,
+  switch (discrepancy.kind) {
+    case Discrepancy::Kind::Refused:
+      return fmt::format("rank {} is refused: {}; one device gives {}", discrepancy.rank, example.refusal,
                          show(example.outputs));
-    case Fault::Kind::OutputCount:
-      return fmt::format("rank {} gives {} outputs; one device gives {}", fault.rank,
-                         example.local_outputs[fault.rank].size(), example.outputs.size());
-    case Fault::Kind::NoDimension:
+    case Discrepancy::Kind::OutputCount:
+      return fmt::format("rank {} gives {} outputs; one device gives {}", discrepancy.rank,
+                         example.local_outputs[discrepancy.rank].size(), example.outputs.size());
+    case Discrepancy::Kind::NoDimension:
       return fmt::format("{}one device gives shape {}, which has no dimension for {}", output, to_string(whole.shape()),
                          placed);
-    case Fault::Kind::Shape:
-      return fmt::format("{}rank {} gives shape {}; one device gives {}, of which {} leaves it {}", output, fault.rank,
-                         to_string(example.local_outputs[fault.rank][example.output].shape()), to_string(whole.shape()),
-                         placed, to_string(cutting.parts()[fault.rank].shape));
-    case Fault::Kind::Replica:
-    case Fault::Kind::Value:
+    case Discrepancy::Kind::Shape:
+      return fmt::format("{}rank {} gives shape {}; one device gives {}, of which {} leaves it {}", output,
+                         discrepancy.rank, to_string(example.local_outputs[discrepancy.rank][example.output].shape()),
+                         to_string(whole.shape()), placed, to_string(layout.parts()[discrepancy.rank].shape));
+    case Discrepancy::Kind::Replica:
+    case Discrepancy::Kind::Value:
       break;
   }
   const std::string place =
-      output + (whole.numel() == 1 ? "" : fmt::format("at {}, ", to_string(unravel(fault.element, whole.shape()))));
-  if (fault.kind == Fault::Kind::Replica) {
-    return fmt::format("{}rank {} gives {}, but its replica on rank {} gives {}", place, fault.rank, show(fault.got),
-                       cutting.parts()[fault.rank].replica, show(fault.wanted));
+      output +
+      (whole.numel() == 1 ? "" : fmt::format("at {}, ", to_string(unravel(discrepancy.element, whole.shape()))));
+  if (discrepancy.kind == Discrepancy::Kind::Replica) {
+    return fmt::format("{}rank {} gives {}, but its replica on rank {} gives {}", place, discrepancy.rank,
+                       show(discrepancy.got), layout.parts()[discrepancy.rank].replica, show(discrepancy.wanted));
   }
-  const std::string found = cutting.is_partial() ? fmt::format("their {} is", noun_for(cutting.partial().reduction))
-                                                 : fmt::format("rank {} gives", fault.rank);
-  return fmt::format("{}{} {}; one device gives {}", place, found, show(fault.got), show(fault.wanted));
+  const std::string found = layout.is_partial() ? fmt::format("their {} is", noun_for(layout.partial().reduction))
+                                                : fmt::format("rank {} gives", discrepancy.rank);
+  return fmt::format("{}{} {}; one device gives {}", place, found, show(discrepancy.got), show(discrepancy.wanted));
 }
 
 }  // namespace
@@ -106,7 +107,7 @@ std::string describe_fault(const Counterexample& example) {
 std::string explain(const Counterexample& example) {
   const Dims& mesh = example.size_case->mesh;
   return fmt::format("{} ranks, {} {}\n{}{}", fmt::join(mesh, " x "), example.inputs.size() == 1 ? "input" : "inputs",
-                     show(example.inputs), show_ranks(example), describe_fault(example));
+                     show(example.inputs), show_ranks(example), describe_discrepancy(example));
 }
 
 }  // namespace shardsim::internal::rules

@@ -37,7 +37,7 @@ void sort_once(Sizes& sizes) {
 
 class SizePlanner {
  public:
-  SizePlanner(const RuleProblem& problem, const Kernel& kernel, const Dims& mesh, int64_t split_factor)
+  SizePlanner(const RuleProblem& problem, const TrialOp& trial_op, const Dims& mesh, int64_t split_factor)
       : problem_(problem), mesh_(mesh), unit_(product(mesh) * split_factor), random_(unit_) {
     Sizes counts(mesh.begin(), mesh.end());
     counts.insert(counts.end(), {product(mesh), unit_});
@@ -46,7 +46,7 @@ class SizePlanner {
     }
     sort_once(near_ranks_);
 
-    Sizes lengths = kernel.lengths();
+    Sizes lengths = trial_op.lengths();
     for (const RuleInput& input : problem.inputs) {
       for (const Size& size : input.shape) {
         if (!size.is_named()) lengths.push_back(size.number);
@@ -211,13 +211,13 @@ std::shared_ptr<const SizeCase> make_size_case(const RuleProblem& problem, const
     for (Tensor& operand : operands) {
       if (is_floating(operand.dtype())) operand = cast(operand, DType::Float64);
     }
-    Kernel(problem).run(operands, problem.args, check_result);
+    TrialOp(problem).run(operands, problem.args, check_result);
   }
   return result;
 }
 
-SizePlan plan_sizes(const RuleProblem& problem, const Kernel& kernel, const Dims& mesh, int64_t split_factor) {
-  return SizePlanner(problem, kernel, mesh, split_factor).plan();
+SizePlan plan_sizes(const RuleProblem& problem, const TrialOp& trial_op, const Dims& mesh, int64_t split_factor) {
+  return SizePlanner(problem, trial_op, mesh, split_factor).plan();
 }
 
 }  // namespace shardsim::internal::rules

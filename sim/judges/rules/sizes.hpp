@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "sim/judges/rules/kernel.hpp"
+#include "sim/judges/rules/trial_op.hpp"
 
 namespace shardsim::internal::rules {
 
@@ -38,6 +38,6 @@ std::shared_ptr<const SizeCase> make_size_case(const RuleProblem& problem, const
 
 /// The sizes to try on `mesh`, evenly divided ones first. They depend on no seed. `split_factor` is what strided
 /// shards divide a size by, beside the ranks.
-SizePlan plan_sizes(const RuleProblem& problem, const Kernel& kernel, const Dims& mesh, int64_t split_factor = 1);
+SizePlan plan_sizes(const RuleProblem& problem, const TrialOp& trial_op, const Dims& mesh, int64_t split_factor = 1);
 
 }  // namespace shardsim::internal::rules

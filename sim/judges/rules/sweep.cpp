@@ -16,7 +16,7 @@ struct Slot {
   const Placements* placements;
   /// Counts inputs, then outputs.
   int tensor;
-  Cutting cutting;
+  ElementLayout layout;
   int64_t cut_at = -1;
   /// For an input; empty if this trial's values cannot be placed so.
   Placed placed;
@@ -44,8 +44,8 @@ struct Group {
 
 class Sweep {
  public:
-  Sweep(const RuleProblem& problem, const Kernel& kernel, std::span<const SweptRule> rules, Special special)
-      : problem_(problem), kernel_(kernel), special_(special) {
+  Sweep(const RuleProblem& problem, const TrialOp& trial_op, std::span<const SweptRule> rules, Special special)
+      : problem_(problem), trial_op_(trial_op), special_(special) {
     std::map<std::vector<int>, size_t> group_of;
     std::vector<int> key;
     for (const SweptRule& swept : rules) {
@@ -55,7 +55,7 @@ class Sweep {
       for (const Placements& output : swept.rule->outputs) {
         candidate.outputs.push_back(slot_for(key.size() + candidate.outputs.size(), output));
       }
-      if (!kernel.op().local_shape_param.empty()) key.push_back(candidate.outputs.front());
+      if (!trial_op.op().local_shape_param.empty()) key.push_back(candidate.outputs.front());
       const auto [entry, is_new] = group_of.try_emplace(key, groups_.size());
       if (is_new) groups_.push_back({{key.begin(), key.begin() + std::ssize(problem.inputs)}, {}});
       groups_[entry->second].candidates.push_back(std::move(candidate));
@@ -90,11 +90,10 @@ class Sweep {
       Slot& slot = slots_[index];
       if (std::exchange(slot.cut_at, visits_) != visits_) {
         const auto output = slot.tensor - std::ssize(size_case.inputs);
-        slot.cutting.assign(size_case.mesh,
-                            output < 0 ? size_case.inputs[slot.tensor] : size_case.outputs[output].shape,
-                            *slot.placements);
+        slot.layout.assign(size_case.mesh, output < 0 ? size_case.inputs[slot.tensor] : size_case.outputs[output].shape,
+                           *slot.placements);
       }
-      met &= slot.cutting.meets();
+      met &= slot.layout.meets();
     }
     return met;
   }
@@ -114,7 +113,7 @@ class Sweep {
       std::erase_if(concerned, [](const Group* group) { return std::ranges::none_of(group->candidates, has_stake); });
       if (concerned.empty()) return;
       const Witness witness{size_case, mix(seed, repeat)};
-      const std::optional<Trial> trial = Trial::draw(problem_, kernel_, *size_case, witness.seed, special_);
+      const std::optional<Trial> trial = Trial::draw(problem_, trial_op_, *size_case, witness.seed, special_);
       if (!trial) continue;
       ++trials_;
       for (Group* group : concerned) try_group(*group, *trial, witness);
@@ -125,9 +124,9 @@ class Sweep {
 
   const Placed& place(Slot& slot, const Trial& trial) const {
     if (std::exchange(slot.placed_at, trials_) == trials_) return slot.placed;
-    const bool is_partial = slot.cutting.is_partial();
+    const bool is_partial = slot.layout.is_partial();
     const Pieces pieces = is_partial ? trial.split(slot.tensor, *slot.placements) : Pieces();
-    return slot.placed = is_partial && pieces.empty() ? Placed() : trial.place(slot.tensor, slot.cutting, pieces);
+    return slot.placed = is_partial && pieces.empty() ? Placed() : trial.place(slot.tensor, slot.layout, pieces);
   }
 
   void try_group(Group& group, const Trial& trial, const Witness& witness) {
@@ -135,12 +134,12 @@ class Sweep {
     for (const int slot : group.inputs) {
       if (inputs_.emplace_back(&place(slots_[slot], trial))->empty()) return;
     }
-    LocalRun run(trial, inputs_, slots_[group.candidates.front().outputs.front()].cutting);
+    LocalRun run(trial, inputs_, slots_[group.candidates.front().outputs.front()].layout);
     ++runs_;
     const auto is_right = [&](int index) {
       Slot& slot = slots_[index];
       if (std::exchange(slot.judged_at, runs_) != runs_) {
-        slot.is_right = !run.judge(slot.tensor - static_cast<int>(inputs_.size()), slot.cutting);
+        slot.is_right = !run.judge(slot.tensor - static_cast<int>(inputs_.size()), slot.layout);
       }
       return slot.is_right;
     };
@@ -188,7 +187,7 @@ class Sweep {
   }
 
   const RuleProblem& problem_;
-  const Kernel& kernel_;
+  const TrialOp& trial_op_;
   Special special_;
   std::vector<Slot> slots_;
   std::vector<std::vector<int>> slots_of_;
@@ -201,9 +200,9 @@ class Sweep {
 
 }  // namespace
 
-void sweep(const RuleProblem& problem, const Kernel& kernel, const SizeCases& size_cases,
+void sweep(const RuleProblem& problem, const TrialOp& trial_op, const SizeCases& size_cases,
            std::span<const SweptRule> rules, uint64_t seed, Special special) {
-  if (!size_cases.empty()) Sweep(problem, kernel, rules, special).run(size_cases, seed);
+  if (!size_cases.empty()) Sweep(problem, trial_op, rules, special).run(size_cases, seed);
 }
 
 }  // namespace shardsim::internal::rules

@@ -73,28 +73,28 @@ double largest_change(const Tensor& before, const Tensor& after) {
 
 }  // namespace
 
-std::optional<Trial> Trial::draw(const RuleProblem& problem, const Kernel& kernel, const SizeCase& size_case,
+std::optional<Trial> Trial::draw(const RuleProblem& problem, const TrialOp& trial_op, const SizeCase& size_case,
                                  uint64_t seed, Special special) {
   constexpr int attempts = 6;
   Random random(seed);
   for (int attempt = 0; attempt < attempts; ++attempt) {
-    auto values = draw_inputs(problem, kernel, size_case, special, attempt, random);
-    if (auto trial = of(problem, kernel, size_case, std::move(values), seed, special)) return trial;
+    auto values = draw_inputs(problem, trial_op, size_case, special, attempt, random);
+    if (auto trial = of(problem, trial_op, size_case, std::move(values), seed, special)) return trial;
   }
   return std::nullopt;
 }
 
-std::optional<Trial> Trial::of(const RuleProblem& problem, const Kernel& kernel, const SizeCase& size_case,
+std::optional<Trial> Trial::of(const RuleProblem& problem, const TrialOp& trial_op, const SizeCase& size_case,
                                std::vector<DrawnInput> values, uint64_t seed, Special special) {
-  Trial trial(kernel, size_case, std::move(values), seed);
+  Trial trial(trial_op, size_case, std::move(values), seed);
   trial.inputs_.reserve(problem.inputs.size());
   for (size_t i = 0; i < problem.inputs.size(); ++i) {
-    const Values& whole = trial.values_[i].values;
+    const Numbers& whole = trial.values_[i].values;
     trial.inputs_.push_back(
         make_tensor(size_case.inputs[i], problem.inputs[i].dtype, [&](int64_t index) { return whole[index]; }));
   }
   try {
-    trial.outputs_ = kernel.run(trial.inputs_, kernel.args());
+    trial.outputs_ = trial_op.run(trial.inputs_, trial_op.args());
   } catch (const Refusal&) {
     return std::nullopt;
   }
@@ -119,22 +119,22 @@ Pieces Trial::split(int input, const Placements& placements) const {
   return split_input(values_[input], inputs_[input].dtype(), size_case_->mesh, placements, random);
 }
 
-Placed Trial::place(int input, const Cutting& cutting, const Pieces& pieces) const {
-  if (!cutting.is_sharded() && !cutting.is_partial()) return {inputs_[input]};
+Placed Trial::place(int input, const ElementLayout& layout, const Pieces& pieces) const {
+  if (!layout.is_sharded() && !layout.is_partial()) return {inputs_[input]};
   Tensors placed;
-  placed.reserve(cutting.parts().size());
-  for (const Cutting::Part& part : cutting.parts()) {
-    const Values& source = cutting.is_partial() ? pieces[part.piece] : values_[input].values;
+  placed.reserve(layout.parts().size());
+  for (const ElementLayout::Part& part : layout.parts()) {
+    const Numbers& source = layout.is_partial() ? pieces[part.piece] : values_[input].values;
     placed.push_back(make_tensor(part.shape, inputs_[input].dtype(),
-                                 [&](int64_t index) { return source[cutting.position(part, index)]; }));
+                                 [&](int64_t index) { return source[layout.position(part, index)]; }));
   }
   return placed;
 }
 
-LocalRun::LocalRun(const Trial& trial, std::span<const Placed* const> inputs, const Cutting& first_output)
+LocalRun::LocalRun(const Trial& trial, std::span<const Placed* const> inputs, const ElementLayout& first_output)
     : trial_(trial), inputs_(inputs) {
   const int ranks = trial.size_case().ranks();
-  if (!trial.kernel().op().local_shape_param.empty() && first_output.is_sharded() && first_output.fits()) {
+  if (!trial.trial_op().op().local_shape_param.empty() && first_output.is_sharded() && first_output.fits()) {
     local_shapes_ = &first_output;
   }
   const auto is_whole = [](const Placed* input) { return input->size() == 1; };
@@ -147,16 +147,17 @@ LocalRun::LocalRun(const Trial& trial, std::span<const Placed* const> inputs, co
   for (int rank = 0; rank < ranks && !failed_call_; ++rank) {
     try {
       by_rank_.push_back(&results_.emplace_back(plain_results(run_rank(rank))));
-      if (results_.back().size() != trial.outputs().size()) failed_call_ = Fault{Fault::Kind::OutputCount, rank};
+      if (results_.back().size() != trial.outputs().size())
+        failed_call_ = Discrepancy{Discrepancy::Kind::OutputCount, rank};
     } catch (const Refusal& refusal) {
-      failed_call_ = Fault{Fault::Kind::Refused, rank};
+      failed_call_ = Discrepancy{Discrepancy::Kind::Refused, rank};
       refusal_ = refusal.what();
     }
   }
 }
 
-Tensors LocalRun::run_rank(int rank, const Kernel::Observer& observer) const {
-  const Kernel& kernel = trial_.kernel();
+Tensors LocalRun::run_rank(int rank, const TrialOp::Tap& tap) const {
+  const TrialOp& trial_op = trial_.trial_op();
   Operands operands(&held_by(*inputs_.front(), rank), 1);
   Tensors gathered;
   if (inputs_.size() > 1) {
@@ -164,29 +165,30 @@ Tensors LocalRun::run_rank(int rank, const Kernel::Observer& observer) const {
     for (const Placed* input : inputs_) gathered.push_back(held_by(*input, rank));
     operands = gathered;
   }
-  if (kernel.op().local_shape_param.empty()) return kernel.run(operands, kernel.args(), observer);
-  Args args = kernel.args();
+  if (trial_op.op().local_shape_param.empty()) return trial_op.run(operands, trial_op.args(), tap);
+  Args args = trial_op.args();
   const Dims& shape = local_shapes_ != nullptr ? local_shapes_->parts()[rank].shape : trial_.outputs()[0].shape();
-  args.set(kernel.op().local_shape_param, Integers(shape.begin(), shape.end()));
-  return kernel.run(operands, args, observer);
+  args.set(trial_op.op().local_shape_param, Integers(shape.begin(), shape.end()));
+  return trial_op.run(operands, args, tap);
 }
 
-std::optional<Fault> LocalRun::judge(int output, const Cutting& cutting) {
-  if (!cutting.fits()) return Fault{Fault::Kind::NoDimension};
+std::optional<Discrepancy> LocalRun::judge(int output, const ElementLayout& layout) {
+  if (!layout.fits()) return Discrepancy{Discrepancy::Kind::NoDimension};
   if (failed_call_) return failed_call_;
   const auto fault_beyond = [&](double slack) {
-    return compare(cutting, trial_.outputs()[output], trial_.output_dtype(output), by_rank_, output, slack);
+    return compare(layout, trial_.outputs()[output], trial_.output_dtype(output), by_rank_, output, slack);
   };
-  const auto error_of = [](const Fault& fault) {
-    const bool may_be_rounding = fault.got.dtype() == DType::Float64;
-    return may_be_rounding ? std::abs(fault.got.real() - fault.wanted.real()) : std::numeric_limits<double>::infinity();
+  const auto error_of = [](const Discrepancy& discrepancy) {
+    const bool may_be_rounding = discrepancy.got.dtype() == DType::Float64;
+    return may_be_rounding ? std::abs(discrepancy.got.real() - discrepancy.wanted.real())
+                           : std::numeric_limits<double>::infinity();
   };
-  std::optional<Fault> fault = fault_beyond(0);
-  if (!fault || !std::isfinite(error_of(*fault))) return fault;
+  std::optional<Discrepancy> discrepancy = fault_beyond(0);
+  if (!discrepancy || !std::isfinite(error_of(*discrepancy))) return discrepancy;
 
   const auto [largest, coarse_error] = magnitudes();
-  if (coarse_error > 0) fault = fault_beyond(coarse_error);
-  if (!fault || !(error_of(*fault) <= gross_error * largest + coarse_error)) return fault;
+  if (coarse_error > 0) discrepancy = fault_beyond(coarse_error);
+  if (!discrepancy || !(error_of(*discrepancy) <= gross_error * largest + coarse_error)) return discrepancy;
   // Cancellation inside the op can make rounding large beside its result. It then magnifies jitter as much.
   return fault_beyond(coarse_error + std::min(gross_error * largest, sensitivity(output) / 8));
 }
@@ -194,7 +196,7 @@ std::optional<Fault> LocalRun::judge(int output, const Cutting& cutting) {
 const LocalRun::Magnitudes& LocalRun::magnitudes() {
   if (magnitudes_) return *magnitudes_;
   Magnitudes& found = magnitudes_.emplace(Magnitudes{});
-  const Kernel::Observer measure = [&](const Tensor& tensor) {
+  const TrialOp::Tap measure = [&](const Tensor& tensor) {
     if (!is_floating(tensor.dtype())) return tensor;
     Tensor plain = tensor;
     make_plain(plain);
@@ -207,7 +209,7 @@ const LocalRun::Magnitudes& LocalRun::magnitudes() {
     }
     return tensor;
   };
-  trial_.kernel().run(trial_.inputs(), trial_.kernel().args(), measure);
+  trial_.trial_op().run(trial_.inputs(), trial_.trial_op().args(), measure);
   for (int rank = 0; rank < std::ssize(results_); ++rank) run_rank(rank, measure);
   return found;
 }
@@ -215,7 +217,7 @@ const LocalRun::Magnitudes& LocalRun::magnitudes() {
 /// How far `output` moves, on one device or any rank, when every float on the way to it is shaken a little.
 double LocalRun::sensitivity(int output) const {
   Random random(0);
-  const Kernel::Observer shake = [&](const Tensor& tensor) {
+  const TrialOp::Tap shake = [&](const Tensor& tensor) {
     if (tensor.dtype() != DType::Float64) return tensor;
     const Tensor plain = contiguous(tensor);
     return make_tensor(plain.shape(), plain.dtype(),
@@ -228,7 +230,7 @@ double LocalRun::sensitivity(int output) const {
   };
   try {
     for (int repeat = 0; repeat < 3; ++repeat) {
-      compare_with(trial_.outputs(), trial_.kernel().run(trial_.inputs(), trial_.kernel().args(), shake));
+      compare_with(trial_.outputs(), trial_.trial_op().run(trial_.inputs(), trial_.trial_op().args(), shake));
       for (int rank = 0; rank < std::ssize(results_); ++rank) compare_with(results_[rank], run_rank(rank, shake));
     }
   } catch (const Refusal&) {

@@ -17,28 +17,28 @@ inline const Tensor& held_by(const Placed& input, int rank) { return input[input
 class Trial {
  public:
   /// These are empty where one device refuses the values, or gives a result that is not finite without `special`.
-  static std::optional<Trial> draw(const RuleProblem& problem, const Kernel& kernel, const SizeCase& size_case,
+  static std::optional<Trial> draw(const RuleProblem& problem, const TrialOp& trial_op, const SizeCase& size_case,
                                    uint64_t seed, Special special = Special::None);
-  static std::optional<Trial> of(const RuleProblem& problem, const Kernel& kernel, const SizeCase& size_case,
+  static std::optional<Trial> of(const RuleProblem& problem, const TrialOp& trial_op, const SizeCase& size_case,
                                  std::vector<DrawnInput> values, uint64_t seed = 0, Special special = Special::None);
 
-  const Kernel& kernel() const { return *kernel_; }
+  const TrialOp& trial_op() const { return *trial_op_; }
   const SizeCase& size_case() const { return *size_case_; }
   const Tensors& inputs() const { return inputs_; }
   const Results& outputs() const { return outputs_; }
-  /// The dtype in which the kernel gave `output`.
+  /// The dtype in which the op gave `output`.
   DType output_dtype(int output) const { return output_dtypes_[output]; }
 
   /// Depends on the trial's seed and these arguments alone, so no rule's verdict depends on another rule.
   Pieces split(int input, const Placements& placements) const;
-  /// `pieces` is not read unless the cutting is a Partial.
-  Placed place(int input, const Cutting& cutting, const Pieces& pieces) const;
+  /// `pieces` is not read unless the layout is a Partial.
+  Placed place(int input, const ElementLayout& layout, const Pieces& pieces) const;
 
  private:
-  Trial(const Kernel& kernel, const SizeCase& size_case, std::vector<DrawnInput> values, uint64_t seed)
-      : kernel_(&kernel), size_case_(&size_case), values_(std::move(values)), seed_(seed) {}
+  Trial(const TrialOp& trial_op, const SizeCase& size_case, std::vector<DrawnInput> values, uint64_t seed)
+      : trial_op_(&trial_op), size_case_(&size_case), values_(std::move(values)), seed_(seed) {}
 
-  const Kernel* kernel_;
+  const TrialOp* trial_op_;
   const SizeCase* size_case_;
   std::vector<DrawnInput> values_;
   uint64_t seed_;
@@ -52,12 +52,12 @@ class Trial {
 class LocalRun {
  public:
   /// `first_output` is read only for an op that is given its local output shape. The arguments must outlive the run.
-  LocalRun(const Trial& trial, std::span<const Placed* const> inputs, const Cutting& first_output);
+  LocalRun(const Trial& trial, std::span<const Placed* const> inputs, const ElementLayout& first_output);
   LocalRun(const LocalRun&) = delete;
   LocalRun& operator=(const LocalRun&) = delete;
 
-  /// Empty if the ranks' results are `output` as `cutting` places it, but for rounding.
-  std::optional<Fault> judge(int output, const Cutting& cutting);
+  /// Empty if the ranks' results are `output` as `layout` places it, but for rounding.
+  std::optional<Discrepancy> judge(int output, const ElementLayout& layout);
 
   /// For the ranks before any that was refused.
   const std::vector<const Results*>& results() const { return by_rank_; }
@@ -71,17 +71,17 @@ class LocalRun {
     double coarse_error = 0;
   };
 
-  Tensors run_rank(int rank, const Kernel::Observer& observer = {}) const;
+  Tensors run_rank(int rank, const TrialOp::Tap& tap = {}) const;
   const Magnitudes& magnitudes();
   double sensitivity(int output) const;
 
   const Trial& trial_;
   std::span<const Placed* const> inputs_;
   /// Null unless the ranks' arguments differ from one device's.
-  const Cutting* local_shapes_ = nullptr;
+  const ElementLayout* local_shapes_ = nullptr;
   std::vector<Results> results_;
   std::vector<const Results*> by_rank_;
-  std::optional<Fault> failed_call_;
+  std::optional<Discrepancy> failed_call_;
   std::string refusal_;
   std::optional<Magnitudes> magnitudes_;
 };

@@ -100,7 +100,7 @@ int64_t count_rules(const std::vector<std::vector<Placements>>& choices) {
   return count;
 }
 
-void try_special_values(const RuleProblem& problem, const Kernel& kernel, const SizeCases& size_cases,
+void try_special_values(const RuleProblem& problem, const TrialOp& trial_op, const SizeCases& size_cases,
                         const std::vector<SweptRule>& decided, uint64_t seed) {
   for (const Special special : {Special::NaN, Special::Infinity, Special::ExtremeInteger}) {
     if (std::ranges::none_of(problem.inputs, [&](const RuleInput& input) { return can_hold(input, special); }))
@@ -112,7 +112,7 @@ void try_special_values(const RuleProblem& problem, const Kernel& kernel, const 
       if (verdict == Verdict::Invalid) continue;
       holding.push_back({decided[i].rule, only(static_cast<Condition>(verdict)), &found[i]});
     }
-    sweep(problem, kernel, size_cases, holding, seed, special);
+    sweep(problem, trial_op, size_cases, holding, seed, special);
     for (size_t i = 0; i < decided.size(); ++i) {
       if (found[i].under(Condition::Always).refuted_by) decided[i].decision->broken_by.push_back(special);
     }
@@ -121,16 +121,16 @@ void try_special_values(const RuleProblem& problem, const Kernel& kernel, const 
 
 }  // namespace
 
-Validator::Validator(RuleProblem problem) : problem_(std::move(problem)), kernel_(problem_) {
+Validator::Validator(RuleProblem problem) : problem_(std::move(problem)), trial_op_(problem_) {
   check_limits(problem_);
   for (const Dims& mesh : problem_.meshes) {
-    const auto [planned, refusal] = plan_sizes(problem_, kernel_, mesh);
+    const auto [planned, refusal] = plan_sizes(problem_, trial_op_, mesh);
     if (planned.empty()) refuse("{} runs at no size that was tried: {}", problem_.call(), refusal);
     size_cases_.insert(size_cases_.end(), planned.begin(), planned.end());
   }
   survey_outputs();
   for (size_t i = 0; i < std::max<size_t>(size_cases_.size(), trials_to_hold); ++i) {
-    if (Trial::draw(problem_, kernel_, *size_cases_[i % size_cases_.size()], i)) return;
+    if (Trial::draw(problem_, trial_op_, *size_cases_[i % size_cases_.size()], i)) return;
   }
   refuse("{} runs at no size: it refuses the values tried, or its result is never finite; an index needs a \"range\"",
          problem_.call());
@@ -210,7 +210,7 @@ std::vector<Rule> Validator::candidates(const std::vector<Reduction>& partials) 
 SizeCases Validator::size_cases_for(size_t outputs, int64_t split_factor) const {
   SizeCases result = size_cases_;
   for (size_t i = 0; i < problem_.meshes.size() && split_factor > 1 && !problem_.size_names.empty(); ++i) {
-    const SizeCases strided = plan_sizes(problem_, kernel_, problem_.meshes[i], split_factor).cases;
+    const SizeCases strided = plan_sizes(problem_, trial_op_, problem_.meshes[i], split_factor).cases;
     result.insert(result.end(), strided.begin(), strided.end());
   }
   std::erase_if(result, [&](const auto& size_case) { return size_case->outputs.size() != outputs; });
@@ -225,8 +225,8 @@ std::vector<Decision> Validator::decide(std::span<const Rule> rules, uint64_t se
   }
   for (const auto& [key, swept] : alike) {
     const SizeCases size_cases = size_cases_for(key.first, key.second);
-    sweep(problem_, kernel_, size_cases, swept, seed, Special::None);
-    if (special_values) try_special_values(problem_, kernel_, size_cases, swept, seed);
+    sweep(problem_, trial_op_, size_cases, swept, seed, Special::None);
+    if (special_values) try_special_values(problem_, trial_op_, size_cases, swept, seed);
   }
   return decisions;
 }

@@ -19,8 +19,8 @@ class Validator {
   explicit Validator(RuleProblem problem);
 
   const RuleProblem& problem() const { return problem_; }
-  const Kernel& kernel() const { return kernel_; }
-  void run_on(Device* device) { kernel_.run_on(device); }
+  const TrialOp& trial_op() const { return trial_op_; }
+  void run_on(Device* device) { trial_op_.run_on(device); }
 
   /// `rule`, with its dimensions counted from 0. Refuses one that fits the call at no size.
   Rule checked(Rule rule) const;
@@ -45,7 +45,7 @@ class Validator {
   SizeCases size_cases_for(size_t outputs, int64_t split_factor) const;
 
   RuleProblem problem_;
-  Kernel kernel_;
+  TrialOp trial_op_;
   SizeCases size_cases_;
   /// By the number of outputs, which for `split` and `chunk` depends on the size.
   std::map<size_t, std::vector<OutputForm>> forms_;

@@ -56,16 +56,16 @@ struct Style {
 };
 
 /// One of the op's scalars. They act on each other (softplus bends at threshold / beta), so it may be made from two.
-double pick_anchor(const Kernel& kernel, Random& random) {
-  const double first = random.pick(kernel.scalars());
+double pick_anchor(const TrialOp& trial_op, Random& random) {
+  const double first = random.pick(trial_op.scalars());
   if (random.one_in(5)) return -first;
-  if (kernel.scalars().size() == 1 || random.one_in(2)) return first;
-  const double second = random.pick(kernel.scalars());
+  if (trial_op.scalars().size() == 1 || random.one_in(2)) return first;
+  const double second = random.pick(trial_op.scalars());
   const double mixed = random.pick(std::array{first * second, first / second, first + second, first - second});
   return std::isfinite(mixed) ? mixed : first;
 }
 
-Style pick_style(const Kernel& kernel, int attempt, Random& random) {
+Style pick_style(const TrialOp& trial_op, int attempt, Random& random) {
   using Sign = Style::Sign;
   using Texture = Style::Texture;
   Style style;
@@ -78,8 +78,8 @@ Style pick_style(const Kernel& kernel, int attempt, Random& random) {
     style.texture = random.pick(std::array{Texture::Plain, Texture::Plain, Texture::Plain, Texture::Plain,
                                            Texture::Sparse, Texture::Constant, Texture::ManyScales});
   }
-  if (!kernel.scalars().empty() && random.one_in(2)) {
-    const double anchor = pick_anchor(kernel, random);
+  if (!trial_op.scalars().empty() && random.one_in(2)) {
+    const double anchor = pick_anchor(trial_op, random);
     if (std::abs(anchor) > 0x1p200 || random.one_in(4)) {
       style.scale = std::clamp(4 * power_near(anchor), 0x1p-200, 0x1p200);
     } else {
@@ -102,7 +102,7 @@ DrawnInput draw_free(int64_t count, DType dtype, Style style, Random& random) {
   }
   Dice dice(random);
   const double step = style.scale / style.steps;
-  Values values(count);
+  Numbers values(count);
   for (double& value : values) {
     const int steps = style.sign == Style::Sign::Mixed ? dice.within(style.steps) : 1 + dice.below(style.steps);
     double offset = (style.sign == Style::Sign::Negative ? -steps : steps) * step;
@@ -114,20 +114,21 @@ DrawnInput draw_free(int64_t count, DType dtype, Style style, Random& random) {
   return {std::move(values), style.scale};
 }
 
-DrawnInput draw_in_range(int64_t count, DType dtype, int64_t low, int64_t high, const Kernel& kernel, Random& random) {
+DrawnInput draw_in_range(int64_t count, DType dtype, int64_t low, int64_t high, const TrialOp& trial_op,
+                         Random& random) {
   const double step = is_floating(dtype) && !random.one_in(4) ? 0x1p-6 : 1;
   const auto any = [&] {
     return static_cast<double>(low) +
            step * static_cast<double>(random.below(static_cast<int64_t>(static_cast<double>(high - low) / step)));
   };
   double favourite = random.pick(std::array{static_cast<double>(low), static_cast<double>(high) - step, any()});
-  if (!kernel.scalars().empty() && random.one_in(2)) {
-    const double anchor = pick_anchor(kernel, random);
+  if (!trial_op.scalars().empty() && random.one_in(2)) {
+    const double anchor = pick_anchor(trial_op, random);
     const bool fits = anchor >= static_cast<double>(low) && anchor < static_cast<double>(high);
     if (fits) favourite = is_floating(dtype) ? anchor : std::floor(anchor);
   }
   const int64_t quarters = random.pick(std::array{0, 0, 0, 1, 2, 4});
-  Values values(count);
+  Numbers values(count);
   for (double& value : values) value = random.below(4) < quarters ? favourite : any();
   return {std::move(values), 2};
 }
@@ -135,21 +136,21 @@ DrawnInput draw_in_range(int64_t count, DType dtype, int64_t low, int64_t high, 
 DrawnInput draw_bools(int64_t count, Random& random) {
   const int eighths = random.pick(std::array{0, 1, 4, 4, 4, 7, 8});
   Dice dice(random);
-  Values values(count);
+  Numbers values(count);
   for (double& value : values) value = dice.below(8) < eighths ? 1 : 0;
   if (eighths % 8 == 0 && count > 0 && random.one_in(2)) values[random.below(count)] = eighths == 0 ? 1 : 0;
   return {std::move(values), 1};
 }
 
 /// Makes all elements alike but one, which is all that `any` or `argmax` may turn on in a large tensor.
-void leave_one(Values& values, double others, Random& random) {
+void leave_one(Numbers& values, double others, Random& random) {
   const int64_t kept = random.below(std::ssize(values));
   const double value = values[kept];
   std::ranges::fill(values, others);
   values[kept] = value;
 }
 
-void plant(Values& values, DType dtype, Special special, Random& random) {
+void plant(Numbers& values, DType dtype, Special special, Random& random) {
   const double largest = extreme_of(dtype);
   const int64_t rarity = random.pick(std::array{2, 4, 16});
   for (double& value : values) {
@@ -176,9 +177,9 @@ class Splitter {
     if (partial_.is_partial(Reduction::Sum) && random.one_in(8)) partial_.reduction = Reduction::Masked;
   }
 
-  void split(const Values& values, std::span<Values> pieces) {
+  void split(const Numbers& values, std::span<Numbers> pieces) {
     const int count = static_cast<int>(pieces.size());
-    for (Values& piece : pieces) piece.resize(values.size());
+    for (Numbers& piece : pieces) piece.resize(values.size());
     std::vector<double> parts(count);
     int owner = dice_.below(count);
     for (size_t element = 0; element < values.size(); ++element) {
@@ -263,9 +264,9 @@ bool can_hold(const RuleInput& input, Special special) {
   return is_floating(input.dtype) != (special == Special::ExtremeInteger);
 }
 
-std::vector<DrawnInput> draw_inputs(const RuleProblem& problem, const Kernel& kernel, const SizeCase& size_case,
+std::vector<DrawnInput> draw_inputs(const RuleProblem& problem, const TrialOp& trial_op, const SizeCase& size_case,
                                     Special special, int attempt, Random& random) {
-  const Style shared = pick_style(kernel, attempt, random);
+  const Style shared = pick_style(trial_op, attempt, random);
   const bool all_alike = random.one_in(2);
   // With nothing to round, the smallest added constant shows.
   const bool all_zero = attempt % 2 == 0 && random.one_in(12);
@@ -275,15 +276,16 @@ std::vector<DrawnInput> draw_inputs(const RuleProblem& problem, const Kernel& ke
     const int64_t count = product(size_case.inputs[drawn.size()]);
     if (input.range) {
       drawn.push_back(draw_in_range(count, input.dtype, input.range->low.at(size_case.sizes),
-                                    input.range->high.at(size_case.sizes), kernel, random));
+                                    input.range->high.at(size_case.sizes), trial_op, random));
     } else if (input.dtype == DType::Bool) {
       drawn.push_back(draw_bools(count, random));
     } else if (all_zero) {
-      drawn.push_back({Values(count), static_cast<double>(random.below(2))});
+      drawn.push_back({Numbers(count), static_cast<double>(random.below(2))});
     } else {
-      drawn.push_back(draw_free(count, input.dtype, all_alike ? shared : pick_style(kernel, attempt, random), random));
+      drawn.push_back(
+          draw_free(count, input.dtype, all_alike ? shared : pick_style(trial_op, attempt, random), random));
     }
-    if (Values& values = drawn.back().values; count > 0 && attempt == 0 && random.one_in(6)) {
+    if (Numbers& values = drawn.back().values; count > 0 && attempt == 0 && random.one_in(6)) {
       leave_one(values, input.range || random.one_in(2) ? values.front() : 0, random);
     }
     if (can_hold(input, special) && !random.one_in(3)) plant(drawn.back().values, input.dtype, special, random);

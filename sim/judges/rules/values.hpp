@@ -10,9 +10,9 @@
 namespace shardsim::internal::rules {
 
 /// A tensor's elements in row-major order, whatever its dtype.
-using Values = std::vector<double>;
+using Numbers = std::vector<double>;
 /// An input before it is sharded: its whole value, or for a Partial a piece for each place on the pending dimensions.
-using Pieces = std::vector<Values>;
+using Pieces = std::vector<Numbers>;
 
 enum class Special : uint8_t { None, NaN, Infinity, ExtremeInteger };
 
@@ -20,13 +20,13 @@ enum class Special : uint8_t { None, NaN, Infinity, ExtremeInteger };
 bool can_hold(const RuleInput& input, Special special);
 
 struct DrawnInput {
-  Values values;
+  Numbers values;
   /// A power of two of about the values' size; 0 if they and their pieces are all to be zero.
   double scale = 1;
 };
 
 /// Attempts after the first are ever tamer, to find the domain of an op such as `log`.
-std::vector<DrawnInput> draw_inputs(const RuleProblem& problem, const Kernel& kernel, const SizeCase& size_case,
+std::vector<DrawnInput> draw_inputs(const RuleProblem& problem, const TrialOp& trial_op, const SizeCase& size_case,
                                     Special special, int attempt, Random& random);
 
 /// Pieces that reduce to `input` as `placements` say. Empty if there are none: a norm is never negative.

@@ -69,10 +69,10 @@ Whole assemble(const Spec& spec, const Shards& shards, int rank) {
 std::optional<ReplicaFault> compare_replicas(World& world, const Spec& spec, const Shards& shards) {
   const Partition* slots = shards.map->slots;
   const Groups& groups = *world.groups(spec.mesh(), replicated_dims(spec));
-  const Partition* replicas = world.join(groups.partition, world.support(slots));
+  const Partition* replicas = world.overlap(groups.partition, world.support(slots));
   std::set<std::pair<int, int>> compared;
   for (const int other :
-       world.join(replicas, slots) == replicas ? std::vector<int>{} : world.join(replicas, slots)->first_rank) {
+       world.overlap(replicas, slots) == replicas ? std::vector<int>{} : world.overlap(replicas, slots)->first_rank) {
     const int rank = replicas->first_rank[replicas->class_of[other]];
     if (rank == other || !compared.emplace(slots->class_of[rank], slots->class_of[other]).second) continue;
     // Ranks that add the same terms in different orders, as round a ring, differ by rounding.

@@ -51,7 +51,7 @@ Tensors noise_of(const Recorded& call, const std::vector<Whole>& operands, int64
 
 }  // namespace
 
-Seen::Seen(World& world, const Value& value, const Shards& shards) : value(value), shards(shards) {
+Observed::Observed(World& world, const Value& value, const Shards& shards) : value(value), shards(shards) {
   classes_ = shards.map != nullptr ? shards.map->slots : world.nobody();
   if (!value->is_placed()) return;
   classes_ = world.alike_groups(classes_, copies_of(world, value->spec()));
@@ -61,7 +61,7 @@ Seen::Seen(World& world, const Value& value, const Shards& shards) : value(value
   }
 }
 
-Whole Seen::on(int rank) const {
+Whole Observed::on(int rank) const {
   if (!wholes_) return {shards.on(rank)};
   Whole& whole = wholes_->by_class[classes_->class_of[rank]];
   if (!whole.value.defined()) whole = assemble(value->spec(), shards, rank);
@@ -79,13 +79,13 @@ void Checker::observe(Values values, bool needs_reference, Look look) {
   Ranks needed = ranks;
   for (const Value& value : values) {
     if (!value->is_placed() || needed == world.everyone()) continue;
-    needed = world.either(needed, world.touched_groups(ranks, copies_of(world, value->spec())));
+    needed = world.unite(needed, world.touched_groups(ranks, copies_of(world, value->spec())));
   }
   Locals inputs = locals_of(values);
   auto run = [this, values = std::move(values), look = std::move(look), ranks,
               place = log_.next_place()](std::span<const Shards> shards) {
     if (log_.is_moot(place)) return;
-    std::vector<Seen> seen;
+    std::vector<Observed> seen;
     seen.reserve(values.size());
     for (size_t i = 0; i < values.size(); ++i) seen.emplace_back(code_.world, values[i], shards[i]);
     ++log_.checks;
@@ -103,15 +103,15 @@ void Checker::note_unchecked(Ranks ranks, const Partition* checked, Place place)
                                   log_.steps[place.step].at)});
 }
 
-std::string Checker::diagnosis(const Seen& result, int rank, const Tensor& wanted) const {
+std::string Checker::diagnosis(const Observed& result, int rank, const Tensor& wanted) const {
   if (!result.value->is_placed() || !result.classes()->has(rank) || !(wanted.shape() == result.value->spec().shape())) {
     return "";
   }
   return diagnose(result.value->spec(), result.shards, rank, wanted, root_);
 }
 
-std::optional<Checker::Verdict> Checker::judge_replicas(const Seen& result,
-                                                        const std::function<Tensor(int rank)>& wanted) const {
+std::optional<Checker::Mismatch> Checker::judge_replicas(const Observed& result,
+                                                         const std::function<Tensor(int rank)>& wanted) const {
   const Spec& spec = result.value->spec();
   const std::optional<ReplicaFault> fault = compare_replicas(code_.world, spec, result.shards);
   if (!fault) return std::nullopt;
@@ -119,15 +119,15 @@ std::optional<Checker::Verdict> Checker::judge_replicas(const Seen& result,
   const Tensor truth = wanted(rank);
   std::string cause = truth.defined() ? diagnosis(result, rank, truth) : "";
   if (!truth.defined()) cause = "\nif the ranks hold parts of a sum, all_reduce them or declare P(sum)";
-  return Verdict{"replica_mismatch",
-                 fmt::format("replicas differ under {}: element {} is {} on rank {} and {} on rank {}\n{}{}",
-                             to_string(spec.placements()), to_string(whole_element(spec, difference.element, rank)),
-                             to_string(difference.wanted, spec.dtype()), rank, to_string(difference.got, spec.dtype()),
-                             other, describe_extent(difference), cause)};
+  return Mismatch{"replica_mismatch",
+                  fmt::format("replicas differ under {}: element {} is {} on rank {} and {} on rank {}\n{}{}",
+                              to_string(spec.placements()), to_string(whole_element(spec, difference.element, rank)),
+                              to_string(difference.wanted, spec.dtype()), rank, to_string(difference.got, spec.dtype()),
+                              other, describe_extent(difference), cause)};
 }
 
-std::optional<Checker::Verdict> Checker::judge(const Seen& result, int rank, Ranks ranks,
-                                               const Reference& reference) const {
+std::optional<Checker::Mismatch> Checker::judge(const Observed& result, int rank, Ranks ranks,
+                                                const Reference& reference) const {
   const Spec& spec = result.value->spec();
   const Mesh& mesh = spec.mesh();
   const auto differs = [&](const Whole& got, const std::function<Tensor(const Tensor&)>& part_of) {
@@ -159,51 +159,52 @@ std::optional<Checker::Verdict> Checker::judge(const Seen& result, int rank, Ran
   const std::vector<int> pieces = mesh.group(rank, spec.layout().pending());
   const std::string where =
       fmt::format("{} {}", pieces.size() > 1 ? "when reduced over" : "on", describe_ranks(pieces));
-  return Verdict{"value_mismatch", fmt::format("element {} is {} {}; one device gives {}\n{}{}",
-                                               to_string(difference->element), to_string(difference->got, spec.dtype()),
-                                               where, to_string(difference->wanted, spec.dtype()),
-                                               describe_extent(*difference), diagnosis(result, rank, reference.value))};
+  return Mismatch{
+      "value_mismatch",
+      fmt::format("element {} is {} {}; one device gives {}\n{}{}", to_string(difference->element),
+                  to_string(difference->got, spec.dtype()), where, to_string(difference->wanted, spec.dtype()),
+                  describe_extent(*difference), diagnosis(result, rank, reference.value))};
 }
 
 void Checker::computed(const Recorded& call, bool rule_was_forced) {
   Values values = call.inputs;
   values.insert(values.end(), call.outputs.begin(), call.outputs.end());
   observe(std::move(values), true,
-          [this, call, rule_was_forced](const std::vector<Seen>& seen, Place place, Ranks ranks) {
+          [this, call, rule_was_forced](const std::vector<Observed>& seen, Place place, Ranks ranks) {
             check_call(call, rule_was_forced, seen, place, ranks);
           });
 }
 
-void Checker::check_call(const Recorded& call, bool rule_was_forced, const std::vector<Seen>& values, Place place,
+void Checker::check_call(const Recorded& call, bool rule_was_forced, const std::vector<Observed>& values, Place place,
                          Ranks ranks) {
   World& world = code_.world;
-  const std::span<const Seen> inputs = std::span(values).first(call.inputs.size());
-  const std::span<const Seen> outputs = std::span(values).subspan(call.inputs.size());
+  const std::span<const Observed> inputs = std::span(values).first(call.inputs.size());
+  const std::span<const Observed> outputs = std::span(values).subspan(call.inputs.size());
   const Groups& copies = copies_of(world, call.inputs[0]->spec());
   const bool is_whole = world.whole_groups(ranks, copies) == ranks;
-  const Partition* classes = is_whole ? ranks : world.join(ranks, copies.partition);
+  const Partition* classes = is_whole ? ranks : world.overlap(ranks, copies.partition);
   int64_t pieces = 1;
-  for (const Seen& input : inputs) classes = world.join(classes, input.classes());
-  for (const Seen& output : outputs) {
+  for (const Observed& input : inputs) classes = world.overlap(classes, input.classes());
+  for (const Observed& output : outputs) {
     const MeshDims pending = output.value->spec().layout().pending();
-    if (is_whole || !pending.empty()) classes = world.join(classes, output.classes());
+    if (is_whole || !pending.empty()) classes = world.overlap(classes, output.classes());
     pieces = std::max<int64_t>(pieces, copies.mesh.group_size(pending));
   }
   note_unchecked(ranks, classes, place);
 
   const auto operands_on = [&](int rank) {
     Tensors operands;
-    for (const Seen& input : inputs) operands.push_back(input.on(rank).value);
+    for (const Observed& input : inputs) operands.push_back(input.on(rank).value);
     return operands;
   };
-  const auto fail = [&](const Seen& output, const Verdict& verdict) {
-    log_.fail(place, verdict.kind, heading(call, output.value) + verdict.message, true);
+  const auto fail = [&](const Observed& output, const Mismatch& mismatch) {
+    log_.fail(place, mismatch.kind, heading(call, output.value) + mismatch.message, true);
   };
   for (size_t i = 0; i < outputs.size(); ++i) {
     const auto wanted = [&](int rank) {
       return classes->has(rank) ? call.op->forward(operands_on(rank), call.args)[i] : Tensor{};
     };
-    if (const std::optional<Verdict> verdict = judge_replicas(outputs[i], wanted)) return fail(outputs[i], *verdict);
+    if (const std::optional<Mismatch> mismatch = judge_replicas(outputs[i], wanted)) return fail(outputs[i], *mismatch);
   }
   for (const int rank : classes->first_rank) {
     const Tensors operands = operands_on(rank);
@@ -214,49 +215,50 @@ void Checker::check_call(const Recorded& call, bool rule_was_forced, const std::
     for (size_t i = 0; i < outputs.size(); ++i) {
       const auto measure = [&](uint64_t samples) {
         std::vector<Whole> wholes;
-        for (const Seen& input : inputs) wholes.push_back(input.on(rank));
+        for (const Observed& input : inputs) wholes.push_back(input.on(rank));
         if (!noise.contains(samples)) noise[samples] = noise_of(call, wholes, terms, samples);
         return noise[samples][i];
       };
-      if (const auto verdict = judge(outputs[i], rank, ranks, {wanted[i], terms, measure, !rule_was_forced})) {
-        return fail(outputs[i], *verdict);
+      if (const auto mismatch = judge(outputs[i], rank, ranks, {wanted[i], terms, measure, !rule_was_forced})) {
+        return fail(outputs[i], *mismatch);
       }
     }
   }
 }
 
 void Checker::moved(const Value& from, const Value& to) {
-  observe({from, to}, true, [this](const std::vector<Seen>& values, Place place, Ranks ranks) {
+  observe({from, to}, true, [this](const std::vector<Observed>& values, Place place, Ranks ranks) {
     World& world = code_.world;
-    const Seen& before = values[0];
-    const Seen& after = values[1];
+    const Observed& before = values[0];
+    const Observed& after = values[1];
     const Spec& source = before.value->spec();
     const Spec& target = after.value->spec();
     const Groups& copies = copies_of(world, source);
     const bool is_whole = world.whole_groups(ranks, copies) == ranks;
-    const Partition* classes = world.join(before.classes(), is_whole ? ranks : world.join(ranks, copies.partition));
-    if (is_whole || !target.layout().pending().empty()) classes = world.join(classes, after.classes());
+    const Partition* classes =
+        world.overlap(before.classes(), is_whole ? ranks : world.overlap(ranks, copies.partition));
+    if (is_whole || !target.layout().pending().empty()) classes = world.overlap(classes, after.classes());
     note_unchecked(ranks, classes, place);
 
-    std::optional<Verdict> verdict =
+    std::optional<Mismatch> mismatch =
         judge_replicas(after, [&](int rank) { return classes->has(rank) ? before.on(rank).value : Tensor{}; });
     const int64_t terms = source.mesh().group_size(source.layout().pending());
     const bool to_norm =
         std::ranges::any_of(target.placements(), [](const Placement& one) { return one.is_partial(Reduction::Norm); });
     for (const int rank : classes->first_rank) {
-      if (verdict) break;
+      if (mismatch) break;
       const Whole wanted = before.on(rank);
       const auto noise = [&](uint64_t) {
         return wanted.spread * rounding_tolerance(source.dtype(), terms, {}).relative;
       };
       Reference reference{to_norm ? abs(wanted.value) : wanted.value, terms, nullptr, terms > 1};
       if (wanted.spread.defined()) reference.noise = noise;
-      verdict = judge(after, rank, ranks, reference);
+      mismatch = judge(after, rank, ranks, reference);
     }
-    if (!verdict) return;
-    log_.fail(place, verdict->kind,
+    if (!mismatch) return;
+    log_.fail(place, mismatch->kind,
               fmt::format("moving {} from {} to {}: {}", before.value->name, to_string(source.placements()),
-                          to_string(target.placements()), verdict->message),
+                          to_string(target.placements()), mismatch->message),
               true);
   });
 }
@@ -266,11 +268,12 @@ void Checker::declared(const Value& value) {
   if (std::ranges::none_of(spec.placements(), &Placement::is_replicate)) return;
   Values values{value};
   if (expected_result) values.push_back(expected_result);
-  observe(std::move(values), false, [this](const std::vector<Seen>& seen, Place place, Ranks) {
+  observe(std::move(values), false, [this](const std::vector<Observed>& seen, Place place, Ranks) {
     const auto wanted = [&](int rank) {
       return seen.size() > 1 && seen[1].classes()->has(rank) ? seen[1].on(rank).value : Tensor{};
     };
-    if (const auto verdict = judge_replicas(seen[0], wanted)) log_.fail(place, verdict->kind, verdict->message, true);
+    if (const auto mismatch = judge_replicas(seen[0], wanted))
+      log_.fail(place, mismatch->kind, mismatch->message, true);
   });
 }
 

@@ -9,9 +9,9 @@
 namespace shardsim::internal {
 
 /// A value as a check sees it: whole in each copy of its mesh if it is placed, else as each rank has it.
-class Seen {
+class Observed {
  public:
-  Seen(World& world, const Value& value, const Shards& shards);
+  Observed(World& world, const Value& value, const Shards& shards);
 
   /// Ranks of one class see the same. Those in a copy of the mesh that lacks a shard are left out.
   const Partition* classes() const { return classes_; }
@@ -36,7 +36,7 @@ class Seen {
 class Checker final : public Observer {
  public:
   using Place = FindingsLog::Place;
-  using Look = std::function<void(const std::vector<Seen>& values, Place place, Ranks ranks)>;
+  using Look = std::function<void(const std::vector<Observed>& values, Place place, Ranks ranks)>;
 
   Checker(Code& code, const Machine& machine, Mesh root, const RunSettings& settings, FindingsLog& log)
       : code_(code), machine_(machine), root_(std::move(root)), settings_(settings), log_(log) {}
@@ -48,7 +48,7 @@ class Checker final : public Observer {
 
   /// Emits a check of `values` for the current ranks, unless the settings leave it out.
   void observe(Values values, bool needs_reference, Look look);
-  std::string diagnosis(const Seen& result, int rank, const Tensor& wanted) const;
+  std::string diagnosis(const Observed& result, int rank, const Tensor& wanted) const;
   /// Warns, unless `checked` has all of `ranks`.
   void note_unchecked(Ranks ranks, const Partition* checked, Place place);
 
@@ -63,16 +63,16 @@ class Checker final : public Observer {
     std::function<Tensor(uint64_t samples)> noise;
     bool merges_non_finite;
   };
-  struct Verdict {
+  struct Mismatch {
     std::string kind;
     std::string message;
   };
 
-  std::optional<Verdict> judge(const Seen& result, int rank, Ranks ranks, const Reference& reference) const;
-  std::optional<Verdict> judge_replicas(const Seen& result, const std::function<Tensor(int rank)>& wanted) const;
-  void check_call(const Recorded& call, bool rule_was_forced, const std::vector<Seen>& values, Place place,
+  std::optional<Mismatch> judge(const Observed& result, int rank, Ranks ranks, const Reference& reference) const;
+  std::optional<Mismatch> judge_replicas(const Observed& result, const std::function<Tensor(int rank)>& wanted) const;
+  void check_call(const Recorded& call, bool rule_was_forced, const std::vector<Observed>& values, Place place,
                   Ranks ranks);
-  void check_gradients(TrueGradients& truth, const std::vector<Seen>& values, Place place, Ranks ranks);
+  void check_gradients(TrueGradients& truth, const std::vector<Observed>& values, Place place, Ranks ranks);
 
   Code& code_;
   const Machine& machine_;

@@ -103,7 +103,7 @@ void Expectations::check_calls(const Node& expected, size_t first_instruction) {
   const std::span<const Instruction> instructions = std::span(code.instructions).subspan(first_instruction);
   const Partition* classes = code.ranks;
   for (const Instruction& instruction : instructions) {
-    classes = code.world.join(classes, code.world.overlay(instruction.ranks, code.ranks));
+    classes = code.world.overlap(classes, code.world.overlay(instruction.ranks, code.ranks));
   }
   for (const int rank : classes->first_rank) {
     CallCounts made;
@@ -124,7 +124,7 @@ void Expectations::check_shapes(const Node& expect, const Value& value) {
   const Register& local = *value->local;
   if (const std::optional<Node> node = expect.find("shape")) {
     const Dims wanted = read_shape(*node);
-    for (const int rank : code.world.join(local.shapes->classes, code.ranks)->first_rank) {
+    for (const int rank : code.world.overlap(local.shapes->classes, code.ranks)->first_rank) {
       const Dims& shape = value->is_placed() ? value->spec().shape() : local.shape_on(rank);
       if (shape == wanted) continue;
       fail(value->name, fmt::format("expected shape {}, but it is {}", to_string(wanted), to_string(shape)));
@@ -189,10 +189,10 @@ void Expectations::compare_whole(const Value& value, const Value& other, const T
   const bool other_is_coarser = other && epsilon(other->dtype()) > epsilon(value->dtype());
   const Tolerance tolerance = tolerance_for(other_is_coarser ? other->dtype() : value->dtype());
   const std::string source = other ? other->name + " has" : "expected";
-  auto look = [&engine = engine_, tolerance, source, data, name = value->name](const std::vector<Seen>& seen,
+  auto look = [&engine = engine_, tolerance, source, data, name = value->name](const std::vector<Observed>& seen,
                                                                                Checker::Place place, Ranks ranks) {
     const Partition* classes = ranks;
-    for (const Seen& each : seen) classes = engine.world.join(classes, each.classes());
+    for (const Observed& each : seen) classes = engine.world.overlap(classes, each.classes());
     engine.checker.note_unchecked(ranks, classes, place);
     for (const int rank : classes->first_rank) {
       const Tensor got = seen[0].on(rank).value;
@@ -225,7 +225,7 @@ void Expectations::compare_shards(const Node& expected, const Value& value) {
     shards[rank] = read_values(items[rank], shape, dtype_for_expected(items[rank], value->dtype()), "the shard");
   }
   auto look = [&log = engine_.log, shards, tolerance = tolerance_for(value->dtype()), name = value->name](
-                  const std::vector<Seen>& seen, Checker::Place place, Ranks ranks) {
+                  const std::vector<Observed>& seen, Checker::Place place, Ranks ranks) {
     for (const int rank : ranks->ranks()) {
       const Tensor got = seen[0].shards.on(rank);
       const std::optional<Difference> difference = first_difference(got, shards[rank], tolerance);

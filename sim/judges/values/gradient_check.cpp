@@ -12,7 +12,7 @@ namespace {
 /// Runs the code for the true gradients on the host, as often as the noise needs.
 class TrueRun {
  public:
-  TrueRun(TrueGradients& truth, std::span<const Seen> saved, const Machine& machine)
+  TrueRun(TrueGradients& truth, std::span<const Observed> saved, const Machine& machine)
       : truth_(truth),
         saved_(saved),
         backend_(machine.backend.host()),
@@ -49,7 +49,7 @@ class TrueRun {
   }
 
  private:
-  Shards copy_of(const Seen& value, double steps, uint64_t seed) const {
+  Shards copy_of(const Observed& value, double steps, uint64_t seed) const {
     Shards copy = value.shards;
     if (!value.value->is_placed()) {
       for (Tensor& block : copy.blocks) block = steps > 0 ? nudged(block, {}, steps, seed) : block;
@@ -64,7 +64,7 @@ class TrueRun {
   }
 
   TrueGradients& truth_;
-  std::span<const Seen> saved_;
+  std::span<const Observed> saved_;
   HostBackend backend_;
   Machine machine_;
   Scheduler scheduler_;
@@ -97,15 +97,15 @@ void Checker::differentiated(std::shared_ptr<TrueGradients> gradients) {
   for (const TrueGradients::Saved& saved : gradients->saved) values.push_back(saved.value);
   for (const TrueGradients::Leaf& leaf : gradients->leaves) values.push_back(leaf.sharded);
   observe(std::move(values), true,
-          [this, truth = std::move(gradients)](const std::vector<Seen>& seen, Place place, Ranks ranks) {
+          [this, truth = std::move(gradients)](const std::vector<Observed>& seen, Place place, Ranks ranks) {
             check_gradients(*truth, seen, place, ranks);
           });
 }
 
-void Checker::check_gradients(TrueGradients& truth, const std::vector<Seen>& values, Place place, Ranks ranks) {
+void Checker::check_gradients(TrueGradients& truth, const std::vector<Observed>& values, Place place, Ranks ranks) {
   World& world = code_.world;
-  const std::span<const Seen> saved = std::span(values).first(truth.saved.size());
-  const std::span<const Seen> sharded = std::span(values).subspan(truth.saved.size());
+  const std::span<const Observed> saved = std::span(values).first(truth.saved.size());
+  const std::span<const Observed> sharded = std::span(values).subspan(truth.saved.size());
   TrueRun true_run(truth, saved, machine_);
   if (!true_run.is_possible()) return note_unchecked(ranks, world.nobody(), place);
   const std::vector<Shards> wanted = true_run.run(0, 0);
@@ -113,8 +113,8 @@ void Checker::check_gradients(TrueGradients& truth, const std::vector<Seen>& val
   // One entry for each leaf and each copy of its mesh that differs.
   std::vector<std::pair<size_t, int>> cases;
   for (size_t leaf = 0; leaf < sharded.size(); ++leaf) {
-    const Partition* classes = world.join(world.join(sharded[leaf].classes(), wanted[leaf].map->slots), ranks);
-    note_unchecked(world.join(ranks, sharded[leaf].value->ranks), classes, place);
+    const Partition* classes = world.overlap(world.overlap(sharded[leaf].classes(), wanted[leaf].map->slots), ranks);
+    note_unchecked(world.overlap(ranks, sharded[leaf].value->ranks), classes, place);
     for (const int rank : classes->first_rank) cases.emplace_back(leaf, rank);
   }
   const int64_t terms = longest_sum(truth);
@@ -126,29 +126,30 @@ void Checker::check_gradients(TrueGradients& truth, const std::vector<Seen>& val
       for (const auto& [leaf, rank] : cases) results.push_back(gradients[leaf].on(rank));
       return results;
     };
-    return measure_noise(
-        run, terms, std::ranges::any_of(values, [](const Seen& one) { return is_half(one.value->dtype()); }), samples);
+    return measure_noise(run, terms,
+                         std::ranges::any_of(values, [](const Observed& one) { return is_half(one.value->dtype()); }),
+                         samples);
   };
 
   for (size_t leaf = 0, next = 0; leaf < sharded.size(); ++leaf) {
-    std::optional<Verdict> verdict = judge_replicas(sharded[leaf], [&](int rank) { return wanted[leaf].on(rank); });
+    std::optional<Mismatch> mismatch = judge_replicas(sharded[leaf], [&](int rank) { return wanted[leaf].on(rank); });
     for (; next < cases.size() && cases[next].first == leaf; ++next) {
-      if (verdict) continue;
+      if (mismatch) continue;
       const auto measure = [&](uint64_t samples) {
         if (!noise.contains(samples)) noise[samples] = measure_all(samples);
         return noise[samples][next];
       };
       const int rank = cases[next].second;
-      verdict = judge(sharded[leaf], rank, ranks, {wanted[leaf].on(rank), terms, measure, true});
+      mismatch = judge(sharded[leaf], rank, ranks, {wanted[leaf].on(rank), terms, measure, true});
       const Mesh& mesh = sharded[leaf].value->spec().mesh();
       const int copies = world.size() / mesh.size();
-      if (!verdict || copies == truth.loss_copies || ranks != world.everyone()) continue;
+      if (!mismatch || copies == truth.loss_copies || ranks != world.everyone()) continue;
       // With the leaf and the loss on different meshes, the program may as well mean the copies of each as one.
       const Tensor tied = sum_of_copies(world, mesh, wanted[leaf]) / Scalar(truth.loss_copies);
       const auto tied_noise = [&](uint64_t samples) { return measure(samples) * copies; };
-      if (!judge(sharded[leaf], rank, ranks, {tied, terms, tied_noise, true})) verdict.reset();
+      if (!judge(sharded[leaf], rank, ranks, {tied, terms, tied_noise, true})) mismatch.reset();
     }
-    if (verdict) log_.fail(place, "gradient_mismatch", verdict->message, true, sharded[leaf].value->name);
+    if (mismatch) log_.fail(place, "gradient_mismatch", mismatch->message, true, sharded[leaf].value->name);
   }
 }
 

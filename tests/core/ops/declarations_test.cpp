@@ -105,7 +105,8 @@ TEST_CASE("A decomposition gives its op's result", "[ops]") {
     const Op& op = builtin(call.op);
     const Args args = op.bind(call.args, static_cast<int>(call.inputs.size()));
     AsIfSharded composer(call.inputs);
-    const Composer::Values outputs = op.decompose(composer, composer.tape.inputs(), args).value_or(Composer::Values());
+    const Composer::Handles outputs =
+        op.decompose(composer, composer.tape.inputs(), args).value_or(Composer::Handles());
     CHECK(text_of(composer.tape.tensors(outputs)) == text_of(op.forward(call.inputs, args)));
   }
 }

@@ -1,10 +1,10 @@
-#include "sim/judges/rules/cutting.hpp"
+#include "sim/judges/rules/element_layout.hpp"
 
 #include "core/layout/layout.hpp"
 
 namespace shardsim::internal::rules {
 
-void Cutting::assign(const Dims& mesh, const Dims& shape, const Placements& placements) {
+void ElementLayout::assign(const Dims& mesh, const Dims& shape, const Placements& placements) {
   parts_.clear();
   meets_ = all_conditions;
   is_sharded_ = false;
@@ -39,7 +39,7 @@ void Cutting::assign(const Dims& mesh, const Dims& shape, const Placements& plac
   if (is_sharded_) list_elements(mesh, shape, placements);
 }
 
-void Cutting::list_elements(const Dims& mesh, const Dims& shape, const Placements& placements) {
+void ElementLayout::list_elements(const Dims& mesh, const Dims& shape, const Placements& placements) {
   const Layout layout(mesh, shape, placements);
   if (!layout.is_even()) meets_ &= ~only(Condition::Even);
   elements_.clear();
@@ -77,7 +77,7 @@ void Cutting::list_elements(const Dims& mesh, const Dims& shape, const Placement
   }
 }
 
-double Cutting::norm(std::span<const double> pieces) const {
+double ElementLayout::norm(std::span<const double> pieces) const {
   const double order = partial_.order == 0 ? 1 : partial_.order;  // A "0-norm" is a count, and counts add up.
   double dominant = std::abs(pieces.front());
   for (const double piece : pieces) {
@@ -90,7 +90,7 @@ double Cutting::norm(std::span<const double> pieces) const {
   return dominant * std::pow(total, 1 / order);
 }
 
-int64_t Cutting::reduce(std::span<const int64_t> pieces, bool is_bool) const {
+int64_t ElementLayout::reduce(std::span<const int64_t> pieces, bool is_bool) const {
   if (partial_.reduction == Reduction::Max) return *std::ranges::max_element(pieces);
   if (partial_.reduction == Reduction::Min) return *std::ranges::min_element(pieces);
   const bool multiplies = partial_.reduction == Reduction::Product;

@@ -17,7 +17,7 @@ inline constexpr Conditions all_conditions =
     only(Condition::Always) | only(Condition::Nonempty) | only(Condition::Even);
 
 /// A small tensor's layout, written out element by element for each rank of a row-major mesh.
-class Cutting {
+class ElementLayout {
  public:
   struct Part {
     Dims shape;
@@ -31,8 +31,8 @@ class Cutting {
     size_t start;
   };
 
-  Cutting() = default;
-  Cutting(const Dims& mesh, const Dims& shape, const Placements& placements) { assign(mesh, shape, placements); }
+  ElementLayout() = default;
+  ElementLayout(const Dims& mesh, const Dims& shape, const Placements& placements) { assign(mesh, shape, placements); }
   /// Keeps its memory, as a sweep makes many.
   void assign(const Dims& mesh, const Dims& shape, const Placements& placements);
 
@@ -65,7 +65,7 @@ class Cutting {
   double divisor_ = 1;
 };
 
-inline double Cutting::reduce(std::span<const double> pieces) const {
+inline double ElementLayout::reduce(std::span<const double> pieces) const {
   double result = pieces.front();
   const std::span<const double> rest = pieces.subspan(1);
   switch (partial_.reduction) {

@@ -11,12 +11,12 @@ namespace shardsim::internal::rules {
 Args widened(const Op& op, const Args& args);
 
 /// A problem's op as trials run it: in float64, and with the calls inside a composition open to view.
-class Kernel {
+class TrialOp {
  public:
   /// Sees each operand and each result on the way, and returns the tensor to go on with.
-  using Observer = std::function<Tensor(const Tensor&)>;
+  using Tap = std::function<Tensor(const Tensor&)>;
 
-  explicit Kernel(const RuleProblem& problem);
+  explicit TrialOp(const RuleProblem& problem);
 
   const Op& op() const { return *op_; }
   const Args& args() const { return args_; }
@@ -25,7 +25,7 @@ class Kernel {
   /// The integer arguments that may be lengths or positions, as positive numbers.
   const std::vector<int64_t>& lengths() const { return lengths_; }
 
-  Tensors run(Operands inputs, const Args& args, const Observer& observer = {}) const;
+  Tensors run(Operands inputs, const Args& args, const Tap& tap = {}) const;
   /// Makes `run` take its host tensors to `device`, and bring the results back.
   void run_on(Device* device) { device_ = device; }
 

@@ -1,4 +1,4 @@
-#include "sim/judges/rules/kernel.hpp"
+#include "sim/judges/rules/trial_op.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -18,10 +18,10 @@ void add_once(std::vector<T>& list, T value) {
   if (std::ranges::find(list, value) == list.end()) list.push_back(value);
 }
 
-Tensors run_call(const Op& op, Operands inputs, const Args& args, const Kernel::Observer& observer) {
+Tensors run_call(const Op& op, Operands inputs, const Args& args, const TrialOp::Tap& tap) {
   if (!op.composition) {
     Tensors outputs = op.forward(inputs, args);
-    if (observer) std::ranges::transform(outputs, outputs.begin(), observer);
+    if (tap) std::ranges::transform(outputs, outputs.begin(), tap);
     return outputs;
   }
   std::map<std::string_view, Tensor> values;
@@ -43,7 +43,7 @@ Tensors run_call(const Op& op, Operands inputs, const Args& args, const Kernel::
       // A function of integers, such as their quotient, gives float32.
       if (is_floating(operand.dtype())) operand = cast(operand, DType::Float64);
     }
-    assign(call.outputs, run_call(*call.op, operands, widened(*call.op, call.args), observer));
+    assign(call.outputs, run_call(*call.op, operands, widened(*call.op, call.args), tap));
   }
   return read(op.composition->outputs);
 }
@@ -60,11 +60,11 @@ Args widened(const Op& op, const Args& args) {
   return result;
 }
 
-Kernel::Kernel(const RuleProblem& problem) : op_(problem.op), args_(widened(*op_, problem.args)) {
+TrialOp::TrialOp(const RuleProblem& problem) : op_(problem.op), args_(widened(*op_, problem.args)) {
   collect_constants(*op_, args_);
 }
 
-void Kernel::collect_constants(const Op& op, const Args& args) {
+void TrialOp::collect_constants(const Op& op, const Args& args) {
   if (op.composition) {
     for (const Composition::Call& call : op.composition->calls) collect_constants(*call.op, call.args);
   }
@@ -84,18 +84,18 @@ void Kernel::collect_constants(const Op& op, const Args& args) {
   }
 }
 
-Tensors Kernel::run(Operands inputs, const Args& args, const Observer& observer) const {
-  if (device_ != nullptr && !observer && !inputs[0].is_abstract()) {
+Tensors TrialOp::run(Operands inputs, const Args& args, const Tap& tap) const {
+  if (device_ != nullptr && !tap && !inputs[0].is_abstract()) {
     Tensors tensors(inputs.begin(), inputs.end());
     for (Tensor& input : tensors) input = to_device(input, device_);
-    tensors = run_call(*op_, tensors, args, observer);
+    tensors = run_call(*op_, tensors, args, tap);
     for (Tensor& output : tensors) output = to_device(output, serial_host());
     return tensors;
   }
-  if (!observer) return run_call(*op_, inputs, args, observer);
+  if (!tap) return run_call(*op_, inputs, args, tap);
   Tensors observed(inputs.size());
-  std::ranges::transform(inputs, observed.begin(), observer);
-  return run_call(*op_, observed, args, observer);
+  std::ranges::transform(inputs, observed.begin(), tap);
+  return run_call(*op_, observed, args, tap);
 }
 
 }  // namespace shardsim::internal::rules
