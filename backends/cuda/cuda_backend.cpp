@@ -1,6 +1,7 @@
 #include "backends/cuda/cuda_backend.hpp"
 
 #include <cstring>
+#include <optional>
 
 #include "backends/cuda/communicators.hpp"
 #include "backends/cuda/gpu_device.hpp"
@@ -28,9 +29,13 @@ size_t bytes_of(const Tensor& buffer) {
   return static_cast<size_t>(buffer.batch() * buffer.numel() * size_of(buffer.dtype()));
 }
 
-ncclDataType_t reduced_type(DType dtype) {
-  if (is_floating(dtype)) return dtype == DType::Float32 ? ncclFloat32 : ncclFloat64;
-  return dtype == DType::Int32 ? ncclInt32 : ncclInt64;
+/// Nothing for a dtype that is not left to NCCL to reduce: it has no bool, and would round a half type at every hop.
+std::optional<ncclDataType_t> reduced_type(DType dtype) {
+  if (dtype == DType::Float32) return ncclFloat32;
+  if (dtype == DType::Float64) return ncclFloat64;
+  if (dtype == DType::Int32) return ncclInt32;
+  if (dtype == DType::Int64) return ncclInt64;
+  return std::nullopt;
 }
 
 /// One member's call. What is only moved goes as bytes, whatever its dtype.
@@ -52,7 +57,7 @@ void call_collective(CollectiveKind kind, Fold fold, const GroupCall& group, siz
     }
   } else {
     const auto reduce = kind == CollectiveKind::AllReduce ? ncclAllReduce : ncclReduceScatter;
-    check(reduce(send.bytes(), receive.bytes(), bytes / size_of(receive.dtype()), reduced_type(receive.dtype()),
+    check(reduce(send.bytes(), receive.bytes(), bytes / size_of(receive.dtype()), *reduced_type(receive.dtype()),
                  fold == Fold::Sum ? ncclSum : ncclProd, end.comm, end.stream));
   }
 }
@@ -113,9 +118,9 @@ class CudaBackend final : public Backend {
 
   bool has_collective(CollectiveKind kind, Fold fold, DType dtype) const override {
     if (!communicators_) return false;
-    // NCCL has no bool, its min and max drop NaN, and it would round a half type at every hop.
+    // NCCL's min and max drop NaN.
     if (kind == CollectiveKind::AllReduce || kind == CollectiveKind::ReduceScatter) {
-      return (fold == Fold::Sum || fold == Fold::Product) && dtype != DType::Bool && !is_half(dtype);
+      return (fold == Fold::Sum || fold == Fold::Product) && reduced_type(dtype).has_value();
     }
     return kind == CollectiveKind::AllGather || kind == CollectiveKind::AllToAll || kind == CollectiveKind::Broadcast ||
            kind == CollectiveKind::Barrier;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <optional>
 
 #include "backends/mpi/watchdog.hpp"
 #include "core/exec/backend.hpp"
@@ -24,12 +25,19 @@ void fold_extreme(void* incoming, void* kept, int* count, MPI_Datatype* /*type*/
   }
 }
 
-MPI_Datatype type_of(DType dtype) {
+/// Nothing for a dtype that is not left to MPI to reduce.
+std::optional<MPI_Datatype> reduced_type(DType dtype) {
   if (dtype == DType::Float32) return MPI_FLOAT;
   if (dtype == DType::Float64) return MPI_DOUBLE;
   if (dtype == DType::Int32) return MPI_INT32_T;
   if (dtype == DType::Int64) return MPI_INT64_T;
-  return dtype == DType::Bool ? MPI_UINT8_T : MPI_UINT16_T;
+  if (dtype == DType::Bool) return MPI_UINT8_T;
+  return std::nullopt;
+}
+
+/// What is only moved needs no more than its width.
+MPI_Datatype type_of(DType dtype) {
+  return reduced_type(dtype).value_or(size_of(dtype) == 1 ? MPI_UINT8_T : MPI_UINT16_T);
 }
 
 /// Each process is one owner.
@@ -85,7 +93,9 @@ class MpiBackend final : public Backend {
     check(MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE), what);
   }
 
-  bool has_collective(Kind /*kind*/, Fold /*fold*/, DType /*dtype*/) const override { return true; }
+  bool has_collective(Kind kind, Fold /*fold*/, DType dtype) const override {
+    return reduced_type(dtype) || (kind != Kind::AllReduce && kind != Kind::ReduceScatter && size_of(dtype) <= 2);
+  }
 
   void collective(Kind kind, Fold fold, std::span<const GroupCall> groups, std::string_view what) override {
     const Watchdog::Watch watch(watchdog_, process_, what);

@@ -1,31 +1,88 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <limits>
 #include <string_view>
+#include <type_traits>
+
+#include "core/base/half.hpp"
 
 namespace shardsim::internal {
 
-enum class DType : uint8_t { Bool, Int32, Int64, Float16, BFloat16, Float32, Float64 };
+// All that is known of a dtype is its row here: its enumerator, the C++ type that stores it, its name in a safetensors
+// file, its own name with others that people and PyTorch write, and for a float its `FloatFormat`.
+#define SHARDSIM_DTYPES(ROW)                                                                              \
+  ROW(Bool, bool, "BOOL", "bool boolean b8", {})                                                          \
+  ROW(Int32, int32_t, "I32", "int32 int i32", {})                                                         \
+  ROW(Int64, int64_t, "I64", "int64 long i64", {})                                                        \
+  ROW(Float16, Float16, "F16", "float16 half fp16 f16", {0x1p-10, 0x1p-14, 0x1.ffcp15, 1e-3, 1e-5})       \
+  ROW(BFloat16, BFloat16, "BF16", "bfloat16 bf16", {0x1p-7, 0x1p-126, 0x1.fep127, 1.6e-2, 1e-5})          \
+  ROW(Float32, float, "F32", "float32 float fp32 f32", {0x1p-23, 0x1p-126, 0x1.fffffep127, 1.3e-6, 1e-5}) \
+  ROW(Float64, double, "F64", "float64 double fp64 f64", {0x1p-52, 0x1p-1022, 0x1.fffffffffffffp1023, 1e-7, 1e-7})
 
-constexpr bool is_floating(DType dtype) { return dtype >= DType::Float16; }
-constexpr bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
+#define SHARDSIM_ENUMERATOR(name, ...) name,
+enum class DType : uint8_t { SHARDSIM_DTYPES(SHARDSIM_ENUMERATOR) };
+#undef SHARDSIM_ENUMERATOR
 
-constexpr int size_of(DType dtype) {
-  if (dtype == DType::Bool) return 1;
-  if (is_half(dtype)) return 2;
-  return dtype == DType::Int32 || dtype == DType::Float32 ? 4 : 8;
-}
+/// In type promotion, a later category wins over an earlier one.
+enum class Category : uint8_t { Bool, Integer, Float };
+
+/// All zero for integers and bool.
+struct FloatFormat {
+  /// The gap between 1 and the next value.
+  double epsilon = 0;
+  double smallest_normal = 0;
+  double largest = 0;
+  /// The defaults of torch.testing.assert_close.
+  double usual_rtol = 0;
+  double usual_atol = 0;
+};
+
+struct DTypeFacts {
+  template <class Stored>
+  static constexpr DTypeFacts of(DType dtype, std::string_view safetensors_name, std::string_view names,
+                                 FloatFormat format) {
+    DTypeFacts facts{dtype, Category::Float, sizeof(Stored), 0, 0, format, safetensors_name, names};
+    if constexpr (std::is_integral_v<Stored>) {
+      facts.category = std::is_same_v<Stored, bool> ? Category::Bool : Category::Integer;
+      facts.lowest = std::numeric_limits<Stored>::min();
+      facts.highest = std::numeric_limits<Stored>::max();
+    }
+    return facts;
+  }
+
+  DType dtype;
+  Category category;
+  int bytes;
+  /// The range of an integer or bool.
+  int64_t lowest;
+  int64_t highest;
+  FloatFormat format;
+  std::string_view safetensors_name;
+  /// With a space between each and the next.
+  std::string_view names;
+};
+
+#define SHARDSIM_FACTS(name, Stored, ...) DTypeFacts::of<Stored>(DType::name, __VA_ARGS__),
+inline constexpr std::array dtype_table{SHARDSIM_DTYPES(SHARDSIM_FACTS)};
+#undef SHARDSIM_FACTS
+
+constexpr const DTypeFacts& facts_of(DType dtype) { return dtype_table[static_cast<size_t>(dtype)]; }
+
+constexpr int size_of(DType dtype) { return facts_of(dtype).bytes; }
+constexpr bool is_floating(DType dtype) { return facts_of(dtype).category == Category::Float; }
+/// A float that is only stored, and is computed with as float32.
+constexpr bool is_half(DType dtype) { return is_floating(dtype) && size_of(dtype) < size_of(DType::Float32); }
+constexpr double epsilon(DType dtype) { return facts_of(dtype).format.epsilon; }
+constexpr double smallest_normal(DType dtype) { return facts_of(dtype).format.smallest_normal; }
 
 /// The type that kernels do a dtype's arithmetic in: Int64, Float32 or Float64.
 constexpr DType compute_type(DType dtype) {
   if (!is_floating(dtype)) return DType::Int64;
-  return dtype == DType::Float64 ? DType::Float64 : DType::Float32;
+  return is_half(dtype) ? DType::Float32 : dtype;
 }
 
-/// The gap between 1 and the next value; 0 for integers and bool.
-double epsilon(DType dtype);
-/// The smallest positive normal value; 0 for integers and bool.
-double smallest_normal(DType dtype);
 /// torch.promote_types.
 DType promote(DType a, DType b);
 

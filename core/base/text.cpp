@@ -42,6 +42,15 @@ std::string folded(std::string_view text) {
   return result;
 }
 
+std::vector<std::string> words_of(std::string_view text) {
+  std::vector<std::string> words;
+  while (!text.empty()) {
+    const size_t length = words.emplace_back(text.substr(0, text.find(' '))).size();
+    text.remove_prefix(std::min(length + 1, text.size()));
+  }
+  return words;
+}
+
 std::string in_quotes(std::string_view text) {
   size_t cut = std::min(text.size(), longest_quote);
   // Not inside a UTF-8 sequence.

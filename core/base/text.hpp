@@ -10,6 +10,9 @@ namespace shardsim::internal {
 /// Lower case, with no white space.
 std::string folded(std::string_view text);
 
+/// The parts of `text` between single spaces.
+std::vector<std::string> words_of(std::string_view text);
+
 /// A user's text in quotes, cut short if it would swamp a message.
 std::string in_quotes(std::string_view text);
 

@@ -152,7 +152,7 @@ class IntegerSplitter {
 
   IntegerSplitter(DType dtype, Reduction reduction, Random& random)
       : is_bool_(dtype == DType::Bool),
-        largest_(dtype == DType::Int32 ? INT32_MAX : INT64_MAX),
+        largest_(facts_of(is_bool_ ? DType::Int64 : dtype).highest),
         reduction_(reduction),
         random_(random) {}
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 #include "core/base/dtype.hpp"
@@ -9,8 +10,9 @@
 // The C++ type of each dtype, and the conversions between them. Compiles for host and device.
 namespace shardsim::internal {
 
+/// Whether it is a float that is only stored, and has `from` and `widened`.
 template <class T>
-inline constexpr bool is_half_type = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+inline constexpr bool is_half_type = std::is_class_v<T>;
 
 /// Integers wrap. A float is cut towards zero, and one that the integer cannot hold gives its lowest value, as on x86.
 template <class To, class From>
@@ -22,7 +24,7 @@ SHARDSIM_HOST_DEVICE To convert(From value) {
   } else if constexpr (std::is_same_v<To, bool>) {
     return value != From{};
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
-    constexpr To lowest = sizeof(To) == 4 ? INT32_MIN : INT64_MIN;
+    constexpr To lowest = std::numeric_limits<To>::min();
     constexpr From bound = -static_cast<From>(lowest);
     return value > -bound && value < bound ? static_cast<To>(value) : lowest;
   } else {
@@ -41,11 +43,12 @@ decltype(auto) visit_compute_type(DType dtype, const Visitor& visitor) {
 /// Calls `visitor` with a value of the type that `dtype` is stored as.
 template <class Visitor>
 decltype(auto) visit_dtype(DType dtype, const Visitor& visitor) {
-  if (dtype == DType::Bool) return visitor(bool{});
-  if (dtype == DType::Int32) return visitor(int32_t{});
-  if (dtype == DType::Float16) return visitor(Float16{});
-  if (dtype == DType::BFloat16) return visitor(BFloat16{});
-  return visit_compute_type(dtype, visitor);
+#define SHARDSIM_CASE(name, Stored, ...) \
+  case DType::name:                      \
+    return visitor(std::type_identity_t<Stored>{});
+  switch (dtype) { SHARDSIM_DTYPES(SHARDSIM_CASE) }
+#undef SHARDSIM_CASE
+  __builtin_unreachable();
 }
 
 /// Calls `visitor` with an unsigned integer as wide as `dtype`, for kernels that only move elements.

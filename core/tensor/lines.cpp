@@ -26,9 +26,7 @@ LineCall lines_of(const Tensor& input, int first, int last, const Tensor& output
 Scalar identity_of(Fold fold, DType dtype) {
   if (fold == Fold::Sum || fold == Fold::Product) return fold == Fold::Product ? 1 : 0;
   const bool highest = fold == Fold::Min;
-  if (dtype == DType::Bool) return highest;
-  if (dtype == DType::Int32) return highest ? INT32_MAX : INT32_MIN;
-  if (dtype == DType::Int64) return highest ? INT64_MAX : INT64_MIN;
+  if (!is_floating(dtype)) return highest ? facts_of(dtype).highest : facts_of(dtype).lowest;
   return (highest ? 1 : -1) * std::numeric_limits<double>::infinity();
 }
 

@@ -36,10 +36,7 @@ constexpr auto make_table(functors::List<F...> /*list*/) {
 
 constexpr auto table = make_table(Functors{});
 
-int category(DType dtype) {
-  if (dtype == DType::Bool) return 0;
-  return is_floating(dtype) ? 2 : 1;
-}
+int category(DType dtype) { return static_cast<int>(facts_of(dtype).category); }
 
 /// torch.result_type: a 0-dim tensor, and after it a number, counts only if it is of a higher category.
 DType promoted_type(Inputs inputs, functors::OperandSet promoting) {

@@ -61,15 +61,6 @@ constexpr auto usages = std::to_array<Usage>({
     {"index_add", "m,n {shape:[k],dtype:int64,range:[0,m]} k,n", "dim=0"},
 });
 
-std::vector<std::string> words_of(std::string_view text) {
-  std::vector<std::string> words;
-  while (!text.empty()) {
-    const size_t length = words.emplace_back(text.substr(0, text.find(' '))).size();
-    text.remove_prefix(std::min(length + 1, text.size()));
-  }
-  return words;
-}
-
 /// Quotes the bare words, which a shell makes tiresome to do, and reads Python's tuples and constants.
 std::string to_json(std::string_view text) {
   if (text.find('"') != std::string_view::npos) return std::string(text);

@@ -51,7 +51,8 @@ RuleInput::Range read_range(const Node& node, DType dtype, RuleProblem& problem)
   if (bounds.size() != 2) node.fail("a range is [low, high], and leaves out high");
   if (dtype == DType::Bool) node.fail("a bool takes no range");
   const auto read_bound = [&](const Node& bound) -> Size {
-    const int64_t most = dtype == DType::Int32 ? int64_t{1} << 31 : limits::rule_range;
+    const int64_t most =
+        is_floating(dtype) ? limits::rule_range : std::min(facts_of(dtype).highest, limits::rule_range - 1) + 1;
     if (!bound.is_string()) return {bound.as_integer(-most, most)};
     if (std::ranges::count(problem.size_names, bound.as_string()) == 0) {
       bound.fail(unknown_name("size", bound.as_string(), problem.size_names));

@@ -14,8 +14,6 @@ namespace shardsim::internal {
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
 Tensor read_safetensor(const Node& file, const std::string& key, const Dims& shape, DType dtype) {
-  // In the order of DType.
-  constexpr std::array<std::string_view, 7> dtype_names{"BOOL", "I32", "I64", "F16", "BF16", "F32", "F64"};
   constexpr int64_t longest_header = 100'000'000;
   const std::filesystem::path path = std::filesystem::path(file.file()).parent_path() / file.as_string();
   const std::string name = in_quotes(file.as_string());
@@ -40,7 +38,7 @@ Tensor read_safetensor(const Node& file, const std::string& key, const Dims& sha
     file.fail(fmt::format("in {}: {}", name, unknown_name("tensor", key, known)));
   }
   const Dims stored = read_shape(entry->at("shape"));
-  if (entry->at("dtype").as_string() != dtype_names[static_cast<size_t>(dtype)] || !(stored == shape)) {
+  if (entry->at("dtype").as_string() != facts_of(dtype).safetensors_name || !(stored == shape)) {
     file.fail(fmt::format("{} in {} is {} {}, not {} {}", in_quotes(key), name, entry->at("dtype").dump(),
                           to_string(stored), name_of(dtype), to_string(shape)));
   }

@@ -14,8 +14,7 @@ namespace {
 
 Scalar read_element(const Node& node, DType dtype) {
   if (is_floating(dtype) || node.is_bool()) return node.as_scalar();
-  if (dtype == DType::Bool) return node.as_integer(0, 1);
-  return dtype == DType::Int32 ? node.as_integer(INT32_MIN, INT32_MAX) : node.as_integer();
+  return node.as_integer(facts_of(dtype).lowest, facts_of(dtype).highest);
 }
 
 void read_nested(const Node& node, const Dims& shape, int dim, DType dtype, std::vector<Scalar>& values) {
@@ -30,7 +29,8 @@ void read_nested(const Node& node, const Dims& shape, int dim, DType dtype, std:
 Fill::Range read_range(const Node& node, DType dtype) {
   const std::vector<Node> bounds = node.items();
   if (bounds.size() != 2) node.fail("expected [low, high]");
-  const int64_t most = dtype == DType::Int32 ? INT32_MAX : int64_t{1} << 61;
+  const DTypeFacts& facts = facts_of(dtype);
+  const int64_t most = std::min(facts.category == Category::Integer ? facts.highest : INT64_MAX, int64_t{1} << 61);
   const Fill::Range range{bounds[0].as_integer(-most, most), bounds[1].as_integer(-most, most)};
   if (range.low >= range.high) node.fail("the range is empty: high is not included, so it must be above low");
   return range;

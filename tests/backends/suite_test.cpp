@@ -20,9 +20,6 @@ namespace {
 
 using Kind = CollectiveKind;
 
-constexpr std::array every_dtype{DType::Bool,     DType::Int32,   DType::Int64,  DType::Float16,
-                                 DType::BFloat16, DType::Float32, DType::Float64};
-
 std::string setting(const char* name, const char* fallback) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : fallback;
@@ -120,7 +117,8 @@ TEST_CASE("every op gives the simulator's results and gradients, in every dtype"
   for (const std::string& name : registry.names()) {
     const std::shared_ptr<const RuleEntry> entry = default_entry(registry, name);
     int accepted = 0;
-    for (const DType dtype : every_dtype) {
+    for (const DTypeFacts& facts : dtype_table) {
+      const DType dtype = facts.dtype;
       CAPTURE(name, name_of(dtype));
       const auto program = [&](Engine& engine) {
         return call_and_differentiate(engine, entry->validator.problem(), dtype);
@@ -139,7 +137,8 @@ TEST_CASE("every collective gives the simulator's result, in every dtype, with a
     for (const Kind kind : {Kind::AllReduce, Kind::ReduceScatter})
       calls.push_back({kind, nullptr, Placement::partial(reduction)});
   }
-  for (const DType dtype : every_dtype) {
+  for (const DTypeFacts& facts : dtype_table) {
+    const DType dtype = facts.dtype;
     Random random(1);
     std::vector<Scalar> values;
     values.reserve(64);

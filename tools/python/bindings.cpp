@@ -95,6 +95,14 @@ std::string check_order_of(const std::string& trace_json) {
   return json_report({"sim", 0, {std::move(result)}});
 }
 
+nb::dict dtypes() {
+  nb::dict names;
+  for (const DTypeFacts& facts : dtype_table) {
+    names[std::string(name_of(facts.dtype)).c_str()] = std::string(facts.safetensors_name);
+  }
+  return names;
+}
+
 nb::dict op_params() {
   const Registry registry;
   nb::dict ops;
@@ -135,6 +143,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("run", run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   module.def("check_kernel", check_kernel);
   module.def("check_order", check_order_of);
+  module.def("dtypes", dtypes);
   module.def("op_params", op_params);
   module.def("tensors_of", tensors_of);
 }

@@ -48,24 +48,20 @@ SHARDSIM_HOST_DEVICE void write_at(Memory& memory, std::byte* data, int64_t offs
 /// The dtype is a run-time value, the same for all threads, so kernels are not compiled once for each.
 template <class T, class Memory>
 SHARDSIM_HOST_DEVICE T load(Memory& memory, const std::byte* data, DType dtype, int64_t offset) {
-  if (dtype == DType::Float32) return convert<T>(read_at<float>(memory, data, offset));
-  if (dtype == DType::Float64) return convert<T>(read_at<double>(memory, data, offset));
-  if (dtype == DType::Int64) return convert<T>(read_at<int64_t>(memory, data, offset));
-  if (dtype == DType::Int32) return convert<T>(read_at<int32_t>(memory, data, offset));
-  if (dtype == DType::BFloat16) return convert<T>(read_at<BFloat16>(memory, data, offset));
-  if (dtype == DType::Float16) return convert<T>(read_at<Float16>(memory, data, offset));
-  return convert<T>(read_at<uint8_t>(memory, data, offset) != 0);
+  if (dtype == DType::Bool) return convert<T>(read_at<uint8_t>(memory, data, offset) != 0);
+#define SHARDSIM_LOAD(name, Stored, ...) \
+  if (dtype == DType::name) return convert<T>(read_at<Stored>(memory, data, offset));
+  SHARDSIM_DTYPES(SHARDSIM_LOAD)
+#undef SHARDSIM_LOAD
+  return T{};
 }
 
 template <class T, class Memory>
 SHARDSIM_HOST_DEVICE void store(Memory& memory, std::byte* data, DType dtype, int64_t offset, T value) {
-  if (dtype == DType::Float32) return write_at(memory, data, offset, convert<float>(value));
-  if (dtype == DType::Float64) return write_at(memory, data, offset, convert<double>(value));
-  if (dtype == DType::Int64) return write_at(memory, data, offset, convert<int64_t>(value));
-  if (dtype == DType::Int32) return write_at(memory, data, offset, convert<int32_t>(value));
-  if (dtype == DType::BFloat16) return write_at(memory, data, offset, convert<BFloat16>(value));
-  if (dtype == DType::Float16) return write_at(memory, data, offset, convert<Float16>(value));
-  write_at(memory, data, offset, convert<bool>(value));
+#define SHARDSIM_STORE(name, Stored, ...) \
+  if (dtype == DType::name) return write_at(memory, data, offset, convert<Stored>(value));
+  SHARDSIM_DTYPES(SHARDSIM_STORE)
+#undef SHARDSIM_STORE
 }
 
 }  // namespace shardsim::internal::cuda

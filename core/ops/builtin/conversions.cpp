@@ -12,7 +12,7 @@ void copy_rules(RuleSet& rules) {
   const DType from = rules.inputs[0].dtype();
   const DType to = rules.outputs[0].dtype();
   // A cast to a narrower integer or to bool does not keep order.
-  if (is_floating(to) || to >= from) rules.moves();
+  if (is_floating(to) || promote(from, to) == to) rules.moves();
 }
 
 Tensor filled_like(const Tensor& x, Scalar value, const Args& args) {

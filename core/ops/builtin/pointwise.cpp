@@ -7,8 +7,6 @@
 namespace shardsim::internal {
 namespace {
 
-constexpr double largest_float16 = 65504;
-
 /// A call as a functor sees it.
 struct FunctorCall {
   int functor;
@@ -72,7 +70,7 @@ class Pointwise {
       refuse("\"{}\" of {} must be 0-dim, not {}", slot.name, op, describe(*input.tensor));
     }
     const double size = std::abs(input.number.real());
-    if (self.dtype() == DType::Float16 && size > largest_float16 && std::isfinite(size)) {
+    if (self.dtype() == DType::Float16 && size > facts_of(self.dtype()).format.largest && std::isfinite(size)) {
       refuse("\"{}\" of {} overflows {}", slot.name, op, describe(self));
     }
   }

@@ -142,7 +142,7 @@ std::optional<Failure> check_values(World& world, const Spec& from, const Spec& 
 bool tells_elements_apart(const Spec& from, const Spec& to) {
   const auto largest = static_cast<double>(product(to.shape()) - 1);
   if (is_floating(to.dtype())) return largest <= 2 / epsilon(to.dtype()) && rounding_allowed(from, to) < 0.5;
-  return to.dtype() == DType::Int64 || (to.dtype() == DType::Int32 && largest <= INT32_MAX);
+  return to.dtype() != DType::Bool && largest <= static_cast<double>(facts_of(to.dtype()).highest);
 }
 
 std::optional<Failure> check_shapes(World& world, const Spec& to, const Shapes& shapes) {

@@ -40,7 +40,8 @@ class Comparison {
 
   bool is_near(T got, T wanted, std::span<const T> pieces) const {
     if constexpr (std::is_integral_v<T>) {
-      return dtype_ == DType::Int32 && static_cast<int32_t>(got) == static_cast<int32_t>(wanted);
+      // Pieces are added in 64 bits, and a narrower integer wraps sooner.
+      return dtype_ != DType::Bool && (static_cast<uint64_t>(got ^ wanted) << (64 - 8 * size_of(dtype_))) == 0;
     } else {
       if (std::isnan(wanted)) return std::isnan(got);
       if (leaves_range(wanted, pieces)) return true;

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "core/tensor/element.hpp"
 #include "core/tensor/host_device.hpp"
 #include "core/tensor/math.hpp"
 
@@ -32,15 +33,9 @@ Tensor make_tensor(const Dims& shape, DType dtype, Source value) {
   const auto fill = [&, count = tensor.numel()]<class T>(T* data) {
     for (int64_t i = 0; i < count; ++i) data[i] = saturated<T>(value(i));
   };
-  if (is_floating(dtype)) {
-    fill(tensor.data<double>());
-  } else if (dtype == DType::Int64) {
-    fill(tensor.data<int64_t>());
-  } else if (dtype == DType::Int32) {
-    fill(tensor.data<int32_t>());
-  } else {
-    fill(tensor.data<bool>());
-  }
+  visit_dtype(tensor.dtype(), [&]<class T>(T) {
+    if constexpr (!is_half_type<T>) fill(tensor.data<T>());
+  });
   return tensor;
 }
 

@@ -38,7 +38,7 @@ class Dice {
 /// The size of a dtype's special values. Tensors saturate it to their largest integer.
 double extreme_of(DType dtype) {
   if (is_floating(dtype)) return std::numeric_limits<double>::infinity();
-  return dtype == DType::Int32 ? 0x1p31 : 0x1p63;
+  return static_cast<double>(facts_of(dtype).highest) + 1;
 }
 
 double power_near(double value) { return value == 0 ? 1 : std::exp2(std::ilogb(value)); }
@@ -95,7 +95,8 @@ Style pick_style(const TrialOp& trial_op, int attempt, Random& random) {
 DrawnInput draw_free(int64_t count, DType dtype, Style style, Random& random) {
   using Texture = Style::Texture;
   if (!is_floating(dtype)) {
-    const double most = dtype == DType::Int32 ? 0x1p24 : 0x1p40;
+    // Well inside the dtype's range, so that sums of a few do not wrap.
+    const double most = std::min(extreme_of(dtype) / 128, 0x1p40);
     style.centre = std::clamp(std::round(style.centre), -most, most);
     style.scale = std::clamp(style.scale, 2.0, most);
     style.steps = static_cast<int>(std::min<double>(style.steps, style.scale));

@@ -57,10 +57,8 @@ Expectations::Expectations(Engine& engine, Names& names, const Node& scenario) :
 
 Tolerance Expectations::tolerance_for(DType dtype) const {
   if (!is_floating(dtype)) return {};
-  // The defaults of torch.testing.assert_close.
-  const std::map<DType, double> relative{
-      {DType::Float16, 1e-3}, {DType::BFloat16, 1.6e-2}, {DType::Float32, 1.3e-6}, {DType::Float64, 1e-7}};
-  return {relative_.value_or(relative.at(dtype)), absolute_.value_or(dtype == DType::Float64 ? 1e-7 : 1e-5)};
+  const FloatFormat& format = facts_of(dtype).format;
+  return {relative_.value_or(format.usual_rtol), absolute_.value_or(format.usual_atol)};
 }
 
 void Expectations::fail(const std::string& at, std::string message) {

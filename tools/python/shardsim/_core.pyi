@@ -20,5 +20,8 @@ def tensors_of(scenario: str, /) -> list[tuple[_Raw, list[_Raw]]]:
 def check_order(trace: str, /) -> str:
     """The JSON report of the order check on each rank's recorded calls."""
 
+def dtypes() -> dict[str, str]:
+    """The name of each dtype, and its name in a safetensors file."""
+
 def op_params() -> dict[str, list[str]]:
     """The names that each built-in op accepts in "args"."""

@@ -14,14 +14,13 @@ from ._private.fragments import CaptureError, Fragment
 from ._tensors import DTYPES, dtype_name
 
 _MOST_INLINE_ELEMENTS = 64
-_SAFETENSORS_DTYPES = dict(zip(DTYPES, ("BOOL", "I32", "I64", "F16", "BF16", "F32", "F64"), strict=True))
 
 
 def _write_safetensors(path: Path, tensors: dict[str, torch.Tensor]) -> None:
     header, offset = {}, 0
     for name, tensor in tensors.items():
         header[name] = {
-            "dtype": _SAFETENSORS_DTYPES[dtype_name(tensor.dtype)],
+            "dtype": DTYPES[dtype_name(tensor.dtype)],
             "shape": list(tensor.shape),
             "data_offsets": [offset, offset + tensor.nbytes],
         }

@@ -2,7 +2,9 @@
 
 import torch
 
-DTYPES = ("bool", "int32", "int64", "float16", "bfloat16", "float32", "float64")
+from .. import _core
+
+DTYPES = _core.dtypes()
 
 Raw = tuple[str, list[int], bytearray]
 
