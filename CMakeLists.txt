@@ -5,6 +5,7 @@ project(shardsim VERSION ${version} LANGUAGES CXX)
 
 option(SHARDSIM_TESTS "Build the tests" ON)
 option(SHARDSIM_PYTHON "Build the Python module, as pip does" OFF)
+option(SHARDSIM_UNITY "Compile neighbouring sources together: a whole build is twice as fast, a small change slower" ON)
 option(SHARDSIM_WERROR "Treat warnings as errors" OFF)
 set(SHARDSIM_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -24,10 +25,14 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  # With paths taken from the checkout's top, a copy of it elsewhere, as pip makes, finds the same objects.
+  # The depend mode spares a miss a second run of the preprocessor.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_DEPEND=1 ${CCACHE})
 endif()
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fno-semantic-interposition>")
+# GCC takes a source that is compiled with its neighbours for a header, where a type of an anonymous namespace is a fault.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 if(SHARDSIM_WERROR)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Werror>)
 endif()
@@ -39,8 +44,20 @@ endif()
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/encodedstream.h REQUIRED)
 find_package(TBB REQUIRED)
 find_package(Threads REQUIRED)
+
+# Usage: compile_together(TARGET FOLDER...). Makes one translation unit of the target's sources below these folders.
+# Most of the time for one source goes on the headers and templates that it shares with its neighbours. The names in
+# their anonymous namespaces must all differ. A source with options of its own is still compiled alone.
+function(compile_together target)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources ${patterns})
+  cmake_path(GET ARGV1 FILENAME name)
+  set_property(SOURCE ${sources} PROPERTY UNITY_GROUP ${name})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${SHARDSIM_UNITY} UNITY_BUILD_MODE GROUP)
+endfunction()
 
 # A sanitized build is not optimised, except for the loops that the tests spend their time in.
 function(optimise_when_sanitized)
@@ -50,8 +67,8 @@ function(optimise_when_sanitized)
   endif()
 endfunction()
 
-# Usage: embed(SOURCE NAME FILE...). Lets SOURCE include embedded/NAME.hpp, with a string constant NAME that holds the files, joined.
-function(embed source name)
+# Usage: embed(TARGET NAME FILE...). Lets TARGET include embedded/NAME.hpp, with a string constant NAME that holds the files, joined.
+function(embed target name)
   set(text "")
   foreach(path ${ARGN})
     file(READ ${path} part)
@@ -64,7 +81,7 @@ namespace shardsim::internal::embedded {
 inline constexpr const char* @name@ = R"embedded(@text@)embedded";
 }
 ]])
-  set_property(SOURCE ${source} PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated)
 endfunction()
 
 add_subdirectory(core)

@@ -2,6 +2,23 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(shardsim_core STATIC ${sources})
 target_include_directories(shardsim_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_link_libraries(shardsim_core PUBLIC fmt::fmt Threads::Threads PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
+compile_together(shardsim_core ops base layout)
+compile_together(shardsim_core lower exec plan)
+compile_together(shardsim_core tensor)
+
+# Each file of ops/builtin declares a family of ops, in a function that is named after it.
+file(GLOB families RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ops/builtin CONFIGURE_DEPENDS ops/builtin/*.cpp)
+list(TRANSFORM families REPLACE "(.+)\\.cpp" "declare_\\1")
+list(JOIN families ", " families)
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/op_families.hpp @ONLY CONTENT [[
+#pragma once
+namespace shardsim::internal {
+using OpFamily = void(Catalog&);
+OpFamily @families@;
+inline constexpr OpFamily* op_families[] = {@families@};
+}
+]])
+target_include_directories(shardsim_core PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
 # Without traps and errno, the compiler may vectorise selects and square roots. No result changes.
 set_source_files_properties(tensor/host/map.cpp tensor/host/lines.cpp PROPERTIES COMPILE_OPTIONS

@@ -1,21 +1,30 @@
 find_package(Catch2 REQUIRED)
 
+if(NOT TARGET Catch2::Catch2WithMain)
+  # Some systems package Catch2 2 as a header alone.
+  file(CONFIGURE OUTPUT main.cxx CONTENT "#define CATCH_CONFIG_MAIN\n#include <catch2/catch.hpp>\n")
+  add_library(shardsim_catch_main STATIC ${CMAKE_CURRENT_BINARY_DIR}/main.cxx)
+  target_link_libraries(shardsim_catch_main PUBLIC Catch2::Catch2)
+  target_compile_options(shardsim_catch_main PRIVATE -O0)
+  set_target_properties(shardsim_catch_main PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endif()
+
 function(set_up_catch_test target)
-  if(TARGET Catch2::Catch2WithMain)
-    target_link_libraries(${target} PRIVATE Catch2::Catch2WithMain)
+  if(TARGET shardsim_catch_main)
+    target_link_libraries(${target} PRIVATE shardsim_catch_main)
   else()
-    # Some systems package Catch2 2 as a header alone.
-    file(CONFIGURE OUTPUT main.cxx CONTENT "#define CATCH_CONFIG_MAIN\n#include <catch2/catch.hpp>\n")
-    target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/main.cxx)
-    target_link_libraries(${target} PRIVATE Catch2::Catch2)
+    target_link_libraries(${target} PRIVATE Catch2::Catch2WithMain)
   endif()
-  target_compile_definitions(${target} PRIVATE SHARDSIM_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(${target} PRIVATE SHARDSIM_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   # Catch2's macros take long to optimise, and the time goes in the libraries anyway.
   target_compile_options(${target} PRIVATE -O0)
 endfunction()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS cli/*.cpp core/*.cpp sim/*.cpp support/*.cpp)
 add_executable(shardsim_tests ${sources})
+foreach(folder core support sim/input sim/judges sim/report sim/run)
+  compile_together(shardsim_tests ${folder})
+endforeach()
 set_up_catch_test(shardsim_tests)
 target_link_libraries(shardsim_tests PRIVATE shardsim_sim)
 # The tests of the command line run the shardsim that lies beside them.
@@ -27,20 +36,27 @@ if(NOT SHARDSIM_SANITIZE)
   add_test(NAME large_input COMMAND shardsim_tests "[large]")
 endif()
 
-# For ThreadSanitizer: the meshes alone, which spares a third build of everything.
-file(GLOB layout_sources ${PROJECT_SOURCE_DIR}/core/base/*.cpp ${PROJECT_SOURCE_DIR}/core/layout/*.cpp)
-list(FILTER layout_sources EXCLUDE REGEX "pieces.cpp$")
-add_executable(shardsim_thread_tests EXCLUDE_FROM_ALL core/layout/mesh_test.cpp ${layout_sources})
+# For ThreadSanitizer: the tests that use threads, which spares a third build of all the others.
+add_executable(shardsim_thread_tests EXCLUDE_FROM_ALL core/layout/mesh_test.cpp sim/run/runner_test.cpp)
 set_up_catch_test(shardsim_thread_tests)
 set_target_properties(shardsim_thread_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-target_include_directories(shardsim_thread_tests PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(shardsim_thread_tests PRIVATE fmt::fmt Threads::Threads)
+target_link_libraries(shardsim_thread_tests PRIVATE shardsim_sim)
 
-add_executable(shardsim_example ${PROJECT_SOURCE_DIR}/docs/example.cpp)
-target_link_libraries(shardsim_example PRIVATE shardsim_sim)
-add_test(NAME example COMMAND shardsim_example)
-set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION
-  "w.grad: .R, S.1..\n.*: always\n.*: nonempty\n.*: invalid\ncaught: value_mismatch")
+function(add_example name source)
+  add_executable(shardsim_${name} ${source})
+  target_link_libraries(shardsim_${name} PRIVATE shardsim::shardsim)
+  add_test(NAME ${name} COMMAND shardsim_${name})
+  set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION
+    "w.grad: .R, S.1..\n.*: always\n.*: nonempty\n.*: invalid\ncaught: value_mismatch")
+endfunction()
+
+add_example(example ${PROJECT_SOURCE_DIR}/docs/example.cpp)
+add_example(example_0.1 release/0.1/examples/example.cpp)
+
+# The check that keeps the rooms of sim apart, on a room that is told to use too little.
+add_test(NAME room_check COMMAND ${CMAKE_COMMAND} -DROOM=${PROJECT_SOURCE_DIR}/sim/report -DUSES=model -DJSON=ON
+         -P ${PROJECT_SOURCE_DIR}/sim/check_room.cmake)
+set_tests_properties(room_check PROPERTIES PASS_REGULAR_EXPRESSION "may[ \n]+not[ \n]+use[ \n]+sim/input")
 add_test(NAME scenarios COMMAND shardsim run ${PROJECT_SOURCE_DIR}/scenarios)
 
 option(SHARDSIM_FUZZ "Build the libFuzzer targets, which need clang" OFF)

@@ -1,10 +1,9 @@
 """Times shardsim beside its peers in one run, and prints the table of docs/performance.md.
 
-Needs a Python with torch, and `tools/build.sh build shardsim_bench`.
+Needs a Python with torch, and `tools/build.sh build shardsim_bench`. bench_growth.py alone needs neither.
 """
 
 import json
-import os
 import statistics
 import subprocess
 import tempfile
@@ -13,7 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
+from bench_growth import print_growth
+from bench_timing import ROOT, as_time, whole_process
 
 
 def ours(work: str, ranks: int, mode: str = "unchecked") -> float:
@@ -31,24 +31,6 @@ def seconds_for(work: Callable[[], object]) -> float:
             calls += 1
         rounds.append(elapsed / calls)
     return statistics.median(rounds)
-
-
-def as_time(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{seconds * scale:.3g} {unit}"
-
-
-def whole_process(scenario: Path, *flags: str) -> tuple[float, int]:
-    """The least seconds of three runs, and the peak MiB."""
-    runs = []
-    for _ in range(3):
-        start = time.perf_counter()
-        child = subprocess.Popen([ROOT / "build" / "shardsim", "run", scenario, *flags], stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-        if status != 0:
-            raise RuntimeError(f"{scenario} did not pass")
-        runs.append((time.perf_counter() - start, usage.ru_maxrss // 1024))
-    return min(runs)
 
 
 def mlp_scenario(dp: int) -> dict[str, Any]:
@@ -130,6 +112,7 @@ def print_row(label: str, work: str, ranks: int, peer_name: str, peer: float) ->
 def main() -> None:
     # Before torch is imported: a child's peak memory starts from its parent's.
     print_scale()
+    print_growth()
     print("| work | peer | sharded work alone | with checks |\n|---|---|---|---|")
     for work, ranks in [("from_local", 8), ("from_local", 64), ("add", 8), ("add", 64), ("mlp", 64)]:
         label = "MLP forward and backward on 8 x 8" if work == "mlp" else f"`{work}`, {ranks} ranks"

@@ -5,5 +5,5 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 tools/setup.sh dpkg-dev file
 # Given an option, CMake looks again for dpkg's tools.
-tools/build.sh build shardsim --log-level=WARNING
+tools/build.sh build shardsim_with_backends --log-level=WARNING
 cpack --config build/CPackConfig.cmake -B "$PWD/build/dist"

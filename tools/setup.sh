@@ -8,7 +8,7 @@ command -v apt-get >/dev/null || exit 0
 
 # After the colon is a program that makes the package needless, however it was installed.
 wanted=(g++:g++ cmake:cmake ninja-build:ninja ccache:ccache
-  libeigen3-dev libtbb-dev nlohmann-json3-dev catch2 libfmt-dev libcli11-dev "$@")
+  libeigen3-dev libtbb-dev nlohmann-json3-dev rapidjson-dev catch2 libfmt-dev libcli11-dev "$@")
 
 installed=$(dpkg-query --show --showformat '${db:Status-Status} ${Package}\n')
 missing=()

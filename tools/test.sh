@@ -24,8 +24,9 @@ test_native() {
   # The distribution's packages are for its own Python, which may not be the first on the PATH.
   local python=python3
   python3 -c 'import jsonschema, pytest' 2>/dev/null || python=/usr/bin/python3
+  $python tools/regenerate.py --check
   $python tests/schema/schema_test.py build/shardsim
-  $python -m pytest --quiet tests/docs
+  $python -m pytest --quiet tests/docs tests/release
 }
 
 test_browser() {

@@ -1,5 +1,5 @@
 option(SHARDSIM_CUDA "Build the CUDA backend where the toolkit and NCCL are found" ON)
-if(NOT SHARDSIM_CUDA OR SHARDSIM_SANITIZE)
+if(NOT SHARDSIM_CUDA)
   return()
 endif()
 
@@ -7,6 +7,32 @@ find_package(CUDAToolkit 12 QUIET)
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
 if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublas OR NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
+  return()
+endif()
+
+# Everything but the launch of a kernel. The tests link it with a double of the libraries.
+add_library(shardsim_cuda_host STATIC
+  communicators.cpp cuda_backend.cpp gpu_device.cpp gpu_products.cpp job.cpp rendezvous.cpp stream.cpp)
+compile_together(shardsim_cuda_host ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(shardsim_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
+target_link_libraries(shardsim_cuda_host PUBLIC shardsim_core)
+# A module exports its two entry points, and none of what it links statically.
+target_link_options(shardsim_cuda_host INTERFACE LINKER:--exclude-libs,ALL)
+if(NOT SHARDSIM_SANITIZE)
+  # A sanitizer's own functions are in the program that loads the module.
+  target_link_options(shardsim_cuda_host INTERFACE LINKER:--no-undefined)
+endif()
+
+add_executable(shardsim_gpu_timing ${PROJECT_SOURCE_DIR}/tools/gpu_timing.cpp)
+target_link_libraries(shardsim_gpu_timing PRIVATE shardsim_sim)
+
+if(SHARDSIM_TESTS)
+  # Deferred until tests/ has found Catch2 and defined its functions.
+  cmake_language(DEFER DIRECTORY ${PROJECT_SOURCE_DIR} CALL include tests/backends/cuda/targets.cmake)
+endif()
+
+# nvcc takes no sanitizer, so a sanitized build has the host code alone, on its double.
+if(SHARDSIM_SANITIZE)
   return()
 endif()
 
@@ -23,14 +49,6 @@ enable_language(CUDA)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 
-# Everything but the launch of a kernel. The tests link it with a double of the libraries.
-add_library(shardsim_cuda_host STATIC
-  communicators.cpp cuda_backend.cpp gpu_device.cpp gpu_products.cpp job.cpp rendezvous.cpp stream.cpp)
-target_include_directories(shardsim_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
-target_link_libraries(shardsim_cuda_host PUBLIC shardsim_core)
-# A module exports its two entry points, and none of what it links statically.
-target_link_options(shardsim_cuda_host INTERFACE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
-
 add_library(shardsim_cuda_kernels STATIC kernels/launch.cu)
 target_include_directories(shardsim_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR})
 set_target_properties(shardsim_cuda_kernels PROPERTIES CUDA_STANDARD 20 EXPORT_COMPILE_COMMANDS OFF)
@@ -41,11 +59,3 @@ target_compile_options(shardsim_cuda_kernels PRIVATE --expt-relaxed-constexpr --
 add_library(shardsim_cuda MODULE module.cpp)
 target_link_libraries(shardsim_cuda PRIVATE
   shardsim_cuda_host shardsim_cuda_kernels CUDA::cudart_static CUDA::cublas ${NCCL_LIBRARY})
-
-add_executable(shardsim_gpu_timing ${PROJECT_SOURCE_DIR}/tools/gpu_timing.cpp)
-target_link_libraries(shardsim_gpu_timing PRIVATE shardsim_sim)
-
-if(SHARDSIM_TESTS)
-  # Deferred until tests/ has found Catch2 and defined its functions.
-  cmake_language(DEFER DIRECTORY ${PROJECT_SOURCE_DIR} CALL include tests/backends/cuda/targets.cmake)
-endif()

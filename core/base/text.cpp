@@ -51,6 +51,16 @@ std::vector<std::string> words_of(std::string_view text) {
   return words;
 }
 
+std::string replaced(std::string_view text, std::string_view part, std::string_view by) {
+  std::string result;
+  result.reserve(text.size());
+  for (size_t at = text.find(part); at != std::string_view::npos; at = text.find(part)) {
+    result.append(text.substr(0, at)).append(by);
+    text.remove_prefix(at + part.size());
+  }
+  return result.append(text);
+}
+
 std::string in_quotes(std::string_view text) {
   size_t cut = std::min(text.size(), longest_quote);
   // Not inside a UTF-8 sequence.

@@ -13,6 +13,9 @@ std::string folded(std::string_view text);
 /// The parts of `text` between single spaces.
 std::vector<std::string> words_of(std::string_view text);
 
+/// `text`, with `by` in place of each `part`.
+std::string replaced(std::string_view text, std::string_view part, std::string_view by);
+
 /// A user's text in quotes, cut short if it would swamp a message.
 std::string in_quotes(std::string_view text);
 

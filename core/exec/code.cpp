@@ -4,36 +4,53 @@
 
 namespace shardsim::internal {
 
-std::string_view name_of(CollectiveKind kind) {
-  constexpr std::array<std::string_view, 9> names{"chunk",          "all_gather",    "all_reduce",
-                                                  "reduce_scatter", "all_to_all",    "broadcast",
-                                                  "barrier",        "permute_ranks", "exchange"};
-  return names[static_cast<size_t>(kind)];
+namespace {
+
+constexpr auto collective_names =
+    std::to_array<std::string_view>({"chunk", "all_gather", "all_reduce", "reduce_scatter", "all_to_all", "broadcast",
+                                     "barrier", "permute_ranks", "exchange"});
+
+}  // namespace
+
+std::string_view name_of(CollectiveKind kind) { return collective_names[static_cast<size_t>(kind)]; }
+
+std::optional<CollectiveKind> collective_named(std::string_view name) {
+  const auto* found = std::ranges::find(collective_names, name);
+  if (found == collective_names.end()) return std::nullopt;
+  return static_cast<CollectiveKind>(found - collective_names.begin());
 }
 
 // Inlined, GCC 12 takes the variant's other members for uninitialised.
 [[gnu::noinline]] void Code::emit(Instruction::Work&& work, Locals inputs, Locals outputs) {
+  for (const Local& input : inputs) load_if_deferred(input);
   if (const auto* collective = std::get_if<std::shared_ptr<Collective>>(&work)) {
     for (const Local& input : inputs) (*collective)->operands.emplace_back(input->dtype, input->shapes);
   }
   if (!ranks->empty()) instructions.push_back({std::move(work), std::move(inputs), std::move(outputs), ranks, step});
 }
 
-void Code::post(const std::shared_ptr<Message>& message, Locals inputs, const std::vector<int>& channels) {
+void Code::load_if_deferred(const Local& local) {
+  if (!local->deferred_load) return;
+  const OnRanks holders(*this, local->ranks);
+  emit(Compute{std::exchange(local->deferred_load, nullptr)}, {}, {local});
+}
+
+void Code::post(const std::shared_ptr<Message>& message, Locals inputs, const ByRank& channels) {
+  for (const Local& input : inputs) load_if_deferred(input);
   message->post = static_cast<int>(instructions.size());
-  message->partner.assign(world.size(), -1);
+  message->partner = ByRank(ranks->low(), ranks->high());
   for (const int rank : ranks->ranks()) {
     const int peer = message->peer[rank];
-    const int channel = channels.empty() ? 0 : channels[rank];
+    const int channel = channels[rank];
     const auto key = message->is_send ? std::tuple(rank, peer, channel) : std::tuple(peer, rank, channel);
-    std::vector<std::shared_ptr<Message>>& queue = unpaired_[key];
+    std::list<std::shared_ptr<Message>>& queue = unpaired_[key];
     if (queue.empty() || queue.front()->is_send == message->is_send) {
       queue.push_back(message);
       continue;
     }
-    message->partner[rank] = queue.front()->post;
-    queue.front()->partner[peer] = message->post;
-    queue.erase(queue.begin());
+    message->partner.set(rank, queue.front()->post);
+    queue.front()->partner.set(peer, message->post);
+    queue.pop_front();
     if (queue.empty()) unpaired_.erase(key);
   }
   emit(Post{message}, std::move(inputs), {});

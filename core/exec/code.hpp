@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <map>
 #include <stdexcept>
 #include <tuple>
@@ -9,15 +10,10 @@
 
 namespace shardsim::internal {
 
-/// A fault of the program that is found from shapes alone, and that it cannot go on after.
-class Fault : public std::runtime_error {
+/// A fault of the program, and no bad input: some rank's tensor has a shape that the program cannot go on with.
+class ShapeMismatch : public std::runtime_error {
  public:
-  Fault(const char* kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
-  /// One of the format's failure kinds.
-  const char* kind() const { return kind_; }
-
- private:
-  const char* kind_;
+  using std::runtime_error::runtime_error;
 };
 
 /// A growing list of instructions.
@@ -33,9 +29,12 @@ class Code {
   /// Appends for the current ranks and step.
   void emit(Instruction::Work&& work, Locals inputs, Locals outputs);
 
+  /// Emits the load of a register that has so far been put off, if it has.
+  void load_if_deferred(const Local& local);
+
   /// Emits a Post, and pairs it off: between two ranks, the n-th send on a channel meets the n-th receive on it.
-  /// `channels` is by rank, or empty for channel 0.
-  void post(const std::shared_ptr<Message>& message, Locals inputs, const std::vector<int>& channels = {});
+  /// A rank with none of `channels` uses the usual one.
+  void post(const std::shared_ptr<Message>& message, Locals inputs, const ByRank& channels = {});
 
   bool has_unpaired_messages() const { return !unpaired_.empty(); }
 
@@ -46,7 +45,7 @@ class Code {
 
  private:
   /// The ends that wait for a partner, by sender, receiver and channel. Those of one key are all of one kind.
-  std::map<std::tuple<int, int, int>, std::vector<std::shared_ptr<Message>>> unpaired_;
+  std::map<std::tuple<int, int, int>, std::list<std::shared_ptr<Message>>> unpaired_;
 };
 
 /// Sets the ranks that code is emitted for, until it goes out of scope.

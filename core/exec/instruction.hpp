@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/exec/kernel.hpp"
 #include "core/exec/shards.hpp"
 
 // What a program is lowered to: local ops and communication, each for a set of ranks. A rank runs the instructions
@@ -23,21 +24,14 @@ struct Register {
   /// How many ranks are expected to share each slot, for the estimate of memory.
   int sharing = 1;
   Shards data;
+  /// A load that has yet to be emitted, before the first instruction that reads the register.
+  std::shared_ptr<const Kernel> deferred_load;
 
   const Dims& shape_on(int rank) const { return shapes->on(rank); }
 };
 
 using Local = std::shared_ptr<Register>;
 using Locals = std::vector<Local>;
-
-struct Kernel {
-  /// Computes one block. `ranks` has one rank for each row.
-  std::function<Tensors(std::span<const Tensor> operands, std::span<const int> ranks, Device* device)> run;
-  /// Ranks in different classes get different results even from equal operands.
-  const Partition* varies;
-  /// Whether a refusal is a fault of the program, rather than bad input.
-  bool refusal_is_fault = false;
-};
 
 struct Compute {
   std::shared_ptr<const Kernel> kernel;
@@ -75,6 +69,7 @@ enum class CollectiveKind : uint8_t {
 };
 
 std::string_view name_of(CollectiveKind kind);
+std::optional<CollectiveKind> collective_named(std::string_view name);
 
 struct Collective {
   CollectiveKind kind;
@@ -103,9 +98,9 @@ struct Collective {
 /// One end of a send and its receive.
 struct Message {
   bool is_send;
-  /// By rank: the rank at the other end, and the index of its Post, or -1 while it has none.
-  std::vector<int> peer;
-  std::vector<int> partner;
+  /// The rank at the other end, and the index of its Post, or -1 while it has none.
+  ByRank peer;
+  ByRank partner;
   const Groups* groups;
   DType dtype;
   std::shared_ptr<const Shapes> shapes;
@@ -143,6 +138,11 @@ struct Instruction {
   const Collective* collective() const {
     const auto* held = std::get_if<std::shared_ptr<Collective>>(&work);
     return held != nullptr ? held->get() : nullptr;
+  }
+  /// Null unless it loads a tensor that the program starts with.
+  const Kernel::Load* load() const {
+    const auto* compute = std::get_if<Compute>(&work);
+    return compute != nullptr && compute->kernel ? std::get_if<Kernel::Load>(&compute->kernel->work) : nullptr;
   }
   template <class Kind>
   const Kind* as() const {

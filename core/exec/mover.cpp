@@ -57,8 +57,7 @@ const Partition* output_slots(World& world, const Collective& collective, const 
     return world.overlap(world.alike_groups(inputs, *collective.groups), boxes);
   }
   std::map<std::vector<int>, int> seen;
-  return world.partition_by([&](int rank) {
-    if (!boxes->has(rank)) return -1;
+  return world.partition_by(boxes, [&](int rank) {
     std::vector<int> key{boxes->class_of[rank]};
     for (const Piece& piece : route.pieces(rank, lane.input)) key.push_back(inputs->class_of[piece.from]);
     return seen.try_emplace(std::move(key), seen.size()).first->second;
@@ -142,7 +141,7 @@ Tensor blank_block(const Route& route, const Lane& lane, int rank, Device* devic
 std::vector<Shards> run_collective(const Machine& machine, const Collective& collective, Ranks members,
                                    std::span<const Lane> lanes) {
   const std::string what = machine.backend.owner_count() > 1
-                               ? fmt::format("{} over {}", name_of(collective.kind), collective.groups->name())
+                               ? fmt::format("{} over {}", name_of(collective.kind), collective.groups->name)
                                : "";
   if (auto outputs = run_natively(machine, collective, members, lanes, what)) return std::move(*outputs);
   Courier courier(machine);

@@ -11,6 +11,8 @@ namespace shardsim::internal {
 struct Turn {
   int index;
   Ranks ranks;
+  /// Whether the instruction has no more to do after this.
+  bool finishes = false;
 };
 
 /// What an executor does next.
@@ -18,8 +20,6 @@ struct Action {
   Turn turn;
   /// For a collective, the members that came to it by other instructions. For a receive, the one send.
   std::vector<Turn> partners;
-  /// Whether `turn`'s instruction has no more to do after this.
-  bool finishes = false;
 };
 
 /// Puts all ranks' instructions in one order that gives each its data in time. It takes together as many ranks as
@@ -36,12 +36,6 @@ class Scheduler {
   void restart() { seen_ = 0; }
 
  private:
-  bool sweep(std::vector<Action>& actions);
-  Ranks take_turn(Turn turn, std::vector<Turn>& waiting, std::vector<Action>& actions);
-  Ranks meet(Turn turn, const Groups& groups, std::vector<Turn>& waiting, std::vector<Action>& actions);
-  Ranks receive(Turn turn, const Message& message, std::vector<Action>& actions);
-  bool has_done(int index, int rank) const;
-
   const Code& code_;
   int seen_ = 0;
   /// The ranks that have yet to do each unfinished instruction.

@@ -51,12 +51,20 @@ Shards SlotMaps::restricted(const Shards& source, Ranks ranks) {
   return result;
 }
 
-Shards SlotMaps::merged(Shards a, Shards b) {
-  if (a.map == nullptr) return b;
-  Shards result{get(world_.overlay(a.map->slots, b.map->slots), world_.overlay(a.map->blocks, b.map->blocks))};
-  for (const int rank : result.map->blocks->first_rank) {
-    Shards& holder = a.has(rank) ? a : b;
-    result.blocks.push_back(std::move(holder.blocks[holder.map->block_of(rank)]));
+Shards SlotMaps::merged(std::vector<Shards> parts) {
+  if (parts.size() == 1) return std::move(parts[0]);
+  std::vector<const Partition*> slots;
+  std::vector<const Partition*> blocks;
+  for (const Shards& part : parts) {
+    slots.push_back(part.map->slots);
+    blocks.push_back(part.map->blocks);
+  }
+  Shards result{get(world_.overlay(slots), world_.overlay(blocks))};
+  result.blocks.resize(result.map->blocks->count());
+  for (Shards& part : parts) {
+    for (size_t block = 0; block < part.blocks.size(); ++block) {
+      result.blocks[result.map->block_of(part.map->blocks->first_rank[block])] = std::move(part.blocks[block]);
+    }
   }
   return result;
 }

@@ -46,7 +46,7 @@ class SlotMaps {
   Tensor rows_for(const Shards& source, const SlotMap* target, int block);
   Shards restricted(const Shards& source, Ranks ranks);
   /// Of values on different ranks.
-  Shards merged(Shards a, Shards b);
+  Shards merged(std::vector<Shards> parts);
 
  private:
   struct Selection {

@@ -64,4 +64,16 @@ class Mesh {
   std::shared_ptr<const Data> data_;
 };
 
+/// Some dimensions of a mesh, along which its ranks fall into groups.
+struct MeshAxes {
+  Mesh mesh;
+  MeshDims dims;
+
+  std::string name() const { return mesh.joined_names(dims); }
+  int group_size() const { return mesh.group_size(dims); }
+  friend bool operator==(const MeshAxes& a, const MeshAxes& b) {
+    return a.dims == b.dims && a.mesh == b.mesh && a.mesh.names() == b.mesh.names();
+  }
+};
+
 }  // namespace shardsim::internal

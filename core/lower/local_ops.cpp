@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "core/base/text.hpp"
-#include "core/tensor/math.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -14,20 +13,13 @@ std::string ranks_in_class(const Partition& classes, int wanted) {
   return describe_ranks(std::move(ranks));
 }
 
-Local emit_like(Code& code, const Local& model, Locals inputs, std::function<Tensors(Operands)> run) {
+Local emit_like(Code& code, const Local& model, Locals inputs, Kernel kernel) {
   Local result = code.make(model->dtype, model->shapes, model->sharing);
-  code.emit(Compute{plain_kernel(code.world, std::move(run))}, std::move(inputs), {result});
+  code.emit(Compute{std::make_shared<const Kernel>(std::move(kernel))}, std::move(inputs), {result});
   return result;
 }
 
 }  // namespace
-
-std::shared_ptr<Kernel> plain_kernel(World& world, std::function<Tensors(Operands)> run) {
-  auto ignoring_ranks = [run = std::move(run)](Operands operands, std::span<const int>, Device*) {
-    return run(operands);
-  };
-  return std::make_shared<Kernel>(Kernel{std::move(ignoring_ranks), world.everyone()});
-}
 
 std::vector<Inferred> infer(World& world, const Kernel& kernel, const std::vector<Inferred>& inputs, Ranks ranks,
                             const Partition* apart, bool any_refusal_is_fault) {
@@ -49,15 +41,15 @@ std::vector<Inferred> infer(World& world, const Kernel& kernel, const std::vecto
   if (!refusals.empty()) {
     const auto& [index, cause] = refusals.front();
     if (refusals.size() == results.size() && !any_refusal_is_fault) throw Refusal(cause);
-    throw Fault("shape_mismatch", fmt::format("the call is refused on {}: {}", ranks_in_class(*classes, index), cause));
+    throw ShapeMismatch(fmt::format("the call is refused on {}: {}", ranks_in_class(*classes, index), cause));
   }
 
   std::vector<std::vector<Dims>> shapes(results[0].size());
   for (int index = 0; index < classes->count(); ++index) {
     if (results[index].size() != shapes.size()) {
-      throw Fault("shape_mismatch",
-                  fmt::format("the call gives {} output(s) on {}, but {} on {}", shapes.size(),
-                              ranks_in_class(*classes, 0), results[index].size(), ranks_in_class(*classes, index)));
+      throw ShapeMismatch(fmt::format("the call gives {} output(s) on {}, but {} on {}", shapes.size(),
+                                      ranks_in_class(*classes, 0), results[index].size(),
+                                      ranks_in_class(*classes, index)));
     }
     for (size_t i = 0; i < shapes.size(); ++i) shapes[i].push_back(results[index][i].shape());
   }
@@ -81,36 +73,35 @@ Locals emit_kernel(Code& code, std::shared_ptr<const Kernel> kernel, Locals inpu
 }
 
 Local emit_sum(Code& code, const Local& a, const Local& b) {
-  return emit_like(code, a, {a, b}, [](Operands x) { return Tensors{x[0] + x[1]}; });
+  return emit_like(code, a, {a, b}, {Kernel::Sum{}, code.world.everyone()});
 }
 
 Local emit_scaled(Code& code, const Local& x, double factor) {
   if (factor == 1) return x;
-  return emit_like(code, x, {x}, [factor](Operands operands) { return Tensors{operands[0] * factor}; });
+  return emit_like(code, x, {x}, {Kernel::Scale{factor}, code.world.everyone()});
 }
 
 Local emit_full(Code& code, DType dtype, std::shared_ptr<const Shapes> shapes, Scalar value) {
   Local result = code.make(dtype, shapes, code.world.size());
-  auto fill = [shapes = std::move(shapes), dtype, value](Operands, std::span<const int> ranks, Device* device) {
-    return Tensors{full(shapes->on(ranks[0]), value, dtype, device)};
-  };
-  code.emit(Compute{std::make_shared<Kernel>(Kernel{std::move(fill), code.world.everyone()})}, {}, {result});
+  Kernel fill{Kernel::Constant{dtype, std::move(shapes), value}, code.world.everyone()};
+  code.emit(Compute{std::make_shared<const Kernel>(std::move(fill))}, {}, {result});
   return result;
 }
 
 Local emit_united(Code& code, const std::vector<std::pair<Ranks, Local>>& parts) {
   World& world = code.world;
-  const Partition* classes = world.nobody();
-  for (const auto& [ranks, part] : parts) classes = world.overlay(classes, world.overlap(part->shapes->classes, ranks));
-  std::vector<Dims> shapes;
-  for (const int rank : classes->first_rank) {
-    const auto holder = std::ranges::find_if(parts, [&](const auto& part) { return part.first->has(rank); });
-    shapes.push_back(holder->second->shape_on(rank));
+  std::vector<const Partition*> layers;
+  layers.reserve(parts.size());
+  for (const auto& [ranks, part] : parts) layers.push_back(world.overlap(part->shapes->classes, ranks));
+  const Partition* classes = world.overlay(layers);
+  std::vector<Dims> shapes(classes->count());
+  for (size_t i = 0; i < parts.size(); ++i) {
+    for (const int rank : layers[i]->first_rank) shapes[classes->class_of[rank]] = parts[i].second->shape_on(rank);
   }
   const OnRanks all(code, world.support(classes));
   const Register& first = *parts[0].second;
   Local result = code.make(first.dtype, world.shapes(classes, std::move(shapes)), first.sharing);
-  const auto pass = plain_kernel(world, [](Operands x) { return Tensors{x[0]}; });
+  const auto pass = std::make_shared<const Kernel>(Kernel{Kernel::Pass{}, world.everyone()});
   for (const auto& [ranks, part] : parts) {
     const OnRanks some(code, ranks);
     code.emit(Compute{pass}, {part}, {result});

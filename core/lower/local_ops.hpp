@@ -6,16 +6,13 @@
 // Emits work that each rank does alone, on the code's current ranks.
 namespace shardsim::internal {
 
-/// A kernel that depends on nothing but its operands.
-std::shared_ptr<Kernel> plain_kernel(World& world, std::function<Tensors(Operands)> run);
-
 struct Inferred {
   DType dtype;
   std::shared_ptr<const Shapes> shapes;
 };
 
 /// What `kernel` gives on each class of `ranks` that has its own operand shapes, or is its own class of `apart`.
-/// Throws Fault if only some ranks refuse (or any, with `any_refusal_is_fault`), and Refusal if all do.
+/// Throws ShapeMismatch if only some ranks refuse (or any, with `any_refusal_is_fault`), and Refusal if all do.
 std::vector<Inferred> infer(World& world, const Kernel& kernel, const std::vector<Inferred>& inputs, Ranks ranks,
                             const Partition* apart, bool any_refusal_is_fault);
 

@@ -12,7 +12,7 @@ using Kind = CollectiveKind;
 
 /// Where the gradient of a moved tensor is sent back to. A pending sum that a replica could take stays pending, as
 /// later ones may join it before it must be reduced.
-Spec spec_for_gradient(const ShardedSweep& sweep, const Value& from, const Value& to) {
+Spec spec_for_gradient(ShardedSweep& sweep, const Value& from, const Value& to) {
   Placements placements = from->spec().placements();
   for (int dim = 0; dim < static_cast<int>(placements.size()); ++dim) {
     if (placements[dim].is_shard()) continue;
@@ -70,7 +70,7 @@ void unshard_gradient(ShardedSweep& sweep, const Values& inputs, const Values& o
     for (const int dim : dims) pending[dim] = Placement::partial();
     const Spec source = target.with(pending);
     gradients.push_back(sweep.total(outputs[i], source));
-    steps.push_back(flat_step(sweep.lowering.propagation, Kind::ReduceScatter, dims, source, target));
+    steps.push_back(flat_step(sweep.propagation, Kind::ReduceScatter, dims, source, target));
     targets.emplace_back(inputs[i], target);
     names.push_back(inputs[i]->name + ".grad");
   }
@@ -120,15 +120,15 @@ void check_differentiable(const Spec& spec, std::string_view step) {
   }
 }
 
-/// Throws Fault unless each current rank's part has the shape that `spec` gives it.
+/// Throws ShapeMismatch unless each current rank's part has the shape that `spec` gives it.
 void check_part_shapes(Code& code, const Register& parts, const Spec& spec, std::string_view advice) {
   const std::shared_ptr<const Shapes> wanted = code.world.shapes(spec.mesh(), spec.layout());
   for (const int rank :
        code.world.overlap(code.world.overlap(wanted->classes, parts.shapes->classes), code.ranks)->first_rank) {
     if (parts.shape_on(rank) == wanted->on(rank)) continue;
-    throw Fault("shape_mismatch", fmt::format("rank {} has shape {}, but its part of {} placed {} has shape {}{}", rank,
-                                              to_string(parts.shape_on(rank)), to_string(spec.shape()),
-                                              to_string(spec.placements()), to_string(wanted->on(rank)), advice));
+    throw ShapeMismatch(fmt::format("rank {} has shape {}, but its part of {} placed {} has shape {}{}", rank,
+                                    to_string(parts.shape_on(rank)), to_string(spec.shape()),
+                                    to_string(spec.placements()), to_string(wanted->on(rank)), advice));
   }
 }
 
@@ -144,11 +144,12 @@ Dims shape_from_equal_parts(const Mesh& mesh, const Placements& placements, Dims
 }  // namespace
 
 Value Lowering::move(const Value& value, const Spec& spec) {
-  const bool stays = spec == value->spec();
-  Local local = stays ? value->local
-                      : emit_plan(code, spec.mesh(), propagation.plan(value->spec(), spec), value->local, value->name);
+  const Plan* plan = spec == value->spec() ? nullptr : &propagation_.plan(value->spec(), spec);
+  Local local = plan == nullptr ? value->local : emit_plan(code_, spec.mesh(), *plan, value->local, value->name);
   Value moved = make(std::move(local), spec, value->requires_grad, value->name);
-  if (Observer* checks = observer(); checks != nullptr && !stays) checks->moved(value, moved);
+  if (Observer* checks = observer(); checks != nullptr && plan != nullptr) {
+    checks->moved(value, moved, plan->elements() * size_of(spec.dtype()));
+  }
   record(
       {moved},
       [value, moved](ShardedSweep& sweep) {
@@ -175,7 +176,7 @@ Values Lowering::unshard(const Values& values, const MeshDims& mesh_dims, const 
     Placements placements = spec.placements();
     for (const int dim : mesh_dims) placements[dim] = Placement::replicate();
     specs.push_back(spec.with(placements));
-    steps.push_back(flat_step(propagation, Kind::AllGather, mesh_dims, spec, specs.back()));
+    steps.push_back(flat_step(propagation_, Kind::AllGather, mesh_dims, spec, specs.back()));
     for (const int dim : steps.back().overlap->crossed()) {
       if (mesh_dims.contains(dim)) continue;
       refuse(
@@ -186,23 +187,23 @@ Values Lowering::unshard(const Values& values, const MeshDims& mesh_dims, const 
     names.push_back(value->name);
   }
   const auto gather = [this, mesh, steps, shards = locals_of(values), names, tag] {
-    return emit_together(code, mesh, steps, shards, names, tag);
+    return emit_together(code_, mesh, steps, shards, names, tag);
   };
   const Locals gathered = gather();
   Values outputs;
   for (size_t i = 0; i < values.size(); ++i) {
     const Value output = make(gathered[i], specs[i], values[i]->requires_grad);
-    if (Observer* checks = observer()) checks->moved(values[i], output);
+    if (Observer* checks = observer()) checks->moved(values[i], output, steps[i].bytes(output->dtype()));
     record({output}, nullptr, [input = values[i], output](TrueSweep& sweep) { sweep.add(input, sweep.total(output)); });
     outputs.push_back(output);
   }
   record(outputs, [=](ShardedSweep& sweep) { unshard_gradient(sweep, values, outputs, mesh_dims, tag); }, nullptr);
-  if (records) unsharded_.push_back({outputs, gather});
+  if (records()) unsharded_.push_back({outputs, gather});
   return outputs;
 }
 
 void Lowering::reshard(const Values& values) {
-  if (!records) return;
+  if (!records()) return;
   std::vector<Unit> units;
   for (const Value& value : values) {
     const auto has_it = [&](const Unit& unit) { return std::ranges::count(unit.outputs, value) > 0; };
@@ -218,7 +219,7 @@ void Lowering::reshard(const Values& values) {
       for (size_t i = 0; i < gathered.size(); ++i) unit.outputs[i]->local = gathered[i];
     }
   };
-  record({}, gather_again, nullptr);
+  history_.add({.sharded = gather_again, .ranks = code_.ranks, .always_runs = true});
 }
 
 Value Lowering::to_local(const Value& value, const std::optional<Placements>& grad_placements) {
@@ -236,7 +237,7 @@ Value Lowering::to_local(const Value& value, const std::optional<Placements>& gr
         sweep.add(value, gradient, declared);
       },
       [this, value, local](TrueSweep& sweep) {
-        sweep.add(value, whole_gradient(sweep.code, propagation, value->spec(), sweep.total(local)));
+        sweep.add(value, whole_gradient(sweep.code, propagation_, value->spec(), sweep.total(local)));
       });
   return local;
 }
@@ -244,9 +245,9 @@ Value Lowering::to_local(const Value& value, const std::optional<Placements>& gr
 Value Lowering::from_local(const Value& value, const Mesh& mesh, const Placements& placements,
                            const std::optional<Dims>& shape, const std::optional<Placements>& grad_placements) {
   if (value->is_placed()) refuse("from_local needs a per-rank tensor, and {} is placed", value->name);
-  const Dims& first = value->local->shape_on(code.ranks->first_rank[0]);
+  const Dims& first = value->local->shape_on(code_.ranks->first_rank[0]);
   const Spec spec(mesh, shape ? *shape : shape_from_equal_parts(mesh, placements, first), value->dtype(), placements);
-  check_part_shapes(code, *value->local, spec,
+  check_part_shapes(code_, *value->local, spec,
                     shape ? "" : "; with uneven shards, give from_local the whole \"shape\"");
   Value placed = make(value->local, spec, value->requires_grad, value->name);
   if (Observer* checks = observer()) checks->declared(placed);
@@ -262,7 +263,7 @@ Value Lowering::from_local(const Value& value, const Mesh& mesh, const Placement
         sweep.add(value, sweep.total(placed, declared));
       },
       [this, value, placed](TrueSweep& sweep) {
-        sweep.add(value, part_gradient(sweep.code, propagation, placed->spec(), sweep.total(placed)));
+        sweep.add(value, part_gradient(sweep.code, propagation_, placed->spec(), sweep.total(placed)));
       });
   return placed;
 }

@@ -1,5 +1,4 @@
 // Lowering's calls of ops.
-#include <map>
 
 #include "core/lower/local_ops.hpp"
 #include "core/lower/lowering.hpp"
@@ -14,14 +13,15 @@ namespace shardsim::internal {
 class PlacedComposer final : public Composer {
  public:
   PlacedComposer(Lowering& lowering, const Values& values, bool records)
-      : lowering_(lowering), values_(values), recorded_(std::exchange(lowering.records, records)) {
+      : lowering_(lowering), values_(values), outer_(lowering.recording_) {
+    if (!records) lowering_.recording_ = Recording::Nothing;
     ++lowering_.depth_;
   }
   PlacedComposer(const PlacedComposer&) = delete;
   PlacedComposer& operator=(const PlacedComposer&) = delete;
   ~PlacedComposer() override {
     --lowering_.depth_;
-    lowering_.records = recorded_;
+    lowering_.recording_ = outer_;
   }
 
   const Value& at(Handle value) const { return values_[value.id]; }
@@ -65,8 +65,8 @@ class PlacedComposer final : public Composer {
       }
       return block;
     };
-    const Partition* varies = lowering_.code.world.by_coordinates(spec.mesh(), splitting_dims(spec.layout()));
-    return keep(lowering_.load(spec, varies, indices));
+    const Partition* varies = lowering_.code_.world.by_coordinates(spec.mesh(), splitting_dims(spec.layout()));
+    return keep(lowering_.load(spec, varies, {indices}));
   }
 
  private:
@@ -78,7 +78,7 @@ class PlacedComposer final : public Composer {
 
   Lowering& lowering_;
   Values values_;
-  bool recorded_;
+  Recording outer_;
 };
 
 Values Lowering::call(const Op& op, const Values& inputs, const Args& args, const Rule* forced) {
@@ -101,10 +101,9 @@ Values Lowering::call(const Op& op, const Values& inputs, const Args& args, cons
 }
 
 Values Lowering::call_per_rank(const Op& op, const Values& inputs, const Args& args) {
-  auto kernel = plain_kernel(code.world, [op = &op, args](Operands operands) { return op->forward(operands, args); });
-  kernel->refusal_is_fault = true;
+  auto kernel = std::make_shared<const Kernel>(Kernel{Kernel::Forward{&op, args}, code_.world.everyone(), true});
   Values outputs;
-  for (Local& output : emit_kernel(code, std::move(kernel), locals_of(inputs))) {
+  for (Local& output : emit_kernel(code_, std::move(kernel), locals_of(inputs))) {
     outputs.push_back(make(std::move(output), {}, op.gradient && any_requires_grad(inputs)));
   }
   if (any_requires_grad(outputs)) {
@@ -117,27 +116,14 @@ Values Lowering::call_per_rank(const Op& op, const Values& inputs, const Args& a
 }
 
 Values Lowering::call_composition(const Op& op, const Values& inputs) {
-  const Composition& body = *op.composition;
-  std::map<std::string, Value> named;
-  const auto look_up = [&](const std::vector<std::string>& names) {
-    Values values;
-    for (const std::string& name : names) values.push_back(named.at(name));
-    return values;
-  };
-  for (size_t i = 0; i < inputs.size(); ++i) named[body.inputs[i]] = inputs[i];
-  for (const Composition::Call& inner : body.calls) {
-    const Values outputs = call(*inner.op, look_up(inner.inputs), inner.args);
-    if (outputs.size() != inner.outputs.size()) {
-      refuse("{} gives {} output(s) inside {}, which names {}", inner.op->name, outputs.size(), op.name,
-             inner.outputs.size());
+  Values outputs = op.composition->interpret(inputs, [&](const Composition::Call& inner, const Values& operands) {
+    Values results = call(*inner.op, operands, inner.args);
+    for (size_t i = 0; i < std::min(results.size(), inner.outputs.size()); ++i) {
+      results[i]->name = op.name + "." + inner.outputs[i];
     }
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      outputs[i]->name = op.name + "." + inner.outputs[i];
-      named[inner.outputs[i]] = outputs[i];
-    }
-  }
+    return results;
+  });
   // Fresh values, since the caller will name them, and a body may hand back an operand or one result twice.
-  Values outputs = look_up(body.outputs);
   for (Value& output : outputs) output = move(output, output->spec());
   return outputs;
 }
@@ -158,11 +144,11 @@ Values Lowering::on_one_mesh(const Op& op, Values inputs) {
 }
 
 Values Lowering::call_placed(const Op& op, const Values& inputs, const Args& args, const Rule* forced) {
-  PlacedCall placed{&op, args, {}, records && op.gradient && any_requires_grad(inputs)};
+  PlacedCall placed{&op, args, {}, records() && op.gradient && any_requires_grad(inputs)};
   placed.inputs.reserve(inputs.size());
   for (const Value& input : inputs) placed.inputs.push_back(input->spec());
   const std::shared_ptr<const RuleChoice> choice =
-      forced != nullptr ? propagation.force(placed, *forced) : propagation.decide(placed);
+      forced != nullptr ? propagation_.force(placed, *forced) : propagation_.decide(placed);
   if (!choice->is_free && op.decompose) {
     if (std::optional<Values> outputs = call_decomposed(op, inputs, args)) return std::move(*outputs);
   }
@@ -177,9 +163,9 @@ Values Lowering::call_placed(const Op& op, const Values& inputs, const Args& arg
   for (size_t i = 0; i < choice->outputs.size(); ++i) {
     const Spec& spec = choice->outputs[i];
     call.outputs.push_back(
-        make(code.make(spec.dtype(), choice->output_shapes[i], choice->sharing[i]), spec, placed.needs_gradient));
+        make(code_.make(spec.dtype(), choice->output_shapes[i], choice->sharing[i]), spec, placed.needs_gradient));
   }
-  code.emit(Compute{choice->kernel}, locals_of(call.inputs), locals_of(call.outputs));
+  code_.emit(Compute{choice->kernel}, locals_of(call.inputs), locals_of(call.outputs));
   if (Observer* checks = observer()) checks->computed(call, forced != nullptr);
   if (placed.needs_gradient) {
     record(
@@ -192,7 +178,7 @@ Values Lowering::call_placed(const Op& op, const Values& inputs, const Args& arg
 std::optional<Values> Lowering::call_decomposed(const Op& op, const Values& inputs, const Args& args) {
   Values results;
   {
-    PlacedComposer composer(*this, inputs, records && op.gradient);
+    PlacedComposer composer(*this, inputs, records() && op.gradient);
     Composer::Handles operands;
     for (int id = 0; id < static_cast<int>(inputs.size()); ++id) operands.push_back({id});
     const std::optional<Composer::Handles> made = op.decompose(composer, operands, args);

@@ -1,8 +1,6 @@
 // Lowering's explicit collectives and messages.
 #include "core/lower/local_ops.hpp"
 #include "core/lower/lowering.hpp"
-#include "core/tensor/host_device.hpp"
-#include "core/tensor/math.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -16,23 +14,25 @@ void check_per_rank(const Value& value, std::string_view step) {
 /// Sends a gradient back along a message, or with none, receives one. That happens between the ranks that are both
 /// in this backward, and on a channel of the forward send's own, so that it meets its mate in any order.
 template <class SweepType>
-void return_along(SweepType& sweep, const std::set<int>& taped_posts, const Pending& forward, const Value& received) {
+void return_along(SweepType& sweep, const History& history, const Pending& forward, const Value& received) {
   Code& code = sweep.code;
   const Message& message = *forward.message;
-  // The end that the sweep comes to first decides. A sender cannot know yet, so it is then owed at least zeros.
+  // The end that the sweep comes to first decides. A sender cannot know yet, so it is then owed at least zeros. A
+  // receive that the sweep has passed over had nothing to return.
   const auto is_returned = [&](int rank) {
     const auto decided = sweep.returns.find({message.partner[rank], message.peer[rank]});
-    return decided != sweep.returns.end() ? decided->second : message.is_send || sweep.has(received);
+    if (decided != sweep.returns.end()) return decided->second;
+    return message.is_send ? !history.is_swept_before(message.partner[rank], message.peer[rank], message.post)
+                           : sweep.has(received);
   };
   const Ranks takers = code.ranks;
-  const OnRanks paired(code, code.world.where([&](int rank) {
-    return takers->has(rank) && taped_posts.contains(message.partner[rank]) && sweep.ranks->has(message.peer[rank]) &&
-           is_returned(rank);
+  const OnRanks paired(code, code.world.where(takers, [&](int rank) {
+    return history.has_message_end(message.partner[rank]) && sweep.ranks->has(message.peer[rank]) && is_returned(rank);
   }));
   for (const int rank : takers->ranks()) sweep.returns[{message.post, rank}] = code.ranks->has(rank);
   if (code.ranks->empty()) return;
-  std::vector<int> channels = message.is_send ? std::vector(code.world.size(), message.post) : message.partner;
-  for (int& channel : channels) ++channel;
+  for (const int rank : code.ranks->ranks()) sweep.newly_owed.push_back(message.partner[rank]);
+  const ByRank channels = message.is_send ? ByRank(takers->low(), takers->high(), message.post) : message.partner;
 
   auto back = std::make_shared<Message>(message);
   back->is_send = !message.is_send;
@@ -52,12 +52,12 @@ void return_along(SweepType& sweep, const std::set<int>& taped_posts, const Pend
 
 Value Lowering::collective(RankCollective call, const Value& value, BackwardAs backward) {
   if (!value) {
-    emit_collective(code, call, nullptr);
+    emit_collective(code_, call, nullptr);
     return nullptr;
   }
   check_per_rank(value, name_of(call.kind));
   call.name = value->name;
-  Value result = make(emit_collective(code, call, value->local), {}, value->requires_grad);
+  Value result = make(emit_collective(code_, call, value->local), {}, value->requires_grad);
   const auto adjoint = [=](auto& sweep) { sweep.add(value, emit_adjoint(sweep.code, call, sweep.total(result))); };
   if (backward == BackwardAs::Identity) {
     record({result}, [=](ShardedSweep& sweep) { sweep.pass(result, value); }, adjoint);
@@ -85,13 +85,8 @@ Value Lowering::identity(const Value& value, const Groups* groups, BackwardAs ba
 }
 
 Value Lowering::coordinate(const Groups* groups) {
-  const auto places = [groups](Operands, std::span<const int> ranks, Device* device) {
-    const Tensor block = Tensor::empty({}, DType::Int64, serial_host(), static_cast<int64_t>(ranks.size()));
-    std::ranges::transform(ranks, block.data<int64_t>(), [&](int rank) { return groups->index_of(rank); });
-    return Tensors{to_device(block, device)};
-  };
-  Local local = code.make(DType::Int64, code.world.uniform({}));
-  code.emit(Compute{std::make_shared<const Kernel>(Kernel{places, groups->places})}, {}, {local});
+  Local local = code_.make(DType::Int64, code_.world.uniform({}));
+  code_.emit(Compute{std::make_shared<const Kernel>(Kernel{Kernel::Coordinate{groups}, groups->places})}, {}, {local});
   return make(std::move(local), {}, false);
 }
 
@@ -103,11 +98,16 @@ Pending Lowering::post(Message message, const Value& sent) {
     message.name = sent->name;
   }
   Pending pending{std::make_shared<Message>(std::move(message)), sent};
-  code.post(pending.message, sent ? Locals{sent->local} : Locals{});
-  if (sent && records && sent->requires_grad) {
-    taped_posts_.insert(pending.message->post);
-    const auto receive_gradient = [this, pending](auto& sweep) { return_along(sweep, taped_posts_, pending, nullptr); };
-    record({}, receive_gradient, receive_gradient);
+  code_.post(pending.message, sent ? Locals{sent->local} : Locals{});
+  if (sent && records() && sent->requires_grad) {
+    const auto receive_gradient = [this, pending](auto& sweep) { return_along(sweep, history_, pending, nullptr); };
+    const auto is_received_already = [&](int rank) { return history_.has_message_end(pending.message->partner[rank]); };
+    history_.add({{},
+                  receive_gradient,
+                  receive_gradient,
+                  code_.ranks,
+                  std::ranges::any_of(code_.ranks->ranks(), is_received_already),
+                  pending.message->post});
   }
   return pending;
 }
@@ -115,17 +115,17 @@ Pending Lowering::post(Message message, const Value& sent) {
 Value Lowering::wait(const Pending& pending) {
   const Message& message = *pending.message;
   if (message.is_send) {
-    code.emit(Wait{pending.message}, {}, {});
-    return identity(pending.sent, message.groups, BackwardAs::Identity);
+    code_.emit(Wait{pending.message}, {}, {});
+    return pending.sent ? identity(pending.sent, message.groups, BackwardAs::Identity) : nullptr;
   }
-  Value received = make(code.make(message.dtype, message.shapes), {}, messages_carry_gradients, message.name);
-  code.emit(Wait{pending.message}, {}, {received->local});
+  Value received =
+      make(code_.make(message.dtype, message.shapes), {}, recording_ == Recording::OpsAndReceives, message.name);
+  code_.emit(Wait{pending.message}, {}, {received->local});
   if (received->requires_grad) {
-    taped_posts_.insert(message.post);
     const auto send_gradient = [this, pending, received](auto& sweep) {
-      return_along(sweep, taped_posts_, pending, received);
+      return_along(sweep, history_, pending, received);
     };
-    record({}, send_gradient, send_gradient);
+    history_.add({{received}, send_gradient, send_gradient, code_.ranks, false, message.post});
   }
   return received;
 }

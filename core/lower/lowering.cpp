@@ -2,52 +2,34 @@
 
 #include "core/lower/local_ops.hpp"
 #include "core/lower/plan_lowering.hpp"
-#include "core/tensor/math.hpp"
 
 namespace shardsim::internal {
-namespace {
-
-template <class SweepType>
-void run_backwards(const std::vector<TapeNode>& tape, SweepType& sweep,
-                   std::function<void(SweepType&)> TapeNode::* function) {
-  for (auto node = tape.rbegin(); node != tape.rend(); ++node) {
-    const OnRanks ranks(sweep.code, sweep.code.world.overlap(node->ranks, sweep.ranks));
-    const bool is_reached = node->outputs.empty() ||
-                            std::ranges::any_of(node->outputs, [&](const Value& value) { return sweep.has(value); });
-    if (is_reached && !sweep.code.ranks->empty() && (*node).*function) ((*node).*function)(sweep);
-  }
-}
-
-}  // namespace
-
 Value Lowering::make(Local local, std::optional<Spec> spec, bool requires_grad, std::string name) const {
-  requires_grad = requires_grad && records && is_floating(local->dtype);
+  requires_grad = requires_grad && records() && is_floating(local->dtype);
   return std::make_shared<ValueData>(
-      ValueData{std::move(local), std::move(spec), code.ranks, requires_grad, std::move(name)});
+      ValueData{std::move(local), std::move(spec), code_.ranks, requires_grad, std::move(name)});
 }
 
 void Lowering::record(Values outputs, std::function<void(ShardedSweep&)> sharded,
                       std::function<void(TrueSweep&)> truth) {
-  if (!outputs.empty() && !any_requires_grad(outputs)) return;
+  if (!any_requires_grad(outputs)) return;
   if (depth_ > 0) truth = nullptr;
-  tape_.push_back({std::move(outputs), std::move(sharded), std::move(truth), code.ranks});
+  history_.add({std::move(outputs), std::move(sharded), std::move(truth), code_.ranks});
 }
 
-Value Lowering::load(const Spec& spec, const Partition* varies, ShardSource source) {
+Value Lowering::load(const Spec& spec, const Partition* varies, Kernel::Load load) {
   Local local =
-      code.make(spec.dtype(), code.world.shapes(spec.mesh(), spec.layout()), code.world.size() / varies->count());
-  auto run = [source = std::move(source)](Operands, std::span<const int> ranks, Device* device) {
-    const Tensor shards = source(ranks);
-    return Tensors{shards.device() == device && shards.is_contiguous() ? shards : to_device(shards, device)};
-  };
-  code.emit(Compute{std::make_shared<const Kernel>(Kernel{std::move(run), varies})}, {}, {local});
+      code_.make(spec.dtype(), code_.world.shapes(spec.mesh(), spec.layout()), code_.world.size() / varies->count());
+  const bool is_deferred = load.is_deferred;
+  local->deferred_load = std::make_shared<const Kernel>(Kernel{std::move(load), varies});
+  if (!is_deferred) code_.load_if_deferred(local);
   return make(std::move(local), spec, false);
 }
 
-Value Lowering::leaf(const Value& value, bool requires_grad) const {
+Value Lowering::leaf(const Value& value, bool requires_grad) {
   auto fresh = std::make_shared<ValueData>(*value);
   fresh->requires_grad = requires_grad && is_floating(value->dtype());
-  fresh->note.reset();
+  fresh->wholes.reset();
   return fresh;
 }
 
@@ -62,10 +44,10 @@ Value Lowering::unite(const std::vector<std::pair<Ranks, Value>>& parts) {
     locals.emplace_back(ranks, part->local);
     requires_grad = requires_grad || part->requires_grad;
   }
-  Value joined = make(emit_united(code, locals), first->placed, requires_grad, first->name);
+  Value joined = make(emit_united(code_, locals), first->placed, requires_grad, first->name);
   if (Observer* checks = observer(); checks != nullptr && joined->is_placed()) checks->declared(joined);
   for (const auto& [ranks, value] : parts) {
-    const OnRanks some(code, ranks);
+    const OnRanks some(code_, ranks);
     record(
         {joined}, [joined, part = value](ShardedSweep& sweep) { sweep.pass(joined, part); },
         [joined, part = value](TrueSweep& sweep) { sweep.add(part, sweep.total(joined)); });
@@ -79,29 +61,29 @@ Values Lowering::backward(const Value& loss, const Values& leaves) {
     refuse("backward needs a scalar, and {} has shape {}", loss->name, to_string(spec.shape()));
   if (!loss->requires_grad) refuse("{} depends on no tensor that has requires_grad", loss->name);
   const auto seed = [&](auto& sweep, const auto&... placed) {
-    const OnRanks holders(sweep.code, code.world.overlap(loss->ranks, sweep.ranks));
-    sweep.add(loss, emit_full(sweep.code, spec.dtype(), code.world.uniform(spec.shape()), 1), placed...);
+    const OnRanks holders(sweep.code, code_.world.overlap(loss->ranks, sweep.ranks));
+    sweep.add(loss, emit_full(sweep.code, spec.dtype(), code_.world.uniform(spec.shape()), 1), placed...);
   };
 
-  ShardedSweep sharded(*this, code.ranks);
+  ShardedSweep sharded(*this, code_, propagation_);
   seed(sharded, spec.with(Placements(spec.mesh().ndim())));
-  run_backwards(tape_, sharded, &TapeNode::sharded);
+  history_.run_backwards(sharded);
   Values gradients;
   for (const Value& leaf : leaves) {
-    const OnRanks holders(code, code.world.overlap(leaf->ranks, sharded.ranks));
+    const OnRanks holders(code_, code_.world.overlap(leaf->ranks, sharded.ranks));
     const Spec placed = gradient_spec(leaf->spec());
     Local total = sharded.total(leaf, placed);
-    if (!total) total = emit_full(code, placed.dtype(), leaf->local->shapes, 0);
+    if (!total) total = emit_full(code_, placed.dtype(), leaf->local->shapes, 0);
     gradients.push_back(make(std::move(total), placed, false, leaf->name + ".grad"));
   }
   if (observer_ == nullptr) return gradients;
 
-  auto truth = std::make_shared<TrueGradients>(code.world);
-  truth->code.ranks = code.ranks;
-  TrueSweep sweep(*truth, code.ranks);
+  auto truth = std::make_shared<TrueGradients>(code_.world);
+  truth->code.ranks = code_.ranks;
+  TrueSweep sweep(*truth, code_.ranks);
   seed(sweep);
-  truth->loss_copies = code.world.size() / spec.mesh().size();
-  run_backwards(tape_, sweep, &TapeNode::truth);
+  truth->loss_copies = code_.world.size() / spec.mesh().size();
+  history_.run_backwards(sweep);
   for (size_t i = 0; i < leaves.size(); ++i) {
     const Value& leaf = leaves[i];
     const Local total = sweep.total(leaf);

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <set>
-
+#include "core/lower/history.hpp"
 #include "core/lower/op_gradient.hpp"
 #include "core/lower/propagation.hpp"
 #include "core/lower/rank_collective.hpp"
-#include "core/lower/tape.hpp"
 
 namespace shardsim::internal {
 
@@ -15,36 +13,38 @@ class Observer {
   virtual ~Observer() = default;
   /// The inputs are as the op got them, after any redistribution.
   virtual void computed(const Recorded& call, bool rule_was_forced) = 0;
-  virtual void moved(const Value& from, const Value& to) = 0;
+  /// `bytes` is the most that a rank sends or receives.
+  virtual void moved(const Value& from, const Value& to, double bytes) = 0;
   /// Placements that the user has declared of per-rank data.
   virtual void declared(const Value& value) = 0;
   virtual void differentiated(std::shared_ptr<TrueGradients> gradients) = 0;
 };
 
-/// Gives the shards that some ranks start with, as one batch on the host.
-using ShardSource = std::function<Tensor(std::span<const int> ranks)>;
-
-/// What the backward of an explicit all-reduce or `identity` does.
-enum class BackwardAs : uint8_t { Adjoint, Identity, AllReduce };
+/// A rank cannot tell from a receive alone whether what arrives carries a gradient, so it has to be told.
+enum class Recording : uint8_t { Nothing, Ops, OpsAndReceives };
 
 /// A send or receive that has been posted and not yet waited for.
 struct Pending {
   std::shared_ptr<Message> message;
-  /// What is sent; null for a receive.
+  /// Null for a receive, and for a send of which only the shape is known.
   Value sent;
 };
 
 /// Turns the steps of a program into instructions, on the code's current ranks. It needs no data, so a whole program
-/// can be lowered, and its order checked, before any moves. Methods throw Refusal for bad input and Fault for a fault.
+/// can be lowered, and its order checked, before any moves. Methods throw Refusal for bad input and ShapeMismatch for a
+/// fault.
 class Lowering {
  public:
   /// Without an observer, nothing is checked.
-  Lowering(World& world, Observer* observer) : code(world), propagation(world), observer_(observer) {}
+  Lowering(Code& code, Observer* observer) : code_(code), propagation_(code.world), observer_(observer) {}
 
-  /// `varies` tells apart the ranks that `source` gives different shards.
-  Value load(const Spec& spec, const Partition* varies, ShardSource source);
+  /// Which of the steps that follow a backward will be able to pass. At first, it is `Ops`.
+  void set_recording(Recording recording) { recording_ = recording; }
+
+  /// `varies` tells apart the ranks that the source gives different shards.
+  Value load(const Spec& spec, const Partition* varies, Kernel::Load load);
   /// The same data with no history.
-  Value leaf(const Value& value, bool requires_grad) const;
+  static Value leaf(const Value& value, bool requires_grad);
   /// One tensor from several that different ranks have.
   Value unite(const std::vector<std::pair<Ranks, Value>>& parts);
 
@@ -64,7 +64,7 @@ class Lowering {
   Value collective(RankCollective call, const Value& value, BackwardAs backward);
   Value identity(const Value& value, const Groups* groups, BackwardAs backward);
   Value coordinate(const Groups* groups);
-  /// `sent` is null for a receive, whose dtype and shapes `message` has already.
+  /// Where nothing is `sent`, as in a receive, `message` has its dtype, shapes and name already.
   Pending post(Message message, const Value& sent);
   /// Gives what was received, or sent.
   Value wait(const Pending& pending);
@@ -72,20 +72,12 @@ class Lowering {
   /// The gradient of `loss` for each of `leaves`, placed as `gradient_spec` says.
   Values backward(const Value& loss, const Values& leaves);
   /// Lets go of all that a backward could need.
-  void clear_tape() {
-    tape_.clear();
+  void clear_history() {
+    history_ = {};
     unsharded_.clear();
-    taped_posts_.clear();
   }
   /// The gradient of a call's one input, from its op's `placed_gradient`.
   Value composed_gradient(const Recorded& call, const Local& output_grad, const Spec& spec);
-
-  Code code;
-  Propagation propagation;
-  /// Off, new values require no gradient.
-  bool records = true;
-  /// Whether what a rank receives may carry a gradient, which it cannot tell from the receive alone.
-  bool messages_carry_gradients = false;
 
  private:
   friend class PlacedComposer;
@@ -97,6 +89,7 @@ class Lowering {
 
   Value make(Local local, std::optional<Spec> spec, bool requires_grad, std::string name = {}) const;
   void record(Values outputs, std::function<void(ShardedSweep&)> sharded, std::function<void(TrueSweep&)> truth);
+  bool records() const { return recording_ != Recording::Nothing; }
   /// The observer, unless this is the inside of an op, which is checked as a whole.
   Observer* observer() const { return depth_ == 0 ? observer_ : nullptr; }
 
@@ -108,12 +101,13 @@ class Lowering {
   Value reduced(const Value& value);
   Value move(const Value& value, const Spec& spec);
 
+  Code& code_;
+  Propagation propagation_;
   Observer* observer_;
+  Recording recording_ = Recording::Ops;
   int depth_ = 0;
-  std::vector<TapeNode> tape_;
+  History history_;
   std::vector<Unit> unsharded_;
-  /// The ends of messages that are on the tape. A gradient goes back along a message only if both are.
-  std::set<int> taped_posts_;
 };
 
 }  // namespace shardsim::internal

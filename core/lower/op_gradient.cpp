@@ -18,28 +18,15 @@ Locals emit_gradient(Code& code, const Op& op, const Args& args, const Values& v
     gradients.push_back(wanted[i] ? code.make(inputs[i]->dtype, inputs[i]->shapes, inputs[i]->sharing) : nullptr);
     if (wanted[i]) written.push_back(gradients[i]);
   }
-  std::vector<bool> present;
+  std::vector<bool> reached;
   inputs.insert(inputs.end(), outputs.begin(), outputs.end());
   for (const Local& gradient : output_grads) {
-    present.push_back(gradient != nullptr);
+    reached.push_back(gradient != nullptr);
     if (gradient) inputs.push_back(gradient);
   }
-  auto run = [op = &op, args, wanted, present, kept = outputs.size()](Operands operands) {
-    const Operands given = operands.first(wanted.size());
-    const Tensors fresh = kept == 0 ? op->forward(given, args) : Tensors{};
-    const Operands results = kept == 0 ? Operands(fresh) : operands.subspan(wanted.size(), kept);
-    Tensors incoming(present.size());
-    for (size_t i = 0, next = wanted.size() + kept; i < present.size(); ++i) {
-      if (present[i]) incoming[i] = operands[next++];
-    }
-    Tensors all = op->gradient({given, results, incoming, local_args(*op, args, results[0].shape()), wanted});
-    Tensors asked_for;
-    for (size_t i = 0; i < wanted.size(); ++i) {
-      if (wanted[i]) asked_for.push_back(std::move(all[i]));
-    }
-    return asked_for;
-  };
-  code.emit(Compute{plain_kernel(code.world, std::move(run))}, std::move(inputs), std::move(written));
+  Kernel kernel{Kernel::Gradient{&op, args, std::move(wanted), std::move(reached), outputs.size()},
+                code.world.everyone()};
+  code.emit(Compute{std::make_shared<const Kernel>(std::move(kernel))}, std::move(inputs), std::move(written));
   return gradients;
 }
 

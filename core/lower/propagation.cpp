@@ -13,27 +13,22 @@ namespace {
 
 void check_local_shapes(World& world, const RuleChoice& choice, const std::vector<Inferred>& found) {
   if (found.size() != choice.outputs.size()) {
-    throw Fault("shape_mismatch", fmt::format("each rank gets {} output(s), but one device gets {}", found.size(),
-                                              choice.outputs.size()));
+    throw ShapeMismatch(
+        fmt::format("each rank gets {} output(s), but one device gets {}", found.size(), choice.outputs.size()));
   }
   for (size_t i = 0; i < found.size(); ++i) {
     const Shapes& claimed = *choice.output_shapes[i];
     for (const int rank : world.overlap(claimed.classes, found[i].shapes->classes)->first_rank) {
       if (claimed.on(rank) == found[i].shapes->on(rank)) continue;
       const Spec& spec = choice.outputs[i];
-      throw Fault("shape_mismatch", fmt::format("rank {} gets shape {}, but its part of {} placed {} has shape {}",
-                                                rank, to_string(found[i].shapes->on(rank)), to_string(spec.shape()),
-                                                to_string(spec.placements()), to_string(claimed.on(rank))));
+      throw ShapeMismatch(fmt::format("rank {} gets shape {}, but its part of {} placed {} has shape {}", rank,
+                                      to_string(found[i].shapes->on(rank)), to_string(spec.shape()),
+                                      to_string(spec.placements()), to_string(claimed.on(rank))));
     }
   }
 }
 
 }  // namespace
-
-Args local_args(const Op& op, Args args, const Dims& shape) {
-  if (!op.local_shape_param.empty()) args.set(op.local_shape_param, Integers(shape.begin(), shape.end()));
-  return args;
-}
 
 size_t Propagation::Hash::operator()(const PlacedCall& call) const {
   uint64_t hash = mix(call.args.hash(), reinterpret_cast<uintptr_t>(call.op));
@@ -98,8 +93,8 @@ std::shared_ptr<const RuleChoice> Propagation::force(const PlacedCall& call, con
   for (size_t i = 0; i < outputs.size(); ++i) {
     for (const Placement& placement : rule.outputs[i]) {
       if (!placement.is_shard() || placement.dim < outputs[i].ndim()) continue;
-      throw Fault("shape_mismatch", fmt::format("the rule claims {}, but the result has shape {}", to_string(placement),
-                                                to_string(outputs[i].shape())));
+      throw ShapeMismatch(fmt::format("the rule claims {}, but the result has shape {}", to_string(placement),
+                                      to_string(outputs[i].shape())));
     }
   }
   return settle(call, outputs, rule, true);
@@ -125,12 +120,9 @@ std::shared_ptr<RuleChoice> Propagation::settle(const PlacedCall& call, const Te
   choice->op = as_reshape ? &builtin("reshape") : call.op;
   if (!as_reshape) choice->args = call.args;
 
-  auto run = [op = choice->op, args = choice->args, shapes = choice->output_shapes](
-                 Operands local, std::span<const int> ranks, Device*) {
-    if (op->local_shape_param.empty()) return op->forward(local, args);
-    return op->forward(local, local_args(*op, args, shapes[0]->on(ranks[0])));
-  };
-  choice->kernel = std::make_shared<const Kernel>(Kernel{std::move(run), world_.everyone(), is_forced});
+  const Kernel::Forward forward{choice->op, choice->args,
+                                choice->op->local_shape_param.empty() ? nullptr : choice->output_shapes[0]};
+  choice->kernel = std::make_shared<const Kernel>(Kernel{forward, world_.everyone(), is_forced});
   check_local_shapes(world_, *choice,
                      infer(world_, *choice->kernel, operands, world_.everyone(), output_classes, true));
   return choice;

@@ -22,9 +22,6 @@ struct RuleChoice {
   bool is_free = true;
 };
 
-/// `args`, as a rank whose output has `shape` is given them.
-Args local_args(const Op& op, Args args, const Dims& shape);
-
 /// Chooses rules and plans, and remembers them.
 class Propagation {
  public:
@@ -32,7 +29,7 @@ class Propagation {
 
   /// The cheapest rule: fewest bytes, then fewest calls, then fewest placements changed.
   std::shared_ptr<const RuleChoice> decide(const PlacedCall& call);
-  /// Throws Fault if the ranks' results would not have the shapes that the rule claims.
+  /// Throws ShapeMismatch if the ranks' results would not have the shapes that the rule claims.
   std::shared_ptr<const RuleChoice> force(const PlacedCall& call, const Rule& rule);
   const Plan& plan(const Spec& from, const Spec& to);
   std::shared_ptr<const Overlap> overlap(const Spec& from, const Spec& to);

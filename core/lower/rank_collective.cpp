@@ -53,10 +53,9 @@ Outcome joined(const RankCollective& call, int rank, const ShapeOn& shape_on) {
   for (const Piece& piece : outcome.pieces) {
     if (piece.extent.size() == outcome.shape.size()) outcome.shape[dim] = piece.extent[dim];
     if (!(piece.extent == outcome.shape)) {
-      throw Fault("shape_mismatch",
-                  fmt::format("{} over {} cannot join {} from rank {} and {} from rank {} along dim {}",
-                              name_of(call.kind), call.groups->name(), to_string(outcome.pieces[0].extent),
-                              outcome.pieces[0].from, to_string(piece.extent), piece.from, dim));
+      throw ShapeMismatch(fmt::format("{} over {} cannot join {} from rank {} and {} from rank {} along dim {}",
+                                      name_of(call.kind), call.groups->name, to_string(outcome.pieces[0].extent),
+                                      outcome.pieces[0].from, to_string(piece.extent), piece.from, dim));
     }
     total += piece.extent[dim];
     largest = std::max(largest, piece.extent[dim]);
@@ -86,6 +85,15 @@ Outcome outcome_on(const RankCollective& call, int rank, const ShapeOn& shape_on
 
 bool sees_other_shapes(const RankCollective& call) { return call.pads || call.split_sizes; }
 
+/// What `joined` gives where all members have one shape, without the cost of listing them.
+Dims shape_of_equal_parts(const RankCollective& call, int rank, const Dims& input) {
+  Dims shape = part_for(call, rank, input, call.groups->index_of(rank)).extent;
+  int64_t& length = shape[wrap_dim(call.concat_dim, shape.size())];
+  check_shape({length, call.groups->size});
+  length *= call.groups->size;
+  return shape;
+}
+
 void check_operand(const RankCollective& call, const Register& input, Ranks ranks) {
   if (call.reduction.is_partial(Reduction::Avg) && !is_floating(input.dtype)) {
     refuse("an average of {} is not exact; sum, then divide", name_of(input.dtype));
@@ -95,10 +103,9 @@ void check_operand(const RankCollective& call, const Register& input, Ranks rank
     for (const int rank : ranks->ranks()) {
       const int first = call.groups->member(rank, 0);
       if (input.shape_on(rank) == input.shape_on(first)) continue;
-      throw Fault(
-          "shape_mismatch",
-          fmt::format("{} over {} is given {} by rank {} but {} by rank {}", name_of(call.kind), call.groups->name(),
-                      to_string(input.shape_on(first)), first, to_string(input.shape_on(rank)), rank));
+      throw ShapeMismatch(fmt::format("{} over {} is given {} by rank {} but {} by rank {}", name_of(call.kind),
+                                      call.groups->name, to_string(input.shape_on(first)), first,
+                                      to_string(input.shape_on(rank)), rank));
     }
   }
 }
@@ -160,7 +167,8 @@ std::shared_ptr<const Shapes> output_shapes(Code& code, const RankCollective& ca
     const auto shape_on = [&](int other) -> const Dims& {
       return input.shape_on(sees_other_shapes(call) && code.ranks->has(other) ? other : rank);
     };
-    shapes.push_back(outcome_on(call, rank, shape_on).shape);
+    shapes.push_back(joins(call.kind) && !sees_other_shapes(call) ? shape_of_equal_parts(call, rank, shape_on(rank))
+                                                                  : outcome_on(call, rank, shape_on).shape);
     check_shape(shapes.back());
   }
   return world.shapes(classes, std::move(shapes));
@@ -243,10 +251,10 @@ Local emit_adjoint(Code& code, RankCollective call, const Local& gradient) {
   } else if (call.kind == Kind::Broadcast) {
     call.kind = Kind::AllReduce;
     const Local total = emit_collective(code, call, gradient);
-    const Ranks sources = code.world.where([&](int rank) { return groups.index_of(rank) == call.source; });
-    return emit_united(code,
-                       {{code.world.overlap(code.ranks, sources), total},
-                        {code.world.minus(code.ranks, sources), emit_full(code, total->dtype, total->shapes, 0)}});
+    const Ranks sources = code.world.where(code.ranks, [&](int rank) { return groups.index_of(rank) == call.source; });
+    return emit_united(
+        code,
+        {{sources, total}, {code.world.minus(code.ranks, sources), emit_full(code, total->dtype, total->shapes, 0)}});
   }
   return emit_scaled(code, emit_collective(code, call, gradient), factor);
 }

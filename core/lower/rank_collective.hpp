@@ -4,6 +4,9 @@
 
 namespace shardsim::internal {
 
+/// What the backward of an explicit all-reduce or `identity` does.
+enum class BackwardAs : uint8_t { Adjoint, Identity, AllReduce };
+
 /// A collective as per-rank code, or a user's plan, writes it: in terms of each rank's own tensor.
 struct RankCollective {
   CollectiveKind kind;
@@ -25,6 +28,8 @@ struct RankCollective {
   std::string name;
   /// What a sum is divided by, where that is neither 1 nor an average's group size.
   std::optional<int64_t> divisor;
+
+  friend bool operator==(const RankCollective&, const RankCollective&) = default;
 };
 
 /// Each place receives from the one `shift` before it, round the ring.

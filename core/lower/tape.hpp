@@ -2,8 +2,10 @@
 
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "core/exec/code.hpp"
+#include "core/lower/propagation.hpp"
 #include "core/lower/value.hpp"
 
 // A program is differentiated twice. The *sharded* sweep does what a cluster would, believing every `grad_placements`
@@ -38,65 +40,87 @@ struct TrueGradients {
 class Sweep {
  public:
   Sweep(Code& code, Ranks ranks) : code(code), ranks(ranks) {}
+  virtual ~Sweep() = default;
 
   bool has(const Value& value) const { return reached_.contains(value.get()); }
+  /// Of the current ranks. The sharded sweep needs `spec` for a placed value.
+  void add(const Value& value, const Local& gradient, const std::optional<Spec>& spec = {});
 
   Code& code;
   /// The ranks that run this backward.
   Ranks ranks;
   /// For each end of a message that has been passed, by its Post and rank: whether a gradient goes back along it.
   std::map<std::pair<int, int>, bool> returns;
+  /// Since the last node ran: the values that a first gradient has reached, and the Posts that one is going back to.
+  std::vector<const ValueData*> newly_reached;
+  std::vector<int> newly_owed;
 
  protected:
-  /// `gradient`, with zeros on those ranks of `value` that the current step left out.
-  Local on_all_ranks(const Value& value, const Local& gradient,
-                     const std::function<std::shared_ptr<const Shapes>()>& shapes);
+  /// All that has reached it, with what was put aside.
+  const Values& gradients_of(const Value& value);
+
+ private:
+  /// Gradients that each come from a small part of a value's ranks, and no two from the same one. Filling each out
+  /// with zeros would cost every rank a step, so they are put aside and joined first.
+  struct Scraps {
+    std::vector<std::pair<Ranks, Local>> parts;
+    std::unordered_set<int> ranks;
+    std::optional<Spec> spec;
+  };
+
+  /// Adds a gradient that all the value's ranks have to its others.
+  virtual void accumulate(const Value& value, Values& gradients, const Local& gradient,
+                          const std::optional<Spec>& spec) = 0;
+  virtual std::shared_ptr<const Shapes> gradient_shapes(const Value& value, const std::optional<Spec>& spec) const = 0;
+
+  /// With zeros on those ranks of `value` that `parts` leave out.
+  void add_filled_out(const Value& value, std::vector<std::pair<Ranks, Local>> parts, const std::optional<Spec>& spec);
+  void add_scraps(const Value& value);
 
   /// Placed gradients that could be added only by communicating are kept apart until they are needed.
   std::unordered_map<const ValueData*, Values> reached_;
+  std::unordered_map<const ValueData*, Scraps> scraps_;
 };
 
-class ShardedSweep : public Sweep {
+class ShardedSweep final : public Sweep {
  public:
-  ShardedSweep(Lowering& lowering, Ranks ranks);
+  ShardedSweep(Lowering& lowering, Code& code, Propagation& propagation)
+      : Sweep(code, code.ranks), lowering(lowering), propagation(propagation) {}
 
-  void add(const Value& value, const Local& gradient, std::optional<Spec> spec = {});
   /// Adds `to`'s gradients to `from`, placed as they are.
   void pass(const Value& to, const Value& from);
-  bool is_pending_on(const Value& value, int mesh_dim) const;
+  bool is_pending_on(const Value& value, int mesh_dim);
   /// The total, brought to `spec` if the value is placed; null if nothing has reached it.
   Local total(const Value& value, const std::optional<Spec>& spec = {});
 
   Lowering& lowering;
+  Propagation& propagation;
 
  private:
+  void accumulate(const Value& value, Values& gradients, const Local& gradient,
+                  const std::optional<Spec>& spec) override;
+  std::shared_ptr<const Shapes> gradient_shapes(const Value& value, const std::optional<Spec>& spec) const override;
   Local moved(const Value& gradient, const Spec& spec);
 };
 
-class TrueSweep : public Sweep {
+class TrueSweep final : public Sweep {
  public:
   TrueSweep(TrueGradients& result, Ranks ranks) : Sweep(result.code, ranks), result_(result) {}
 
-  void add(const Value& value, const Local& gradient);
   /// Null if nothing has reached it.
-  Local total(const Value& value) const { return has(value) ? reached_.at(value.get())[0]->local : nullptr; }
+  Local total(const Value& value) { return has(value) ? gradients_of(value)[0]->local : nullptr; }
   /// The value itself, for a gradient function to read.
   Local saved(const Value& value);
   /// The shapes that this sweep holds the value in.
   std::shared_ptr<const Shapes> shapes_of(const Value& value) const;
 
  private:
+  void accumulate(const Value& value, Values& gradients, const Local& gradient,
+                  const std::optional<Spec>& spec) override;
+  std::shared_ptr<const Shapes> gradient_shapes(const Value& value, const std::optional<Spec>& spec) const override;
+
   TrueGradients& result_;
   std::unordered_map<const ValueData*, Local> copies_;
-};
-
-/// One differentiable step. Either function may be empty, where another node stands for it in that sweep.
-struct TapeNode {
-  /// It runs if a gradient has reached any of these, or always if there are none.
-  Values outputs;
-  std::function<void(ShardedSweep&)> sharded;
-  std::function<void(TrueSweep&)> truth;
-  Ranks ranks;
 };
 
 /// Where the gradient of a tensor so placed belongs: the same, with `R` for each Partial.

@@ -6,6 +6,20 @@
 
 namespace shardsim::internal {
 
+/// A placed tensor put together from its shards.
+struct Whole {
+  Tensor value;
+  /// The total of the pieces' absolute values, where a sum was pending.
+  Tensor spread;
+};
+
+/// What checks have put together of a value, for each class of ranks that see the same.
+struct Wholes {
+  /// Where the shards lay then. More of them may have come since.
+  const SlotMap* from;
+  std::vector<Whole> by_class;
+};
+
 /// A tensor of a program: placed on a mesh, or each rank's own. Its address is its identity for gradients.
 struct ValueData {
   Local local;
@@ -16,8 +30,8 @@ struct ValueData {
   bool requires_grad = false;
   /// What messages call it.
   std::string name;
-  /// The observer's own note on it, which lives as long as the value does.
-  std::shared_ptr<void> note;
+  /// Kept with the value, as one step's result is the next one's operand.
+  std::shared_ptr<Wholes> wholes;
 
   bool is_placed() const { return placed.has_value(); }
   /// Refuses a per-rank tensor.

@@ -20,84 +20,77 @@ void check_size(const std::string& name, const Composition& composition, int dep
   }
 }
 
-/// A composition with its names resolved: values are numbered as a Tape numbers them.
-class Wiring {
- public:
-  Wiring(const std::string& name, std::shared_ptr<const Composition> composition)
-      : composition_(std::move(composition)) {
-    std::map<std::string, int> ids;
-    int count = 0;
-    const auto read = [&](const std::vector<std::string>& names) {
-      Composer::Handles values;
-      for (const std::string& wanted : names) {
-        const auto found = ids.find(wanted);
-        if (found == ids.end()) refuse("op {} reads {} before it is assigned", in_quotes(name), in_quotes(wanted));
-        values.push_back({found->second});
-      }
-      return values;
-    };
-    for (const std::string& input : composition_->inputs) {
-      if (!ids.emplace(input, count++).second) refuse("op {} names input {} twice", in_quotes(name), in_quotes(input));
-    }
-    for (const Composition::Call& call : composition_->calls) {
-      operands_.push_back(read(call.inputs));
-      for (const std::string& output : call.outputs) ids[output] = count++;
-    }
-    outputs_ = read(composition_->outputs);
-  }
+/// Gives the outputs. `observe` is given each call, its operands and its results.
+template <class Observe>
+Composer::Handles run_on(Tape& tape, const Composition& body, const Observe& observe) {
+  return body.interpret(tape.inputs(), [&](const Composition::Call& call, const Composer::Handles& operands) {
+    Composer::Handles results = tape.run(*call.op, operands, call.args);
+    observe(call, operands, results);
+    return results;
+  });
+}
 
-  const Composer::Handles& outputs() const { return outputs_; }
-
-  /// `observe` is given each call, its operands and its results.
-  template <class Observe>
-  void run(Tape& tape, const Observe& observe) const {
-    for (size_t i = 0; i < operands_.size(); ++i) {
-      const Composition::Call& call = composition_->calls[i];
-      const Composer::Handles results = tape.run(*call.op, operands_[i], call.args);
-      if (results.size() != call.outputs.size()) {
-        refuse("{} gives {} result(s), but \"out\" names {}", call.op->name, results.size(), call.outputs.size());
-      }
-      observe(call, operands_[i], results);
-    }
-  }
-  void run(Tape& tape) const {
-    run(tape, [](const auto&... /*ignored*/) {});
-  }
-
- private:
-  std::shared_ptr<const Composition> composition_;
-  std::vector<Composer::Handles> operands_;
-  Composer::Handles outputs_;
-};
+Composer::Handles run_on(Tape& tape, const Composition& body) {
+  return run_on(tape, body, [](const auto&... /*ignored*/) {});
+}
 
 }  // namespace
 
-std::shared_ptr<const Op> compose(std::string name, Composition composition) {
-  if (composition.inputs.empty() || composition.outputs.empty()) {
-    refuse("op {} needs at least one input and one output", in_quotes(name));
+Composition::Composition(std::string op_name, std::vector<std::string> input_names,
+                         std::vector<std::string> output_names, std::vector<Call> body)
+    : name(std::move(op_name)),
+      inputs(std::move(input_names)),
+      outputs(std::move(output_names)),
+      calls(std::move(body)) {
+  if (inputs.empty() || outputs.empty()) refuse("op {} needs at least one input and one output", in_quotes(name));
+  int total = 0;
+  check_size(name, *this, 1, total);
+
+  std::map<std::string, int> numbers;
+  int count = 0;
+  const auto read = [&](const std::vector<std::string>& names) {
+    Numbers found;
+    for (const std::string& wanted : names) {
+      if (!numbers.contains(wanted)) refuse("op {} reads {} before it is assigned", in_quotes(name), in_quotes(wanted));
+      found.push_back(numbers[wanted]);
+    }
+    return found;
+  };
+  for (const std::string& input : inputs) {
+    if (!numbers.emplace(input, count++).second)
+      refuse("op {} names input {} twice", in_quotes(name), in_quotes(input));
   }
-  int calls = 0;
-  check_size(name, composition, 1, calls);
+  for (const Call& call : calls) {
+    operands_.push_back(read(call.inputs));
+    for (const std::string& output : call.outputs) numbers[output] = count++;
+  }
+  results_ = read(outputs);
+}
+
+void Composition::check_result_count(const Call& call, size_t count) const {
+  if (count == call.outputs.size()) return;
+  refuse("{} gives {} result(s), but \"out\" names {}, inside {}", call.op->name, count, call.outputs.size(), name);
+}
+
+std::shared_ptr<const Op> compose(Composition composition) {
+  const auto body = std::make_shared<const Composition>(std::move(composition));
   auto op = std::make_shared<Op>();
-  op->name = std::move(name);
-  op->operands = composition.inputs;
-  op->least_operands = op->most_operands = static_cast<int>(composition.inputs.size());
-  op->composition = std::make_shared<const Composition>(std::move(composition));
-  const auto wiring = std::make_shared<const Wiring>(op->name, op->composition);
-  op->forward = [wiring](Operands inputs, const Args& /*args*/) {
+  op->name = body->name;
+  op->operands = body->inputs;
+  op->least_operands = op->most_operands = static_cast<int>(body->inputs.size());
+  op->composition = body;
+  op->forward = [body](Operands inputs, const Args& /*args*/) {
     Tape tape(inputs);
-    wiring->run(tape);
-    return tape.tensors(wiring->outputs());
+    return tape.tensors(run_on(tape, *body));
   };
-  op->gradient = [wiring](const GradientCall& call) {
+  op->gradient = [body](const GradientCall& call) {
     Tape tape(call.inputs, call.wanted);
-    wiring->run(tape);
-    return tape.backward(wiring->outputs(), call.output_grads);
+    return tape.backward(run_on(tape, *body), call);
   };
-  op->reduction_length = [wiring](const RuleCall& whole) {
+  op->reduction_length = [body](const RuleCall& whole) {
     Tape tape(whole.inputs);
     int64_t terms = 1;
-    wiring->run(tape, [&](const Composition::Call& call, const Composer::Handles& in, const Composer::Handles& out) {
+    run_on(tape, *body, [&](const Composition::Call& call, const Composer::Handles& in, const Composer::Handles& out) {
       if (!call.op->reduction_length) return;
       terms = std::min(limits::elements,
                        terms + call.op->reduction_length({tape.tensors(in), tape.tensors(out), call.args}));

@@ -61,7 +61,7 @@ Declaration& Declaration::defined_by(Formula formula) {
   op_->gradient = [formula](const GradientCall& call) {
     Tape tape(call.inputs, call.wanted);
     const Term output = formula(terms_of(tape, tape.inputs()), call.args);
-    return tape.backward({output.value()}, call.output_grads);
+    return tape.backward({output.value()}, call);
   };
   return *this;
 }

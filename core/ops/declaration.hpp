@@ -39,25 +39,14 @@ class Declaration {
   Op* op_;
 };
 
-/// The built-in ops, while they are being declared.
+/// The built-in ops, while they are being declared. Each file NAME.cpp in builtin/ adds its own to it, in a function
+/// `void declare_NAME(Catalog&)`, which the build finds by the file's name.
 struct Catalog {
   /// See Signature.
   Declaration add(std::string_view signature);
 
   std::deque<Op> ops;
 };
-
-// One for each file in builtin/.
-void declare_pointwise(Catalog& catalog);
-void declare_conversions(Catalog& catalog);
-void declare_reductions(Catalog& catalog);
-void declare_extremes(Catalog& catalog);
-void declare_products(Catalog& catalog);
-void declare_layers(Catalog& catalog);
-void declare_losses(Catalog& catalog);
-void declare_views(Catalog& catalog);
-void declare_rearrangements(Catalog& catalog);
-void declare_indexing(Catalog& catalog);
 
 // What several families share.
 

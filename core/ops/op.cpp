@@ -53,8 +53,7 @@ ArgValue checked(const Op& op, const Param& param, const ArgValue& value) {
       break;
     case Param::Type::Word:
       if (word != nullptr) return checked_word(param, *word);
-      // ATen numbers a loss's reductions.
-      if (param.name == "reduction" && is_whole(number) && number->integer() >= 0 &&
+      if (param.has_numbered_choices() && is_whole(number) && number->integer() >= 0 &&
           number->integer() < std::ssize(param.choices)) {
         return param.choices[number->integer()];
       }
@@ -95,6 +94,11 @@ void check_name(const Op& op, const std::string& name) {
 }
 
 }  // namespace
+
+Args local_args(const Op& op, Args args, const Dims& shape) {
+  if (!op.local_shape_param.empty()) args.set(op.local_shape_param, Integers(shape.begin(), shape.end()));
+  return args;
+}
 
 Args Op::bind(const Args& given, int operand_count) const {
   check_operand_count(*this, operand_count);

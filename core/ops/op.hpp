@@ -27,7 +27,13 @@ struct Param {
   std::vector<std::string> choices;
   /// Other names that PyTorch gives it.
   std::vector<std::string> aliases;
+
+  /// ATen numbers a loss's reductions.
+  bool has_numbered_choices() const { return name == "reduction"; }
 };
+
+/// Moves a tensor's elements by about a rounding error, for a check that measures the effect.
+using Disturbance = std::function<Tensor(const Tensor&)>;
 
 /// What a gradient function is given. All tensors are local, and may be batched or abstract.
 struct GradientCall {
@@ -38,6 +44,11 @@ struct GradientCall {
   const Args& args;
   /// Which inputs need a gradient. Only floating inputs ever do.
   const std::vector<bool>& wanted;
+  const Disturbance* disturbance = nullptr;
+
+  /// Two terms that cancel inside an op leave a rounding error which no change to the op's operands shows. A gradient
+  /// passes such a term, or the rounded result it comes from, through here, so that a check can measure it.
+  Tensor disturbed(const Tensor& term) const { return disturbance != nullptr ? (*disturbance)(term) : term; }
 };
 
 /// A sharding rule for one mesh dimension. An `S(d)` in it must stay right when that dimension is split again by
@@ -83,7 +94,15 @@ class Composer {
   }
 };
 
-struct Composition;
+/// The call that stands for an op where a user names only the op.
+struct DefaultCall {
+  /// Such as "m,k". Empty for a matrix in place of each required operand.
+  std::vector<std::string> inputs;
+  /// Such as "dim=1".
+  std::vector<std::string> args;
+};
+
+class Composition;
 
 /// Everything that the engine knows of an op. Functions throw Refusal for a call that PyTorch refuses.
 struct Op {
@@ -126,9 +145,13 @@ struct Op {
   bool pointwise = false;
   /// Set for a user's op that is made of other ops.
   std::shared_ptr<const Composition> composition;
+  DefaultCall default_call;
 
   /// Checks the operand count and the arguments' names and types, resolves aliases, and fills in defaults.
   Args bind(const Args& given, int operand_count) const;
 };
+
+/// `args`, as a rank whose output has `shape` is given them.
+Args local_args(const Op& op, Args args, const Dims& shape);
 
 }  // namespace shardsim::internal

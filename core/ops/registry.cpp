@@ -4,17 +4,14 @@
 
 #include "core/base/text.hpp"
 #include "core/ops/declaration.hpp"
+#include "op_families.hpp"
 
 namespace shardsim::internal {
 namespace {
 
 struct Builtins {
   Builtins() {
-    for (const auto declare :
-         {declare_pointwise, declare_conversions, declare_reductions, declare_extremes, declare_products,
-          declare_layers, declare_losses, declare_views, declare_rearrangements, declare_indexing}) {
-      declare(catalog);
-    }
+    for (const auto declare : op_families) declare(catalog);
     for (const Op& op : catalog.ops) by_name.emplace(op.name, &op);
   }
 

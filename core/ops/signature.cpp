@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "core/base/text.hpp"
+
 namespace shardsim::internal {
 namespace {
 
@@ -54,7 +56,11 @@ Param make_param(std::string_view type, std::string_view names, std::string_view
 
 }  // namespace
 
-Signature::Signature(std::string_view text) {
+Signature::Signature(std::string_view declared) {
+  std::string_view text = take_until(declared, " like ");
+  for (std::string& word : words_of(declared)) {
+    (word.find('=') == std::string::npos ? op.default_call.inputs : op.default_call.args).push_back(std::move(word));
+  }
   text.remove_suffix(1);
   op.name = take_until(text, "(");
   op.least_operands = 0;

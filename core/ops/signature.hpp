@@ -12,6 +12,10 @@ namespace shardsim::internal {
 ///   Scalar, int, int[], int|int[], bool, dtype, {one|other}
 ///
 /// A `?` after the type lets it be left out, and `name|alias` gives it more names.
+///
+/// After ` like ` comes the op's default call, as `shardsim rules` takes operands and arguments, with a space between
+/// each and the next: `like m,n {shape:[k],dtype:int64,range:[0,m]} dim=0`. An op needs one only if it has a required
+/// argument, or if a matrix for each required operand will not do.
 struct Signature {
   struct Slot {
     std::string type;
@@ -21,9 +25,9 @@ struct Signature {
     std::optional<Scalar> stand_in;
   };
 
-  explicit Signature(std::string_view text);
+  explicit Signature(std::string_view declared);
 
-  /// With its name, operands and parameters set.
+  /// With its name, operands, parameters and default call set.
   Op op;
   /// Every parameter, in order.
   std::vector<Slot> slots;

@@ -1,6 +1,5 @@
 #include "core/ops/tape.hpp"
 
-#include "core/ops/disturbance.hpp"
 #include "core/ops/registry.hpp"
 #include "core/tensor/math.hpp"
 
@@ -50,24 +49,24 @@ Composer::Handle Tape::positions(Handle like, int dim) {
   return add(arange(tensor(like).shape()[dim], tensor(like).device()), false);
 }
 
-Tensors Tape::backward(const Handles& outputs, Operands output_grads) const {
+Tensors Tape::backward(const Handles& outputs, const GradientCall& call) const {
   Tensors grads(slots_.size());
   const auto accumulate = [&](const Handles& values, Operands parts) {
     for (size_t i = 0; i < values.size(); ++i) {
       if (!parts[i].defined() || !slots_[values[i].id].needs_grad) continue;
       Tensor& total = grads[values[i].id];
-      total = total.defined() ? total + disturbed(parts[i]) : parts[i];
+      total = total.defined() ? total + call.disturbed(parts[i]) : parts[i];
     }
   };
-  accumulate(outputs, output_grads);
+  accumulate(outputs, call.output_grads);
   for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
     Tensors flowing;
     for (const Handle output : step->outputs) flowing.push_back(std::exchange(grads[output.id], {}));
     if (std::ranges::none_of(flowing, &Tensor::defined)) continue;
     std::vector<bool> wanted;
     for (const Handle input : step->inputs) wanted.push_back(slots_[input.id].needs_grad);
-    accumulate(step->inputs,
-               step->op->gradient({tensors(step->inputs), tensors(step->outputs), flowing, step->args, wanted}));
+    accumulate(step->inputs, step->op->gradient({tensors(step->inputs), tensors(step->outputs), flowing, step->args,
+                                                 wanted, call.disturbance}));
   }
   grads.resize(input_count_);
   return grads;

@@ -16,7 +16,7 @@ class Tape final : public Composer {
   /// `args` are bound.
   Handles run(const Op& op, const Handles& inputs, Args args);
   /// As `Op::gradient`, for the tape's inputs.
-  Tensors backward(const Handles& outputs, Operands output_grads) const;
+  Tensors backward(const Handles& outputs, const GradientCall& call) const;
 
   Handles call_all(std::string_view op, const Handles& inputs, const Args& args) override;
   Dims shape(Handle value) const override { return tensor(value).shape(); }

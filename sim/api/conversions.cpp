@@ -2,7 +2,6 @@
 
 #include "core/ops/host_op.hpp"
 #include "core/tensor/math.hpp"
-#include "sim/input/json/writer.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -59,13 +58,17 @@ Args to_args(const shardsim::Args& args) {
   return converted;
 }
 
-std::string to_json(const Arg& arg) {
-  const ArgValue value = to_arg_value(arg);
-  if (const auto* word = std::get_if<std::string>(&value)) return json_quote(*word);
-  if (const auto* scalar = std::get_if<Scalar>(&value)) return json_scalar(*scalar);
-  std::vector<std::string> items;
-  for (const int64_t item : std::get<Integers>(value)) items.push_back(std::to_string(item));
-  return json_array(items);
+Node::Members to_members(const shardsim::Args& args) {
+  Node::Members members;
+  for (const auto& [name, arg] : args) members.emplace_back(name, Node::of(to_arg_value(arg)));
+  return members;
+}
+
+Node to_list(const std::vector<std::string>& words) {
+  std::vector<Node> items;
+  items.reserve(words.size());
+  for (const std::string& word : words) items.push_back(Node::of(word));
+  return Node::list(items);
 }
 
 std::shared_ptr<const Op> to_op(shardsim::Kernel kernel) {

@@ -2,14 +2,15 @@
 
 #include <shardsim/shardsim.hpp>
 
+#include <unordered_map>
 #include "sim/api/conversions.hpp"
 #include "sim/input/default_entry.hpp"
-#include "sim/input/json/writer.hpp"
+#include "sim/input/rule_entry.hpp"
+#include "sim/input/step_kinds.hpp"
 #include "sim/report/formats.hpp"
+#include "sim/run/checked_run.hpp"
 #include "sim/run/runner.hpp"
-#include "sim/runtime/leaf_source.hpp"
 #include "sim/runtime/simulator.hpp"
-#include "sim/runtime/step.hpp"
 
 namespace shardsim {
 
@@ -27,42 +28,44 @@ auto guarded(const Action& action) {
   } catch (const in::InputError& error) {
     throw InputError(error.what());
   } catch (const in::Fault& fault) {
-    throw CheckFailed(fault.kind(), fault.what());
+    throw CheckFailed(std::string(name_of(fault.kind())), fault.what());
+  } catch (const in::ShapeMismatch& mismatch) {
+    throw CheckFailed(std::string(name_of(in::FailureKind::ShapeMismatch)), mismatch.what());
   }
 }
 
-in::Node parse_object(const in::JsonMembers& members, std::string name) {
-  return in::Node::parse(in::json_object(members), std::move(name));
-}
-
-std::string args_json(const Args& args) {
-  in::JsonMembers members;
-  for (const auto& [name, arg] : args) members.emplace_back(name, in::to_json(arg));
-  return in::json_object(members);
-}
-
-in::Node meshes_json(const SimulatorOptions& options) {
-  in::JsonMembers mesh{{"shape", in::to_json(options.mesh_shape)}};
-  if (!options.mesh_names.empty()) mesh.emplace_back("names", in::json_strings(options.mesh_names));
+in::Node describe_meshes(const SimulatorOptions& options) {
+  in::Node::Members mesh{{"shape", in::Node::of(options.mesh_shape)}};
+  if (!options.mesh_names.empty()) mesh.emplace_back("names", in::to_list(options.mesh_names));
   if (!options.ranks.empty())
-    mesh.emplace_back("ranks", in::to_json(Shape(options.ranks.begin(), options.ranks.end())));
-  return parse_object({{"mesh", in::json_object(mesh)}, {"meshes", options.derived_meshes}}, "options");
+    mesh.emplace_back("ranks", in::Node::of(Shape(options.ranks.begin(), options.ranks.end())));
+  return in::Node::object(
+      {{"mesh", in::Node::object(mesh)}, {"meshes", in::Node::parse(options.derived_meshes, "derived_meshes")}},
+      "options");
+}
+
+/// The order check tells the operands of one collective apart by their names.
+void give_distinct_names(const in::Values& operands) {
+  std::unordered_map<std::string, in::Value> named;
+  for (const in::Value& operand : operands) {
+    while (named.try_emplace(operand->name, operand).first->second != operand) operand->name += "'";
+  }
 }
 
 }  // namespace
 
 struct Simulator::State {
-  explicit State(const SimulatorOptions& options)
-      : description(meshes_json(options)),
+  State(const SimulatorOptions& options, const in::Node& description)
+      : seed(options.seed),
         meshes(description),
         root(meshes.root(description)),
-        engine(root, *backend, {.seed = options.seed}, options.checks) {}
+        checked(root.world_size(), root, *backend, {.seed = seed}, options.checks) {}
 
   /// Lowers one step, and runs all that can then run.
   template <class Lower>
   in::Values take_step(const std::string& name, const Lower& lower) {
     return guarded([&] {
-      engine.begin_step({name});
+      checked.begin_step({name});
       in::Values values = lower();
       for (const in::Value& value : values) {
         if (value->name.empty()) value->name = name;
@@ -74,39 +77,43 @@ struct Simulator::State {
 
   void run(bool complete) {
     try {
-      engine.run(complete);
+      checked.run(complete);
     } catch (const in::Refusal&) {
-      engine.drop_finished_steps();
+      checked.drop_finished_steps();
       throw;
     }
-    const std::vector<in::Failure> failures = engine.log.take_failures();
-    engine.drop_finished_steps();
-    if (!failures.empty())
-      throw CheckFailed(failures[0].kind, fmt::format("{}: {}", failures[0].at, failures[0].message));
+    const std::vector<in::Failure> failures = checked.log().take_failures();
+    checked.drop_finished_steps();
+    if (failures.empty()) return;
+    throw CheckFailed(std::string(name_of(failures[0].kind)),
+                      fmt::format("{}: {}", failures[0].at, failures[0].message));
   }
 
-  /// Steps that are not ops are read as a scenario's are.
-  in::Values lower_written(const in::StepKind& kind, const std::string& op, const in::Values& inputs,
-                           const Args& args) {
+  in::Operation operation_of(const std::string& op, const in::Values& operands, const Args& args,
+                             const std::string& rule) const {
+    const auto kind = in::step_kinds().find(op);
+    if (kind == in::step_kinds().end() || op == "check" || op == "backward") {
+      const std::shared_ptr<const in::Op> found = registry.get(op);
+      in::operation::Call call{found, found->bind(in::to_args(args), static_cast<int>(operands.size()))};
+      if (!rule.empty()) call.forced_rule = in::parse_rule(rule);
+      return call;
+    }
+    if (!rule.empty()) in::refuse("{} takes no rule", op);
     if (op == "isend" || op == "irecv" || op == "wait")
       in::refuse("{} needs named tensors, so only a scenario can use it", op);
-    in::Names names(engine.lowering);
-    std::vector<std::string> operands;
-    for (const in::Value& input : inputs) {
-      while (names.has(input->name) && names.read(input->name) != input) input->name += "'";
-      names.bind(operands.emplace_back(input->name), input);
-    }
-    const in::Node node =
-        parse_object({{"in", in::json_strings(operands)}, {"out", in::json_quote(op)}, {"args", args_json(args)}}, op);
-    return kind({node, op, engine, names, meshes, registry});
+    give_distinct_names(operands);
+    return kind->second.read(op, in::Node::object({{"args", in::Node::object(in::to_members(args), op)}}, op),
+                             operands.size(), meshes);
   }
 
+  in::Code& code() { return checked.engine().code(); }
+
+  const uint64_t seed;
   const std::unique_ptr<in::Backend> backend = in::make_simulator();
-  const in::Node description;
   const in::Meshes meshes;
   const in::Mesh root;
   in::Registry registry;
-  in::Engine engine;
+  in::CheckedRun checked;
   uint64_t tensor_count = 0;
 };
 
@@ -114,9 +121,9 @@ struct Tensor::Data {
   std::shared_ptr<Simulator::State> state;
   in::Value value;
 
-  const in::Value& value_in(const Simulator::State& user) const {
+  const in::Value& value_in(Simulator::State& user) const {
     if (&user != state.get()) in::refuse("{} belongs to another simulator", value->name);
-    if (!user.engine.lowering.code.world.covers(value->ranks, user.engine.lowering.code.ranks)) {
+    if (!user.code().world.covers(value->ranks, user.code().ranks)) {
       in::refuse("{} has no value on some of these ranks", value->name);
     }
     return value;
@@ -132,7 +139,7 @@ struct Tensor::Data {
   }
 
   void check_rank(int rank) const {
-    if (rank < 0 || rank >= state->engine.world.size()) in::refuse("there is no rank {}", rank);
+    if (rank < 0 || rank >= state->root.world_size()) in::refuse("there is no rank {}", rank);
   }
 };
 
@@ -162,7 +169,7 @@ Array Tensor::shard(int rank) const {
 }
 
 Simulator::Simulator(const SimulatorOptions& options)
-    : state_(guarded([&] { return std::make_shared<State>(options); })) {}
+    : state_(guarded([&] { return std::make_shared<State>(options, describe_meshes(options)); })) {}
 
 template <class Values>
 std::vector<Tensor> Simulator::wrap(const Values& values) const {
@@ -179,19 +186,17 @@ Tensor Simulator::tensor(const TensorOptions& options) {
   const uint64_t number = state.tensor_count++;
   const in::Values values = state.take_step(options.name.empty() ? fmt::format("t{}", number) : options.name, [&] {
     const in::Mesh& mesh =
-        options.mesh.empty() ? state.root
-                             : state.meshes.chosen_by(parse_object({{"mesh", in::json_quote(options.mesh)}}, "tensor"));
+        options.mesh.empty()
+            ? state.root
+            : state.meshes.chosen_by(in::Node::object({{"mesh", in::Node::of(options.mesh)}}, "tensor"));
     const in::Spec spec(
         mesh, in::Dims::from(options.shape), in::parse_dtype(options.dtype),
         options.placements.empty() ? in::Placements(mesh.ndim()) : in::parse_placements(options.placements));
     if (options.requires_grad && !is_floating(spec.dtype())) in::refuse("only a floating tensor can have a gradient");
-    in::Fill fill{in::Fill::Random{}, in::mix(state.engine.settings.seed, number)};
-    if (!options.data.empty()) fill.with = in::to_tensor({options.shape, options.data, options.dtype});
-    auto [varies, source] = leaf_source(state.engine.world, spec, std::move(fill));
-    const in::Value value = state.engine.lowering.load(spec, varies, std::move(source));
-    value->requires_grad = options.requires_grad;
-    state.engine.lowering.messages_carry_gradients |= options.requires_grad;
-    return in::Values{value};
+    in::TensorDeclaration tensor{.spec = spec, .requires_grad = options.requires_grad};
+    if (!options.data.empty()) tensor.fill = in::to_tensor({options.shape, options.data, options.dtype});
+    if (options.requires_grad) state.checked.lowering().set_recording(in::Recording::OpsAndReceives);
+    return in::Values{state.checked.load(tensor, in::mix(state.seed, number))};
   });
   return wrap(values)[0];
 }
@@ -203,14 +208,7 @@ std::vector<Tensor> Simulator::step(const std::string& op, const std::vector<Ten
     in::Values operands;
     operands.reserve(inputs.size());
     for (const Tensor& input : inputs) operands.push_back(input.data_->value_in(state));
-    if (const in::StepKind* kind = in::find_step(op)) {
-      if (!rule.empty()) in::refuse("{} takes no rule", op);
-      return state.lower_written(*kind, op, operands, args);
-    }
-    const in::Op& found = *state.registry.get(op);
-    const in::Args bound = found.bind(in::to_args(args), static_cast<int>(operands.size()));
-    const std::optional<in::Rule> forced = rule.empty() ? std::nullopt : std::optional(in::parse_rule(rule));
-    return state.engine.lowering.call(found, operands, bound, forced ? &*forced : nullptr);
+    return state.checked.steps().lower(state.operation_of(op, operands, args, rule), operands, op);
   });
   return wrap(results);
 }
@@ -225,8 +223,9 @@ Tensor Simulator::call(const std::string& op, const std::vector<Tensor>& inputs,
 Tensor Simulator::from_local(const Tensor& local, const std::string& placements) {
   State& state = *state_;
   const in::Values values = state.take_step("from_local", [&] {
-    return in::Values{state.engine.lowering.from_local(local.data_->value_in(state), state.root,
-                                                       in::parse_placements(placements), {}, {})};
+    const in::Value& value = local.data_->value_in(state);
+    return state.checked.steps().lower(in::operation::FromLocal{state.root, in::parse_placements(placements)}, {value},
+                                       "from_local");
   });
   return wrap(values)[0];
 }
@@ -239,15 +238,15 @@ std::vector<Tensor> Simulator::backward(const Tensor& loss, const std::vector<Te
       values.push_back(leaf.data_->value_in(state));
       if (!values.back()->requires_grad) in::refuse("{} does not require a gradient", values.back()->name);
     }
-    in::Values found = state.engine.lowering.backward(loss.data_->value_in(state), values);
-    state.engine.lowering.clear_tape();
+    in::Values found = state.checked.lowering().backward(loss.data_->value_in(state), values);
+    state.checked.lowering().clear_history();
     return found;
   });
   return wrap(gradients);
 }
 
 void Simulator::on_ranks(const std::vector<int>& ranks, const std::function<void()>& body) {
-  in::Code& code = state_->engine.lowering.code;
+  in::Code& code = state_->code();
   std::vector<bool> is_listed(code.world.size());
   for (const int rank : ranks) {
     if (rank < 0 || rank >= code.world.size()) throw InputError(fmt::format("there is no rank {}", rank));
@@ -261,8 +260,8 @@ void Simulator::on_ranks(const std::vector<int>& ranks, const std::function<void
 std::vector<std::string> Simulator::finish() {
   guarded([&] { state_->run(true); });
   std::vector<std::string> warnings;
-  for (const in::Warning& warning : state_->engine.log.warnings)
-    warnings.push_back(warning.kind + ": " + warning.message);
+  for (const in::Warning& warning : state_->checked.log().warnings)
+    warnings.push_back(fmt::format("{}: {}", name_of(warning.kind), warning.message));
   return warnings;
 }
 
@@ -273,15 +272,10 @@ void Simulator::register_kernel(Kernel kernel) {
 std::vector<RuleVerdict> Simulator::check_rules(const std::string& op, const std::vector<std::string>& inputs,
                                                 const std::vector<std::string>& claims, const Args& args) const {
   return guarded([&] {
-    in::EntryOverrides overrides{inputs};
-    for (const auto& [name, arg] : args) overrides.args.push_back(name + "=" + in::to_json(arg));
-    in::JsonMembers entry;
-    for (const auto& [key, node] : in::Node::parse(default_entry_json(state_->registry, op, overrides), op).members()) {
-      entry.emplace_back(key, node.dump());
-    }
-    if (!claims.empty()) entry.emplace_back("claims", in::json_strings(claims));
+    in::Node::Members entry = in::default_entry(state_->registry, op, {inputs}, in::to_members(args));
+    if (!claims.empty()) entry.emplace_back("claims", in::to_list(claims));
     const in::RuleOutcome outcome =
-        check_rule_entry(*load_rule_entry(parse_object(entry, op), state_->registry), {state_->engine.settings.seed});
+        in::RuleCheck(read_rule_entry(in::Node::object(entry, op), state_->registry)).run({state_->seed});
     std::vector<RuleVerdict> verdicts;
     for (const in::RuleVerdict& found : outcome.verdicts) {
       const auto failure = std::ranges::find(outcome.failures, found.rule, &in::Failure::at);

@@ -4,7 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "sim/judges/rules/rule_check.hpp"
+#include "core/ops/registry.hpp"
+#include "sim/input/json/node.hpp"
 
 namespace shardsim::internal {
 
@@ -18,12 +19,11 @@ struct EntryOverrides {
   std::string mesh_shapes;
 };
 
-/// An entry of "rules", as JSON text, that discovers the rules of the op called `name`: with operands that suit it,
-/// and a usual value for each argument that it needs. Refuses an unknown op.
-std::string default_entry_json(const Registry& registry, std::string_view name, const EntryOverrides& overrides = {});
+inline constexpr std::string_view command_line_name = "<command line>";
 
-/// That entry, loaded. Throws InputError for a bad override.
-std::shared_ptr<const RuleEntry> default_entry(const Registry& registry, std::string_view name,
-                                               const EntryOverrides& overrides = {});
+/// The members of an entry of "rules" that discovers the rules of the op called `name`. What neither `overrides` nor
+/// `args` gives is as in the op's default call. Refuses an unknown op.
+Node::Members default_entry(const Registry& registry, std::string_view name, const EntryOverrides& overrides = {},
+                            Node::Members args = {});
 
 }  // namespace shardsim::internal

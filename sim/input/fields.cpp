@@ -1,11 +1,10 @@
 #include "sim/input/fields.hpp"
 
 #include <algorithm>
-#include <map>
+#include <climits>
 
 #include "core/base/text.hpp"
-#include "core/layout/layout.hpp"
-#include "core/ops/composition.hpp"
+#include "sim/runtime/written_forms.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -38,57 +37,6 @@ bool is_cause(const Args::Entry& argument, Op op, int operand_count, std::string
   return is_refused({argument}) && !is_refused({});
 }
 
-/// Adds each of the user's ops to a registry, after those that it calls.
-class OpReader {
- public:
-  explicit OpReader(const Node& ops) {
-    for (auto& [name, node] : ops.members()) unread_.emplace(name, node);
-  }
-
-  Registry read_all() {
-    while (!unread_.empty()) read(unread_.begin());
-    return std::move(registry_);
-  }
-
- private:
-  using Definitions = std::map<std::string, Node>;
-
-  void read(Definitions::iterator definition) {
-    const std::string name = definition->first;
-    const Node node = definition->second;
-    unread_.erase(definition);
-    if (registry_.find(name)) node.fail(fmt::format("the name {} is taken by another op", in_quotes(name)));
-    if (std::ssize(reading_) >= limits::op_nesting) {
-      node.fail(fmt::format("the nesting of ops is past the limit of {}", limits::op_nesting));
-    }
-    node.allow_keys({"in", "out", "steps", "description"});
-    reading_.push_back(name);
-    Composition composition{read_names(node.at("in")), read_names(node.at("out")), {}};
-    for (const Node& step : node.at("steps").items()) composition.calls.push_back(read_call(step));
-    reading_.pop_back();
-    node.blame([&] { registry_.add(compose(name, std::move(composition))); });
-  }
-
-  Composition::Call read_call(const Node& step) {
-    step.allow_keys({"op", "in", "out", "args", "description"});
-    const Node name = step.at("op");
-    if (std::ranges::find(reading_, name.as_string()) != reading_.end()) {
-      name.fail(fmt::format("op {} is recursive: it is defined in terms of itself", in_quotes(name.as_string())));
-    }
-    if (const auto needed = unread_.find(name.as_string()); needed != unread_.end()) read(needed);
-    Composition::Call call{name.blame([&] { return registry_.get(name.as_string()); }),
-                           read_names(step.at("in")),
-                           read_names(step.at("out")),
-                           {}};
-    call.args = read_bound_args(step, *call.op, static_cast<int>(call.inputs.size()));
-    return call;
-  }
-
-  Definitions unread_;
-  std::vector<std::string> reading_;
-  Registry registry_;
-};
-
 }  // namespace
 
 Dims read_shape(const Node& node) {
@@ -115,23 +63,28 @@ std::vector<std::string> read_names(const Node& node) {
   return names;
 }
 
-Placements read_placements(const Node& node, const Mesh& mesh) {
-  Placements placements;
-  if (node.is_string()) {
-    placements = node.blame([&] { return parse_placements(node.as_string()); });
-  } else if (node.is_object()) {
-    placements.resize(mesh.ndim());
-    for (const auto& member : node.members()) {
-      placements[member.second.blame([&] { return mesh.dim_named(member.first); })] = read_placement(member.second);
-    }
-  } else {
-    for (const Node& item : node.items()) placements.push_back(read_placement(item));
+WrittenPlacements read_placements(const Node& node) {
+  if (node.is_string()) return {node.blame([&] { return parse_placements(node.as_string()); }), node.origin()};
+  if (node.is_object()) {
+    std::vector<WrittenPlacements::ByName> named;
+    for (const auto& [name, item] : node.members()) named.push_back({name, read_placement(item), item.origin()});
+    return {std::move(named), node.origin()};
   }
-  // The tensor's shape is not known here, so this checks all but its shards.
-  Placements unsharded = placements;
-  std::ranges::replace_if(unsharded, &Placement::is_shard, Placement::replicate());
-  node.blame([&] { return Layout(mesh.shape(), {}, unsharded); });
-  return placements;
+  Placements placements;
+  for (const Node& item : node.items()) placements.push_back(read_placement(item));
+  return {std::move(placements), node.origin()};
+}
+
+Placements read_placements(const Node& node, const Mesh& mesh) { return placements_on(mesh, read_placements(node)); }
+
+CallCounts read_call_counts(const Node& node) {
+  node.allow_keys({"all_gather", "all_reduce", "reduce_scatter", "all_to_all", "broadcast", "barrier", "permute_ranks",
+                   "exchange", "send", "recv"});
+  CallCounts counts;
+  for (const auto& [name, value] : node.members()) {
+    if (const int64_t count = value.as_integer(0, INT_MAX); count > 0) counts[name] = static_cast<int>(count);
+  }
+  return counts;
 }
 
 Args read_args(const Node& call) {
@@ -156,11 +109,6 @@ Args read_bound_args(const Node& call, const Op& op, int operand_count) {
     }
     call.fail(refusal.what());
   }
-}
-
-Registry read_ops(const Node& scenario) {
-  const std::optional<Node> ops = scenario.find("ops");
-  return ops ? OpReader(*ops).read_all() : Registry();
 }
 
 }  // namespace shardsim::internal

@@ -1,7 +1,5 @@
 #include "sim/input/meshes.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "core/base/text.hpp"
@@ -50,29 +48,6 @@ std::string_view read_derivation(const Node& definition) {
     forbid("names");
   }
   return ways[0];
-}
-
-std::string describe_group(const std::vector<int>& group) {
-  constexpr ptrdiff_t most_shown = 16;
-  const auto end = group.begin() + std::min(most_shown, std::ssize(group));
-  return fmt::format("[{}{}]", fmt::join(group.begin(), end, ", "), end == group.end() ? "" : ", ...");
-}
-
-/// Empty if `expected` lists each group once.
-std::string find_difference(const Mesh& mesh, int dim, const std::vector<std::vector<int>>& expected) {
-  std::vector<bool> is_listed(mesh.world_size());
-  for (const std::vector<int>& group : expected) {
-    const int rank = group.front();
-    if (const std::vector<int> actual = mesh.group(rank, {dim}); actual != group) {
-      return fmt::format("rank {} is in {}, but {} was expected", rank, describe_group(actual), describe_group(group));
-    }
-    if (is_listed[rank]) return fmt::format("{} is listed twice", describe_group(group));
-    is_listed[rank] = true;
-  }
-  for (const std::vector<int>& group : mesh.groups({dim})) {
-    if (!is_listed[group.front()]) return fmt::format("{} is a group too, but is not listed", describe_group(group));
-  }
-  return "";
 }
 
 }  // namespace
@@ -138,7 +113,7 @@ void Meshes::read_expectations(size_t index) {
   for (const auto& member : expect->at("groups").members()) {
     const Node& groups = member.second;
     ExpectedGroups expected{
-        index, groups.blame([&] { return mesh.dim_named(member.first); }), {}, {groups.file(), groups.line()}};
+        derived_[index].name, mesh, groups.blame([&] { return mesh.dim_named(member.first); }), {}, groups.source()};
     for (const Node& group : groups.items()) {
       if (!group.is_array() || group.items().empty()) group.fail("expected a group: a list of one or more ranks");
       expected.groups.push_back(read_ranks(group, mesh.world_size()));
@@ -158,12 +133,11 @@ const Mesh& Meshes::chosen_by(const Node& object) const {
   return name ? *derived_[index_named(*name)].mesh : root(object);
 }
 
-std::pair<Mesh, MeshDims> Meshes::dims_named(const Node& mesh_dim, const Mesh& preferred) const {
+MeshAxes Meshes::dims_named(const Node& mesh_dim, const Mesh& preferred) const {
   return dims_named(read_names(mesh_dim), preferred, mesh_dim);
 }
 
-std::pair<Mesh, MeshDims> Meshes::dims_named(const std::vector<std::string>& names, const Mesh& preferred,
-                                             const Node& mesh_dim) const {
+MeshAxes Meshes::dims_named(const std::vector<std::string>& names, const Mesh& preferred, const Node& mesh_dim) const {
   std::vector<const Mesh*> candidates{&preferred, &root(mesh_dim)};
   for (const Derived& derived : derived_) candidates.push_back(&*derived.mesh);
 
@@ -184,22 +158,6 @@ std::pair<Mesh, MeshDims> Meshes::dims_named(const std::vector<std::string>& nam
     if (std::ranges::count(known, name) == 0) mesh_dim.fail(unknown_name("mesh dimension", name, known));
   }
   mesh_dim.fail(R"(no one mesh has all these dimensions; make one with "concatenate")");
-}
-
-bool Meshes::has_expectations() const { return !expected_.empty(); }
-
-std::vector<Failure> Meshes::check_expectations() const {
-  std::vector<Failure> failures;
-  for (const ExpectedGroups& expected : expected_) {
-    const Derived& derived = derived_[expected.derived];
-    const std::string difference = find_difference(*derived.mesh, expected.dim, expected.groups);
-    if (difference.empty()) continue;
-    failures.push_back({"expectation", derived.name,
-                        fmt::format("mesh {} has other groups along {}\n{}", in_quotes(derived.name),
-                                    in_quotes(derived.mesh->names()[expected.dim]), difference),
-                        expected.source});
-  }
-  return failures;
 }
 
 }  // namespace shardsim::internal

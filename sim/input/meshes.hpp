@@ -1,13 +1,12 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "core/layout/mesh.hpp"
 #include "sim/input/json/node.hpp"
-#include "sim/model/findings.hpp"
+#include "sim/model/scenario.hpp"
 
 namespace shardsim::internal {
 
@@ -22,25 +21,17 @@ class Meshes {
   const Mesh& chosen_by(const Node& object) const;
   /// The dimensions that a "mesh_dim" (a name or a list) stands for, in the first mesh that has them all: `preferred`,
   /// the root, then the derived meshes in the file's order.
-  std::pair<Mesh, MeshDims> dims_named(const Node& mesh_dim, const Mesh& preferred) const;
+  MeshAxes dims_named(const Node& mesh_dim, const Mesh& preferred) const;
   /// For names that stand elsewhere, such as in a key; `mesh_dim` is only blamed.
-  std::pair<Mesh, MeshDims> dims_named(const std::vector<std::string>& names, const Mesh& preferred,
-                                       const Node& mesh_dim) const;
+  MeshAxes dims_named(const std::vector<std::string>& names, const Mesh& preferred, const Node& mesh_dim) const;
 
-  bool has_expectations() const;
-  std::vector<Failure> check_expectations() const;
+  const std::vector<ExpectedGroups>& expected_groups() const { return expected_; }
 
  private:
   struct Derived {
     std::string name;
     Node definition;
     std::optional<Mesh> mesh;
-  };
-  struct ExpectedGroups {
-    size_t derived;
-    int dim;
-    std::vector<std::vector<int>> groups;
-    SourceLine source;
   };
 
   size_t index_named(const Node& name) const;

@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "core/base/text.hpp"
-#include "core/exec/folding.hpp"
 #include "sim/input/fields.hpp"
 #include "sim/input/permutation.hpp"
 
@@ -51,7 +50,7 @@ std::vector<Spec> read_specs(const Node& node, const Placements& choices, const 
   return specs;
 }
 
-WrittenStep read_step(const Node& node, const Spec& whole, const Meshes& meshes) {
+WrittenStep read_plan_step(const Node& node, const Spec& whole, const Meshes& meshes) {
   const Node op = node.at("op");
   RankCollective call{read_kind(
       op, op.as_string(),
@@ -73,9 +72,9 @@ WrittenStep read_step(const Node& node, const Spec& whole, const Meshes& meshes)
     node.allow_keys({"op", "mesh_dim", "dim"});
     call.split_dim = call.concat_dim = read_dim("dim");
   }
-  const auto [mesh, dims] = meshes.dims_named(node.at("mesh_dim"), whole.mesh());
-  if (call.kind == Kind::PermuteRanks) call.sources = read_permutation(node, mesh.group_size(dims));
-  return {std::move(call), mesh, dims};
+  const MeshAxes axes = meshes.dims_named(node.at("mesh_dim"), whole.mesh());
+  if (call.kind == Kind::PermuteRanks) call.sources = read_permutation(node, axes.group_size());
+  return {std::move(call), axes};
 }
 
 ShardValues read_shards(const Node& node, int ranks) {
@@ -93,8 +92,9 @@ ShardValues read_shards(const Node& node, int ranks) {
 MoveOptions read_options(const Node& node, const Spec& whole, const Meshes& meshes) {
   MoveOptions options;
   if (const std::optional<Node> plan = node.find("plan")) {
-    std::vector<WrittenStep>& steps = options.plan.emplace();
-    for (const Node& step : plan->items()) steps.push_back(read_step(step, whole, meshes));
+    WrittenPlan steps;
+    for (const Node& step : plan->items()) steps.push_back(read_plan_step(step, whole, meshes));
+    options.plan = std::make_shared<const WrittenPlan>(std::move(steps));
   }
   const std::optional<Node> expect = node.find("expect");
   if (!expect) return options;
@@ -107,26 +107,6 @@ MoveOptions read_options(const Node& node, const Spec& whole, const Meshes& mesh
 }
 
 }  // namespace
-
-bool spans(World& world, const Groups& groups, const Mesh& mesh, int dim) {
-  return world.overlap(groups.partition, world.by_coordinates(mesh, {dim})) != groups.partition;
-}
-
-RankCollective call_of(World& world, const WrittenStep& step, const Spec& from) {
-  RankCollective call = step.call;
-  call.groups = world.groups(step.mesh, step.dims);
-  const MeshDims pending = from.layout().pending();
-  if (pending.empty()) return call;
-  call.reduction = from.placements()[pending[0]];
-  MeshDims spanned;
-  bool is_mixed = false;
-  for (const int dim : pending) {
-    is_mixed = is_mixed || from.placements()[dim] != call.reduction;
-    if (spans(world, *call.groups, from.mesh(), dim)) spanned.push_back(dim);
-  }
-  if (is_mixed) call.divisor = averaged_count(from.layout(), spanned);
-  return call;
-}
 
 MoveEntry read_move_entry(const Node& node, const Meshes& meshes) {
   node.allow_keys({"shape", "dtype", "mesh", "from", "to", "plan", "expect", "description"});
@@ -142,8 +122,8 @@ MoveEntry read_move_entry(const Node& node, const Meshes& meshes) {
     node.fail(fmt::format(R"("*" makes {:.0f} pairs, past the limit of {}; write out "from" or "to")", pairs,
                           most_swept_pairs));
   }
-  return {node, read_specs(node.at("from"), from, whole), read_specs(node.at("to"), to, whole),
-          read_options(node, whole, meshes)};
+  return {read_specs(node.at("from"), from, whole), read_specs(node.at("to"), to, whole),
+          read_options(node, whole, meshes), node.origin()};
 }
 
 }  // namespace shardsim::internal

@@ -1,17 +1,17 @@
+#include "sim/input/rule_entry.hpp"
+
 #include <algorithm>
 #include <cctype>
 
 #include "core/base/text.hpp"
 #include "sim/input/fields.hpp"
-#include "sim/judges/rules/rule_check.hpp"
-#include "sim/model/rule_entry.hpp"
 
 namespace shardsim::internal {
 namespace {
 
-using namespace rules;
-
-SourceLine source_of(const Node& node) { return {node.file(), node.line()}; }
+using rules::RuleInput;
+using rules::RuleProblem;
+using rules::Size;
 
 std::vector<Node> nonempty_items(const Node& node, std::string_view what) {
   std::vector<Node> items = node.items();
@@ -46,7 +46,7 @@ RuleInput read_input(const Node& node, RuleProblem& problem) {
   return input;
 }
 
-RuleInput::Range read_range(const Node& node, DType dtype, RuleProblem& problem) {
+RuleInput::Range read_size_range(const Node& node, DType dtype, RuleProblem& problem) {
   const std::vector<Node> bounds = node.items();
   if (bounds.size() != 2) node.fail("a range is [low, high], and leaves out high");
   if (dtype == DType::Bool) node.fail("a bool takes no range");
@@ -66,7 +66,7 @@ RuleInput::Range read_range(const Node& node, DType dtype, RuleProblem& problem)
   return range;
 }
 
-void read_inputs(const Node& node, RuleProblem& problem) {
+void read_operand_shapes(const Node& node, RuleProblem& problem) {
   std::vector<Node> inputs = nonempty_items(node, "input");
   const auto is_size = [](const Node& item) { return item.is_number() || item.is_string(); };
   // For an op with more operands, ["m", "n"] stays two shapes of one dimension each.
@@ -78,7 +78,7 @@ void read_inputs(const Node& node, RuleProblem& problem) {
   // A range may use a name that only a later shape brings in.
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::optional<Node> range = inputs[i].is_object() ? inputs[i].find("range") : std::nullopt;
-    if (range) problem.inputs[i].range = read_range(*range, problem.inputs[i].dtype, problem);
+    if (range) problem.inputs[i].range = read_size_range(*range, problem.inputs[i].dtype, problem);
   }
 }
 
@@ -108,14 +108,14 @@ void read_meshes(const Node& entry, RuleProblem& problem) {
   }
 }
 
-Validator read_validator(const Node& entry, const Registry& registry, bool accepts_abstract) {
-  RuleProblem problem{.accepts_abstract = accepts_abstract};
+RuleProblem read_problem(const Node& entry, const Registry& registry) {
+  RuleProblem problem;
   const Node name = entry.at("op");
   problem.op = name.blame([&] { return registry.get(name.as_string()); });
-  read_inputs(entry.at("inputs"), problem);
+  read_operand_shapes(entry.at("inputs"), problem);
   problem.args = read_bound_args(entry, *problem.op, static_cast<int>(problem.inputs.size()));
   read_meshes(entry, problem);
-  return entry.blame([&] { return Validator(std::move(problem)); });
+  return problem;
 }
 
 /// One of the first `count` verdicts.
@@ -139,8 +139,7 @@ std::optional<std::vector<Reduction>> read_complete(const Node& node) {
 
 void read_statements(const Node& node, RuleEntry& entry) {
   const auto add = [&](const Node& place, const std::string& text, std::optional<Verdict> expected) {
-    entry.statements.push_back(
-        {place.blame([&] { return entry.validator.checked(parse_rule(text)); }), expected, source_of(place)});
+    entry.statements.push_back({place.blame([&] { return parse_rule(text); }), expected, place.origin()});
   };
   const std::optional<Node> claims = node.find("claims");
   if (claims) {
@@ -163,18 +162,15 @@ void read_statements(const Node& node, RuleEntry& entry) {
 
 }  // namespace
 
-std::shared_ptr<const RuleEntry> load_rule_entry(const Node& node, const Registry& registry, bool accepts_abstract) {
+RuleEntry read_rule_entry(const Node& node, const Registry& registry) {
   node.allow_keys({"op", "inputs", "args", "world_sizes", "mesh_shapes", "claims", "assume", "complete", "expect",
                    "special_values", "description"});
-  auto entry = std::make_shared<RuleEntry>(RuleEntry{read_validator(node, registry, accepts_abstract)});
-  entry->source = source_of(node);
-  if (const std::optional<Node> special = node.find("special_values")) entry->special_values = special->as_bool();
+  RuleEntry entry{.problem = read_problem(node, registry), .origin = node.origin()};
+  if (const std::optional<Node> special = node.find("special_values")) entry.special_values = special->as_bool();
   if (const std::optional<Node> complete = node.find("complete")) {
-    entry->complete = read_complete(*complete);
-    if (const auto& partials = entry->complete) complete->blame([&] { entry->validator.check_sweep(*partials); });
+    if (auto partials = read_complete(*complete)) entry.complete = {std::move(*partials), complete->origin()};
   }
-  read_statements(node, *entry);
-  if (entry->statements.empty()) node.blame([&] { entry->validator.check_sweep(discovered_partials); });
+  read_statements(node, entry);
   return entry;
 }
 

@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
+#include <unordered_set>
 
 #include "core/base/text.hpp"
 #include "sim/input/fields.hpp"
 #include "sim/input/safetensors.hpp"
-#include "sim/runtime/leaf_source.hpp"
+#include "sim/runtime/written_forms.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -26,39 +26,17 @@ void read_nested(const Node& node, const Dims& shape, int dim, DType dtype, std:
   for (const Node& item : items) read_nested(item, shape, dim + 1, dtype, values);
 }
 
-Fill::Range read_range(const Node& node, DType dtype) {
+fill::Range read_range(const Node& node, DType dtype) {
   const std::vector<Node> bounds = node.items();
   if (bounds.size() != 2) node.fail("expected [low, high]");
   const DTypeFacts& facts = facts_of(dtype);
   const int64_t most = std::min(facts.category == Category::Integer ? facts.highest : INT64_MAX, int64_t{1} << 61);
-  const Fill::Range range{bounds[0].as_integer(-most, most), bounds[1].as_integer(-most, most)};
+  const fill::Range range{bounds[0].as_integer(-most, most), bounds[1].as_integer(-most, most)};
   if (range.low >= range.high) node.fail("the range is empty: high is not included, so it must be above low");
   return range;
 }
 
-Fill read_fill(const Node& entry, const std::string& name, const Spec& spec, uint64_t seed) {
-  std::string given;
-  for (const char* key : {"data", "init", "range", "shards", "file"}) {
-    if (!entry.find(key)) continue;
-    if (!given.empty()) entry.at(key).fail(fmt::format(R"(give either "{}" or "{}", not both)", given, key));
-    given = key;
-  }
-  if (given == "data") return {read_values(entry.at("data"), spec.shape(), spec.dtype(), "data"), seed};
-  if (given == "file") return {read_safetensor(entry.at("file"), name, spec.shape(), spec.dtype()), seed};
-  if (given == "range") return {read_range(entry.at("range"), spec.dtype()), seed};
-  if (given == "shards") {
-    const auto shape_on = [&](int rank) { return spec.local_shape(rank); };
-    return {Fill::ByRank{read_shards(entry.at("shards"), spec.mesh().world_size(), shape_on, spec.dtype())}, seed};
-  }
-  const std::string init = given.empty() ? "randn" : folded(entry.at("init").as_string());
-  if (init == "randn") return {Fill::Random{}, seed};
-  if (init == "arange") return {Fill::Arange{}, seed};
-  if (init == "zeros" || init == "ones") return {Scalar(init == "ones"), seed};
-  entry.at("init").fail(unknown_name("init", init, {"randn", "arange", "zeros", "ones"}));
-}
-
-}  // namespace
-
+/// Numbers, flat or nested, as a host tensor. `what` names the key for messages.
 Tensor read_values(const Node& node, const Dims& shape, DType dtype, std::string_view what) {
   const std::vector<Node> items = node.items();
   std::vector<Scalar> values;
@@ -73,17 +51,37 @@ Tensor read_values(const Node& node, const Dims& shape, DType dtype, std::string
   return Tensor::of(shape, dtype, values);
 }
 
-Tensors read_shards(const Node& node, int ranks, const std::function<Dims(int rank)>& shape_on, DType dtype) {
+fill::Shards read_given_shards(const Node& node, const Spec& spec) {
   const std::vector<Node> items = node.items();
-  if (static_cast<int>(items.size()) != ranks)
+  const int ranks = spec.mesh().world_size();
+  if (std::ssize(items) != ranks)
     node.fail(fmt::format("expected {} shards, one for each rank, and found {}", ranks, items.size()));
-  Tensors shards;
+  fill::Shards shards;
   for (int rank = 0; rank < ranks; ++rank)
-    shards.push_back(read_values(items[rank], shape_on(rank), dtype, "the shard"));
+    shards.by_rank.push_back(read_values(items[rank], spec.local_shape(rank), spec.dtype(), "the shard"));
   return shards;
 }
 
-Value load_tensor(Engine& engine, const Meshes& meshes, const std::string& name, const Node& entry) {
+/// That of a "file" depends on the tensor's name, and is left for the caller to find.
+Fill read_fill(const Node& entry, const Spec& spec) {
+  std::string given;
+  for (const char* key : {"data", "init", "range", "shards", "file"}) {
+    if (!entry.find(key)) continue;
+    if (!given.empty()) entry.at(key).fail(fmt::format(R"(give either "{}" or "{}", not both)", given, key));
+    given = key;
+  }
+  if (given == "data") return read_values(entry.at("data"), spec.shape(), spec.dtype(), "data");
+  if (given == "range") return read_range(entry.at("range"), spec.dtype());
+  if (given == "shards") return read_given_shards(entry.at("shards"), spec);
+  if (given == "file") return fill::Stored{};
+  const std::string init = given.empty() ? "randn" : folded(entry.at("init").as_string());
+  if (init == "randn") return fill::Random{};
+  if (init == "arange") return fill::Arange{};
+  if (init == "zeros" || init == "ones") return Scalar(init == "ones");
+  entry.at("init").fail(unknown_name("init", init, {"randn", "arange", "zeros", "ones"}));
+}
+
+TensorDeclaration read_tensor(const Node& entry, const Meshes& meshes) {
   entry.allow_keys({"shape", "dtype", "mesh", "placements", "requires_grad", "data", "init", "range", "shards", "file",
                     "repeat", "description"});
   const Mesh& mesh = meshes.chosen_by(entry);
@@ -97,12 +95,35 @@ Value load_tensor(Engine& engine, const Meshes& meshes, const std::string& name,
   if (requires_grad && !is_floating(dtype))
     entry.at("requires_grad").fail("only a floating tensor can have a gradient");
 
-  auto [varies, source] = entry.blame(
-      [&] { return leaf_source(engine.world, spec, read_fill(entry, name, spec, mix(engine.settings.seed, name))); });
-  Value value = engine.lowering.load(spec, varies, std::move(source));
-  value->requires_grad = requires_grad;
-  if (entry.find("shards")) engine.checker.declared(value);
-  return value;
+  return {"", spec, entry.blame([&] { return read_fill(entry, spec); }), requires_grad, entry.origin()};
+}
+
+}  // namespace
+
+int read_repeat(const Node& repeat, size_t so_far, size_t each) {
+  const int64_t count = repeat.as_integer(1, most_steps);
+  if (so_far + count * each > most_steps) repeat.fail(fmt::format("past the limit of {} steps or tensors", most_steps));
+  return static_cast<int>(count);
+}
+
+std::vector<TensorDeclaration> read_tensors(const Node& tensors, const Meshes& meshes) {
+  std::vector<TensorDeclaration> declared;
+  std::unordered_set<std::string> names;
+  SafetensorsIndex files;
+  for (const auto& [name, entry] : tensors.members()) {
+    const TensorDeclaration written = read_tensor(entry, meshes);
+    const std::optional<Node> repeat = entry.find("repeat");
+    if (repeat && name.find(index_marker) == std::string::npos) repeat->fail("a repeated tensor needs {i} in its name");
+    for (int index = 0, count = repeat ? read_repeat(*repeat, declared.size(), 1) : 1; index < count; ++index) {
+      TensorDeclaration& tensor = declared.emplace_back(written);
+      tensor.name = repeat ? with_index(name, index) : name;
+      if (!names.insert(tensor.name).second)
+        entry.fail(fmt::format("the tensor {} is defined twice", in_quotes(tensor.name)));
+      if (auto* stored = std::get_if<fill::Stored>(&tensor.fill))
+        *stored = files.find(entry.at("file"), tensor.name, tensor.spec.shape(), tensor.spec.dtype());
+    }
+  }
+  return declared;
 }
 
 }  // namespace shardsim::internal

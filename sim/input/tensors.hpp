@@ -1,17 +1,17 @@
 #pragma once
 
 #include "sim/input/meshes.hpp"
-#include "sim/runtime/engine.hpp"
+#include "sim/model/program.hpp"
 
 namespace shardsim::internal {
 
-/// Numbers, flat or nested, as a host tensor. `what` names the key for messages.
-Tensor read_values(const Node& node, const Dims& shape, DType dtype, std::string_view what);
+/// Of steps, and of tensors, with repeats written out.
+inline constexpr int64_t most_steps = 1'000'000;
 
-/// One list of numbers for each rank, with the shapes that `shape_on` gives.
-Tensors read_shards(const Node& node, int ranks, const std::function<Dims(int rank)>& shape_on, DType dtype);
+/// A "repeat", which must not take the total of `so_far`, and `each` for every time, past the limit.
+int read_repeat(const Node& repeat, size_t so_far, size_t each);
 
-/// Lowers one entry of "tensors".
-Value load_tensor(Engine& engine, const Meshes& meshes, const std::string& name, const Node& entry);
+/// A scenario's "tensors", with repeats written out. Throws InputError.
+std::vector<TensorDeclaration> read_tensors(const Node& tensors, const Meshes& meshes);
 
 }  // namespace shardsim::internal

@@ -25,10 +25,10 @@ class FindingsLog {
   static Place start_of(int step) { return {step, 0}; }
 
   /// After a fatal failure later values mean nothing, and what is found in them is dropped.
-  void fail(Place place, std::string kind, std::string message, bool is_fatal, const std::string& at = {}) {
+  void fail(Place place, FailureKind kind, std::string message, bool is_fatal, const std::string& at = {}) {
     const StepLabel& step = steps[place.step];
     if (step.iteration > 0) message += "\nin iteration " + std::to_string(step.iteration);
-    failures_.emplace_back(place, Failure{std::move(kind), at.empty() ? step.at : at, std::move(message), step.source});
+    failures_.emplace_back(place, Failure{kind, at.empty() ? step.at : at, std::move(message), step.source});
     if (is_fatal) fatal_ = std::min(fatal_, place);
   }
   /// A failure that comes before all others, as it is found before any data moves.

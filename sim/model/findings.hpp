@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
@@ -13,11 +15,43 @@ inline constexpr std::string_view standard_input_name = "<stdin>";
 struct SourceLine {
   std::string file;
   int line = 0;
+
+  friend bool operator==(const SourceLine&, const SourceLine&) = default;
 };
 
+enum class FailureKind : uint8_t {
+  InvalidRule,
+  MissingRule,
+  ValueMismatch,
+  ReplicaMismatch,
+  ShapeMismatch,
+  GradientMismatch,
+  CollectiveMismatch,
+  Deadlock,
+  Expectation
+};
+inline constexpr auto failure_kind_names = std::to_array<std::string_view>(
+    {"invalid_rule", "missing_rule", "value_mismatch", "replica_mismatch", "shape_mismatch", "gradient_mismatch",
+     "collective_mismatch", "deadlock", "expectation"});
+
+enum class WarningKind : uint8_t {
+  NamesDiffer,
+  OrderChanged,
+  NotChecked,
+  AssumedEvenSplit,
+  GatheredThenSliced,
+  ReducedTwice,
+  LargeImplicitMove
+};
+inline constexpr auto warning_kind_names =
+    std::to_array<std::string_view>({"names_differ", "order_changed", "not_checked", "assumed_even_split",
+                                     "gathered_then_sliced", "reduced_twice", "large_implicit_move"});
+
+inline std::string_view name_of(FailureKind kind) { return failure_kind_names.at(static_cast<size_t>(kind)); }
+inline std::string_view name_of(WarningKind kind) { return warning_kind_names.at(static_cast<size_t>(kind)); }
+
 struct Failure {
-  /// One of the format's failure kinds, such as "value_mismatch".
-  std::string kind;
+  FailureKind kind{};
   /// The tensor, rule or redistribution that is wrong.
   std::string at;
   /// A headline, then any further lines that explain it, with no indent of their own.
@@ -26,8 +60,18 @@ struct Failure {
 };
 
 struct Warning {
-  std::string kind;
+  WarningKind kind;
   std::string message;
+};
+
+/// A failure that shows while a step is being lowered, and that leaves the later steps without meaning.
+class Fault : public std::runtime_error {
+ public:
+  Fault(FailureKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+  FailureKind kind() const { return kind_; }
+
+ private:
+  FailureKind kind_;
 };
 
 }  // namespace shardsim::internal

@@ -4,26 +4,27 @@
 #include <string>
 #include <vector>
 
+#include "sim/model/moves.hpp"
+
 // What a run keeps for a report to draw.
 namespace shardsim::internal {
-
-struct BlockMap;
-
-/// Where a tensor lies at one point of a plan.
-struct Frame {
-  /// The step that led here; empty for the first frame.
-  std::string step;
-  std::shared_ptr<const BlockMap> blocks;
-};
 
 /// A layout that a name of a program takes.
 struct TensorPicture {
   std::string name;
-  std::string description;
+  Spec spec;
   int line = 0;
   /// Whether it is an entry of "tensors", and not a step's result.
   bool is_declared = false;
-  std::shared_ptr<const BlockMap> blocks;
+};
+
+struct MovePicture {
+  Spec from;
+  Spec to;
+  /// Null for the planner's own.
+  std::shared_ptr<const WrittenPlan> plan;
+  /// Why it failed, if it did.
+  std::string complaint;
 };
 
 /// The calls that involve other ranks, in the order in which each rank makes them.

@@ -2,15 +2,93 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "sim/judges/moves/run_moves.hpp"
-#include "sim/judges/rules/rule_check.hpp"
 #include "sim/model/findings.hpp"
-#include "sim/run/run_program.hpp"
+#include "sim/model/pictures.hpp"
 
 namespace shardsim::internal {
+
+/// A counterexample to a rule, as a program of one step that forces the rule and so fails.
+struct Replay {
+  struct Input {
+    std::vector<int64_t> shape;
+    DType dtype{};
+    std::vector<std::string> placements;
+    /// Row-major: the whole value, or for a Partial, whose pieces matter, each rank's shard.
+    std::vector<Scalar> data;
+    ShardValues shards;
+  };
+
+  std::vector<int64_t> mesh;
+  std::vector<Input> inputs;
+  size_t output_count = 0;
+  std::shared_ptr<const Op> op;
+  /// Bound.
+  Args args;
+};
+
+struct RuleVerdict {
+  std::string op;
+  /// The op with its arguments, for people: "mean(dim=[0])".
+  std::string call;
+  std::string rule;
+  /// "always", "nonempty", "even" or "invalid".
+  std::string verdict;
+  int trials = 0;
+  /// Found by discovery, and not named by the entry.
+  bool discovered = false;
+  std::optional<Replay> counterexample;
+  /// The kinds of special value that break a rule which otherwise holds, where those were tried.
+  std::vector<std::string> broken_by;
+  /// The counterexample in words, where a failure shows it or pictures are kept.
+  std::string explanation;
+  /// Whether a failure is about it.
+  bool is_blamed = false;
+  /// Which entry of the scenario's "rules" it belongs to.
+  int entry = 0;
+};
+
+struct RuleOutcome {
+  std::vector<RuleVerdict> verdicts;
+  std::vector<Failure> failures;
+};
+
+struct MoveResult {
+  /// In the short spellings.
+  std::vector<std::string> from;
+  std::vector<std::string> to;
+  CallCounts collectives;
+  int64_t bytes = 0;
+  /// What the neediest rank lacks, for a move with no Partial.
+  std::optional<int64_t> lower_bound;
+  /// Whether its elements were compared.
+  bool checked = false;
+  /// Only with pictures, and in a long sweep only for some moves.
+  std::shared_ptr<const MovePicture> picture;
+};
+
+/// Calls of one kind of collective over one set of mesh dimensions, on the rank that makes most.
+struct Traffic {
+  std::string collective;
+  std::string mesh_dim;
+  int64_t calls = 0;
+  double bytes = 0;
+  /// From the scenario's "links", if they cover its mesh dimensions.
+  std::optional<double> estimated_seconds;
+};
+
+/// What some ranks each need.
+struct RankMemory {
+  std::vector<int> ranks;
+  double peak_bytes = 0;
+  /// Of the tensors that require a gradient.
+  double parameter_bytes = 0;
+  /// Of each of these ranks.
+  std::vector<Traffic> traffic;
+};
 
 struct ScenarioResult {
   bool passed() const { return failures.empty(); }
@@ -25,12 +103,15 @@ struct ScenarioResult {
   bool checked_groups = false;
   std::vector<RuleVerdict> rules;
   std::vector<MoveResult> moves;
+  /// Over all iterations.
   int64_t steps = 0;
   /// Comparisons of values in the program and the redistributions: those made, and those that the settings left out.
   int64_t checks = 0;
   int64_t checks_not_run = 0;
   std::vector<Traffic> traffic;
+  /// Only with `shapes_only` or `pictures`; the largest peak first.
   std::vector<RankMemory> memory;
+  /// These two only with `pictures`.
   std::vector<TensorPicture> tensors;
   Timeline timeline;
 };

@@ -15,6 +15,16 @@ std::string RuleProblem::call() const {
   return stated.entries().empty() ? op->name : fmt::format("{}({})", op->name, to_string(stated));
 }
 
+Args widened(const Op& op, const Args& args) {
+  Args result = args;
+  for (const Param& param : op.params) {
+    if (param.type == Param::Type::DType && args.has(param.name) && is_floating(args.dtype(param.name))) {
+      result.set(param.name, std::string(name_of(DType::Float64)));
+    }
+  }
+  return result;
+}
+
 Args stated_args(const Op& op, const Args& args) {
   Args stated;
   for (const auto& [name, value] : args.entries()) {

@@ -64,6 +64,8 @@ struct RuleProblem {
   std::string call() const;
 };
 
+/// `args`, with float64 for every floating dtype among them, as trials and counterexamples have them.
+Args widened(const Op& op, const Args& args);
 /// The bound `args` that differ from the defaults of `op`.
 Args stated_args(const Op& op, const Args& args);
 

@@ -71,13 +71,14 @@ std::string github_annotations(const Report& report, const fs::path& checkout) {
   std::ranges::transform(report.errors, std::back_inserter(annotations), of_input_error);
   for (const ScenarioResult& result : report.scenarios) {
     for (const Failure& failure : result.failures) {
-      annotations.push_back({"error", result.name + ": " + failure.kind, failure.message,
+      annotations.push_back({"error", fmt::format("{}: {}", result.name, name_of(failure.kind)), failure.message,
                              failure.source.line > 0 ? failure.source : result.source});
     }
   }
   for (const ScenarioResult& result : report.scenarios) {
     for (const Warning& warning : result.warnings) {
-      annotations.push_back({"warning", result.name + ": " + warning.kind, warning.message, result.source});
+      annotations.push_back(
+          {"warning", fmt::format("{}: {}", result.name, name_of(warning.kind)), warning.message, result.source});
     }
   }
   annotations.resize(std::min(annotations.size(), most_annotations));

@@ -1,22 +1,14 @@
 #include "sim/report/escape.hpp"
 
 #include <fmt/core.h>
+#include <rapidjson/encodings.h>
+#include <rapidjson/memorystream.h>
 
 #include <algorithm>
 #include <cctype>
 
-#include "sim/input/json/encoding.hpp"
-
 namespace shardsim::internal {
 namespace {
-
-/// Of one valid UTF-8 character.
-uint32_t code_point(std::string_view character) {
-  uint32_t code = static_cast<unsigned char>(character[0]);
-  if (character.size() > 1) code &= 0x7FU >> character.size();
-  for (const char byte : character.substr(1)) code = code << 6U | (static_cast<unsigned char>(byte) & 0x3FU);
-  return code;
-}
 
 bool is_unprintable(uint32_t code) {
   const auto within = [&](uint32_t low, uint32_t high) { return code >= low && code <= high; };
@@ -35,17 +27,20 @@ bool completes_log_command(std::string_view before, uint32_t code) {
 }  // namespace
 
 std::string printable(std::string_view text) {
-  const std::string valid = valid_utf8(text);
   std::string result;
-  for (auto start = valid.begin(); start != valid.end();) {
-    const auto end = std::find_if_not(start + 1, valid.end(), continues_character);
-    const uint32_t code = code_point({start, end});
-    if (!is_unprintable(code) && !completes_log_command(result, code)) {
-      result.append(start, end);
-    } else {
+  while (!text.empty()) {
+    rapidjson::MemoryStream stream(text.data(), text.size());
+    unsigned code = 0;
+    const bool is_valid = rapidjson::UTF8<>::Decode(stream, &code);
+    const size_t length = is_valid ? stream.Tell() : 1;
+    if (!is_valid) {
+      result += "\uFFFD";
+    } else if (is_unprintable(code) || completes_log_command(result, code)) {
       result += code < 0x80 ? fmt::format("\\x{:02x}", code) : fmt::format("\\u{:04x}", code);
+    } else {
+      result += text.substr(0, length);
     }
-    start = end;
+    text.remove_prefix(length);
   }
   return result;
 }

@@ -8,6 +8,8 @@
 
 namespace shardsim::internal {
 
+struct BlockMap;
+
 struct TextStyle {
   bool colour = false;
   /// What a command needs, besides the file and the name, to run a scenario in the same way: " --seed 3".
@@ -23,6 +25,9 @@ std::string text_verdicts(const std::vector<RuleVerdict>& verdicts);
 /// "(3 steps, 2 value checks)"; empty if nothing was.
 std::string describe_checked(const ScenarioResult& result, const TextStyle& style);
 std::string text_picture(std::string_view caption, const BlockMap& map, const TextStyle& style);
+
+/// A scenario, as JSON on one line, that fails when it is run. Like a trial, it computes in float64.
+std::string counterexample_text(const RuleVerdict& verdict);
 
 std::string json_report(const Report& report);
 /// A suite for each file, and a case for each scenario and each input error.

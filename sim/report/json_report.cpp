@@ -1,105 +1,92 @@
-#include <fmt/format.h>
-
 #include "core/base/text.hpp"
-#include "sim/input/json/writer.hpp"
 #include "sim/report/formats.hpp"
+#include "sim/report/json_parts.hpp"
 
 namespace shardsim::internal {
 namespace {
 
-std::string to_json(const Failure& failure) {
-  return json_object({{"kind", json_quote(failure.kind)},
-                      {"at", json_quote(failure.at)},
-                      {"message", json_quote(failure.message)},
-                      {"file", json_quote(failure.source.file)},
-                      {"line", fmt::to_string(failure.source.line)}});
+Json failure_json(const Failure& failure) {
+  return {{"kind", name_of(failure.kind)},
+          {"at", failure.at},
+          {"message", failure.message},
+          {"file", failure.source.file},
+          {"line", failure.source.line}};
 }
 
-std::string to_json(const Warning& warning) {
-  return json_object({{"kind", json_quote(warning.kind)}, {"message", json_quote(warning.message)}});
+Json warning_json(const Warning& warning) { return {{"kind", name_of(warning.kind)}, {"message", warning.message}}; }
+
+/// For the kinds that a report has thousands of. It is several times faster to fill than a list of pairs is to read.
+Json object_with_room(size_t members) {
+  Json json = Json::object();
+  json.get_ref<Json::object_t&>().reserve(members);
+  return json;
 }
 
-std::string to_json(const RuleVerdict& verdict) {
-  JsonMembers members{{"op", json_quote(verdict.op)},
-                      {"call", json_quote(verdict.call)},
-                      {"rule", json_quote(verdict.rule)},
-                      {"verdict", json_quote(verdict.verdict)},
-                      {"trials", fmt::to_string(verdict.trials)}};
-  if (verdict.discovered) members.emplace_back("discovered", "true");
-  if (!verdict.broken_by.empty()) members.emplace_back("broken_by", json_strings(verdict.broken_by));
-  if (!verdict.counterexample.empty()) members.emplace_back("counterexample", verdict.counterexample);
-  return json_object(members);
+Json verdict_json(const RuleVerdict& verdict) {
+  Json json = object_with_room(8);
+  json["op"] = verdict.op;
+  json["call"] = verdict.call;
+  json["rule"] = verdict.rule;
+  json["verdict"] = verdict.verdict;
+  json["trials"] = verdict.trials;
+  if (verdict.discovered) json["discovered"] = true;
+  if (!verdict.broken_by.empty()) json["broken_by"] = verdict.broken_by;
+  if (verdict.counterexample) json["counterexample"] = counterexample_json(verdict);
+  return json;
 }
 
-std::string to_json(const MoveResult& move) {
-  JsonMembers collectives;
-  for (const auto& [name, calls] : move.collectives) collectives.emplace_back(name, fmt::to_string(calls));
-  JsonMembers members{{"from", json_strings(move.from)},
-                      {"to", json_strings(move.to)},
-                      {"collectives", json_object(collectives)},
-                      {"bytes", fmt::to_string(move.bytes)},
-                      {"checked", fmt::to_string(move.checked)}};
-  if (move.lower_bound) members.emplace_back("lower_bound", fmt::to_string(*move.lower_bound));
-  return json_object(members);
+Json move_json(const MoveResult& move) {
+  Json json = object_with_room(6);
+  json["from"] = move.from;
+  json["to"] = move.to;
+  json["collectives"] = move.collectives;
+  json["bytes"] = move.bytes;
+  json["checked"] = move.checked;
+  if (move.lower_bound) json["lower_bound"] = *move.lower_bound;
+  return json;
 }
 
-std::string to_json(const Traffic& traffic) {
-  JsonMembers members{{"collective", json_quote(traffic.collective)},
-                      {"mesh_dim", json_quote(traffic.mesh_dim)},
-                      {"calls", fmt::to_string(traffic.calls)},
-                      {"bytes", fmt::format("{:.0f}", traffic.bytes)}};
-  if (traffic.estimated_seconds) members.emplace_back("estimated_seconds", json_scalar(*traffic.estimated_seconds));
-  return json_object(members);
+Json traffic_json(const Traffic& traffic) {
+  Json json{{"collective", traffic.collective},
+            {"mesh_dim", traffic.mesh_dim},
+            {"calls", traffic.calls},
+            {"bytes", byte_count(traffic.bytes)}};
+  if (traffic.estimated_seconds) json["estimated_seconds"] = Scalar(*traffic.estimated_seconds);
+  return json;
 }
 
-std::string to_json(const RankMemory& memory) {
-  std::vector<std::string> traffic;
-  traffic.reserve(memory.traffic.size());
-  for (const Traffic& entry : memory.traffic) traffic.push_back(to_json(entry));
-  return json_object({{"ranks", json_quote(describe_ranks(memory.ranks))},
-                      {"rank_count", fmt::to_string(memory.ranks.size())},
-                      {"peak_bytes", fmt::format("{:.0f}", memory.peak_bytes)},
-                      {"parameter_bytes", fmt::format("{:.0f}", memory.parameter_bytes)},
-                      {"traffic", json_array(traffic)}});
+Json memory_json(const RankMemory& memory) {
+  return {{"ranks", describe_ranks(memory.ranks)},
+          {"rank_count", memory.ranks.size()},
+          {"peak_bytes", byte_count(memory.peak_bytes)},
+          {"parameter_bytes", byte_count(memory.parameter_bytes)},
+          {"traffic", json_list(memory.traffic, traffic_json)}};
 }
 
-std::string to_json(const ScenarioResult& result);
-
-/// One item a line, so that two reports can be compared with diff.
-template <class Item>
-std::string json_lines(const std::vector<Item>& items, std::string_view indent = "    ") {
-  std::string text = "[";
-  for (const Item& item : items) text += fmt::format("{}\n{}{}", text.size() > 1 ? "," : "", indent, to_json(item));
-  return text + "]";
-}
-
-std::string to_json(const ScenarioResult& result) {
-  return json_object({{"name", json_quote(result.name)},
-                      {"passed", fmt::to_string(result.passed())},
-                      {"file", json_quote(result.source.file)},
-                      {"line", fmt::to_string(result.source.line)},
-                      {"steps", fmt::to_string(result.steps)},
-                      {"checks", fmt::to_string(result.checks)},
-                      {"checks_not_run", fmt::to_string(result.checks_not_run)},
-                      {"failures", json_lines(result.failures)},
-                      {"expected_failures", json_lines(result.expected_failures)},
-                      {"warnings", json_lines(result.warnings)},
-                      {"rules", json_lines(result.rules)},
-                      {"redistributions", json_lines(result.moves)},
-                      {"traffic", json_lines(result.traffic)},
-                      {"memory", json_lines(result.memory)}});
+Json scenario_json(const ScenarioResult& result) {
+  return {{"name", result.name},
+          {"passed", result.passed()},
+          {"file", result.source.file},
+          {"line", result.source.line},
+          {"steps", result.steps},
+          {"checks", result.checks},
+          {"checks_not_run", result.checks_not_run},
+          {"failures", json_list(result.failures, failure_json)},
+          {"expected_failures", json_list(result.expected_failures, failure_json)},
+          {"warnings", json_list(result.warnings, warning_json)},
+          {"rules", json_list(result.rules, verdict_json)},
+          {"redistributions", json_list(result.moves, move_json)},
+          {"traffic", json_list(result.traffic, traffic_json)},
+          {"memory", json_list(result.memory, memory_json)}};
 }
 
 }  // namespace
 
 std::string json_report(const Report& report) {
-  return json_object({{"version", "1"},
-                      {"passed", fmt::to_string(report.passed())},
-                      {"backend", json_quote(report.backend)},
-                      {"seed", fmt::to_string(report.seed)},
-                      {"errors", json_strings(report.errors)},
-                      {"scenarios", json_lines(report.scenarios, "  ")}}) +
-         "\n";
+  const Json json{
+      {"version", 1},        {"passed", report.passed()}, {"backend", report.backend},
+      {"seed", report.seed}, {"errors", report.errors},   {"scenarios", json_list(report.scenarios, scenario_json)}};
+  return indented(json) + "\n";
 }
 
 }  // namespace shardsim::internal

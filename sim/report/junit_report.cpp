@@ -23,15 +23,16 @@ std::string test_case(const ScenarioResult& result) {
   if (!result.passed()) {
     std::string all;
     for (const Failure& failure : result.failures) {
-      all += fmt::format("{}:{}: {}: {}\n", failure.source.file, failure.source.line, failure.kind, failure.message);
+      all += fmt::format("{}:{}: {}: {}\n", failure.source.file, failure.source.line, name_of(failure.kind),
+                         failure.message);
     }
     const Failure& first = result.failures.front();
-    xml += fmt::format("      <failure type=\"{}\" message=\"{}\">{}</failure>\n", first.kind,
+    xml += fmt::format("      <failure type=\"{}\" message=\"{}\">{}</failure>\n", name_of(first.kind),
                        attribute(first.message.substr(0, first.message.find('\n'))), content(all));
   }
   std::string notes;
   for (const Warning& warning : result.warnings)
-    notes += fmt::format("warning {}: {}\n", warning.kind, warning.message);
+    notes += fmt::format("warning {}: {}\n", name_of(warning.kind), warning.message);
   if (result.checks_not_run > 0) notes += fmt::format("value checks NOT run: {}\n", result.checks_not_run);
   if (!notes.empty()) xml += fmt::format("      <system-out>{}</system-out>\n", content(notes));
   return xml + "    </testcase>\n";

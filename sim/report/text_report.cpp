@@ -39,7 +39,7 @@ std::string listed(const std::vector<Item>& items, std::string_view noun, const 
 std::string describe_failure(const Failure& failure, const TextStyle& style) {
   const std::string_view message = failure.message;
   const size_t headline_end = std::min(message.find('\n'), message.size());
-  return fmt::format("{}{}  {}{}{}\n", indent, painted(failure.kind, Colour::Red, style),
+  return fmt::format("{}{}  {}{}{}\n", indent, painted(name_of(failure.kind), Colour::Red, style),
                      printable(message.substr(0, headline_end)), place(failure.source),
                      printable_lines(message.substr(headline_end), fmt::format("{}  ", indent)));
 }
@@ -69,7 +69,7 @@ std::string describe_memory(const std::vector<RankMemory>& memory) {
 std::vector<RuleVerdict> notable_verdicts(const ScenarioResult& result) {
   std::vector<RuleVerdict> notable;
   for (const RuleVerdict& verdict : result.rules) {
-    const bool is_news = verdict.discovered || !verdict.counterexample.empty();
+    const bool is_news = verdict.discovered || verdict.counterexample;
     if (!verdict.broken_by.empty() || (is_news && !verdict.is_blamed)) notable.push_back(verdict);
   }
   return notable;
@@ -86,8 +86,8 @@ std::string describe_verdicts(const std::vector<RuleVerdict>& verdicts, std::str
     text += fmt::format("{}  {:{}}  {:8}  {}", margin, verdict.rule, width, verdict.verdict,
                         counted(verdict.trials, "trial"));
     if (!verdict.broken_by.empty()) text += fmt::format("; broken by {}", fmt::join(verdict.broken_by, ", "));
-    if (!verdict.counterexample.empty()) {
-      text += fmt::format("\n{}    counterexample: {}", margin, printable_lines(verdict.counterexample, ""));
+    if (verdict.counterexample) {
+      text += fmt::format("\n{}    counterexample: {}", margin, printable(counterexample_text(verdict)));
     }
     text += '\n';
   }
@@ -101,11 +101,12 @@ std::string describe_scenario(const ScenarioResult& result, const TextStyle& sty
       printable(result.name), checked.empty() ? "" : "  " + checked);
   if (!result.expected_failures.empty()) {
     const Failure& first = result.expected_failures.front();
-    text += fmt::format("{}fails as expected: {} at {}\n", indent, first.kind, printable(first.at));
+    text += fmt::format("{}fails as expected: {} at {}\n", indent, name_of(first.kind), printable(first.at));
   }
   text += listed(result.failures, "failure", [&](const Failure& failure) { return describe_failure(failure, style); });
   text += listed(result.warnings, "warning", [&](const Warning& warning) {
-    return fmt::format("{}{}  {}\n", indent, painted("warning " + warning.kind, Colour::Yellow, style),
+    return fmt::format("{}{}  {}\n", indent,
+                       painted(fmt::format("warning {}", name_of(warning.kind)), Colour::Yellow, style),
                        printable_lines(warning.message, fmt::format("{}  ", indent)));
   });
   return text + describe_verdicts(notable_verdicts(result), indent) + describe_traffic(result.traffic) +
@@ -151,7 +152,8 @@ std::string text_summary(const Report& report, const TextStyle& style) {
   const std::string failures = listed(failed, "failed scenario", [&](const ScenarioResult* result) {
     const Failure& first = result->failures.front();
     return fmt::format("{}  {}: {} at {}{}\n{}{}\n", painted("FAIL", Colour::Red, style), printable(result->name),
-                       first.kind, printable(first.at), place(first.source), indent, rerun_command(*result, style));
+                       name_of(first.kind), printable(first.at), place(first.source), indent,
+                       rerun_command(*result, style));
   });
 
   std::vector<std::string> totals;

@@ -3,48 +3,43 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "sim/input/fields.hpp"
-#include "sim/input/json/writer.hpp"
+#include <nlohmann/json.hpp>
+
+#include "sim/input/scenario.hpp"
 
 namespace shardsim::internal {
-namespace {
 
-std::string packed(const RuleOutcome& outcome) {
-  std::vector<std::string> verdicts;
-  std::vector<std::string> failures;
-  verdicts.reserve(outcome.verdicts.size());
-  failures.reserve(outcome.failures.size());
-  for (const RuleVerdict& v : outcome.verdicts) {
-    verdicts.push_back(json_array({json_quote(v.op), json_quote(v.call), json_quote(v.rule), json_quote(v.verdict),
-                                   json_scalar(v.trials), json_scalar(v.discovered), json_quote(v.counterexample),
-                                   json_strings(v.broken_by), json_quote(v.explanation), json_scalar(v.is_blamed)}));
-  }
-  for (const auto& [kind, at, message, source] : outcome.failures) {
-    failures.push_back(json_array(
-        {json_quote(kind), json_quote(at), json_quote(message), json_quote(source.file), json_scalar(source.line)}));
-  }
-  return json_array({json_array(verdicts), json_array(failures)});
+// What crosses between processes. CBOR keeps NaN, the infinities and bytes that are not UTF-8, as JSON text would not.
+void to_json(nlohmann::json& json, const Scalar& value) {
+  using Number = nlohmann::json;
+  json = value.dtype() == DType::Bool ? Number(value.integer() != 0)
+         : is_floating(value.dtype()) ? Number(value.real())
+                                      : Number(value.integer());
 }
 
-RuleOutcome unpacked(const Node& node) {
-  RuleOutcome outcome;
-  for (const Node& verdict : node.items()[0].items()) {
-    const std::vector<Node> f = verdict.items();
-    outcome.verdicts.push_back({f[0].as_string(), f[1].as_string(), f[2].as_string(), f[3].as_string(),
-                                static_cast<int>(f[4].as_integer()), f[5].as_bool(), f[6].as_string(), read_names(f[7]),
-                                f[8].as_string(), f[9].as_bool()});
-  }
-  for (const Node& failure : node.items()[1].items()) {
-    const std::vector<Node> f = failure.items();
-    outcome.failures.push_back({f[0].as_string(),
-                                f[1].as_string(),
-                                f[2].as_string(),
-                                {f[3].as_string(), static_cast<int>(f[4].as_integer())}});
-  }
-  return outcome;
+void from_json(const nlohmann::json& json, Scalar& value) {
+  value = json.is_boolean()        ? Scalar(json.get<bool>())
+          : json.is_number_float() ? Scalar(json.get<double>())
+                                   : Scalar(json.get<int64_t>());
 }
 
-}  // namespace
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Replay::Input, shape, dtype, placements, data, shards)
+// Its op and arguments are those of the entry, which every process has.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Replay, mesh, inputs, output_count)
+
+void to_json(nlohmann::json& json, const std::optional<Replay>& replay) {
+  if (replay) json = *replay;
+}
+
+void from_json(const nlohmann::json& json, std::optional<Replay>& replay) {
+  if (!json.is_null()) replay = json.get<Replay>();
+}
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RuleVerdict, op, call, rule, verdict, trials, discovered, counterexample, broken_by,
+                                   explanation, is_blamed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SourceLine, file, line)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, kind, at, message, source)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RuleOutcome, verdicts, failures)
 
 ScenarioSettings agree_on_inputs(const Inputs& inputs, Backend& backend, ScenarioSettings settings) {
   uint64_t digest = mix(settings.run.seed, inputs.errors.size());
@@ -52,7 +47,7 @@ ScenarioSettings agree_on_inputs(const Inputs& inputs, Backend& backend, Scenari
        {settings.run.shapes_only, settings.run.reference, settings.all_counterexamples, settings.special_values}) {
     digest = mix(digest, flag ? 1U : 0U);
   }
-  for (const NamedScenario& input : inputs.scenarios) digest = mix(digest, input.node.dump());
+  for (const NamedScenario& input : inputs.scenarios) digest = mix(digest, input.node.hash());
 
   constexpr size_t digits = 16;
   const std::vector<std::string> all =
@@ -70,7 +65,7 @@ ScenarioSettings agree_on_inputs(const Inputs& inputs, Backend& backend, Scenari
 }
 
 std::vector<DecidedRules> decide_rules_apart(const Inputs& inputs, Backend& backend, const ScenarioSettings& settings) {
-  std::vector<std::string> own;
+  std::vector<DecidedRules> own(inputs.scenarios.size());
   int dealt = 0;
   for (size_t index = 0; index < inputs.scenarios.size(); ++index) {
     const auto& [name, node] = inputs.scenarios[index];
@@ -80,10 +75,9 @@ std::vector<DecidedRules> decide_rules_apart(const Inputs& inputs, Backend& back
     dealt = static_cast<int>((dealt + count) % backend.process_count());
     if (first >= count) continue;
     try {
-      const Scenario scenario(node, name);
+      const Scenario scenario = read_scenario(node, name, {.moves = false, .program = false});
       for (size_t entry = first; entry < count; entry += backend.process_count()) {
-        own.push_back(json_array(
-            {std::to_string(index), std::to_string(entry), packed(scenario.check_rule(entry, backend, settings))}));
+        own[index][entry] = RuleCheck(scenario.rules[entry]).run(rule_settings(scenario, backend, settings));
       }
     } catch (const BackendError&) {
       throw;
@@ -92,13 +86,13 @@ std::vector<DecidedRules> decide_rules_apart(const Inputs& inputs, Backend& back
       continue;
     }
   }
+  std::string packed;
+  nlohmann::json::to_cbor(own, packed);
   std::vector<DecidedRules> decided(inputs.scenarios.size());
-  for (std::string& text : backend.share(json_array(own), "the gathering of rule verdicts")) {
+  for (const std::string& bytes : backend.share(packed, "the gathering of rule verdicts")) {
     if (backend.process() != 0) continue;
-    for (const Node& item : Node::parse(std::move(text), "verdicts").items()) {
-      const std::vector<Node> fields = item.items();
-      decided[fields[0].as_integer()][fields[1].as_integer()] = unpacked(fields[2]);
-    }
+    auto theirs = nlohmann::json::from_cbor(bytes).get<std::vector<DecidedRules>>();
+    for (size_t index = 0; index < decided.size(); ++index) decided[index].merge(theirs[index]);
   }
   return decided;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "sim/input/inputs.hpp"
-#include "sim/run/scenario.hpp"
+#include "sim/run/run_scenario.hpp"
 
 // What a run must do, beyond its collectives, when it is several processes.
 namespace shardsim::internal {

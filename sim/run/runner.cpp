@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "core/base/text.hpp"
+#include "sim/input/scenario.hpp"
 #include "sim/run/processes.hpp"
 #include "sim/runtime/threads.hpp"
 
@@ -18,7 +19,8 @@ using Attempt = std::variant<std::string, ScenarioResult>;
 ScenarioResult run_or_blame(const NamedScenario& input, Backend& backend, const ScenarioSettings& settings,
                             const DecidedRules& decided) {
   try {
-    return Scenario(input.node, input.name).run(backend, settings, decided);
+    return run_scenario(read_scenario(input.node, input.name, {.moves = !settings.program_only}), backend, settings,
+                        decided);
   } catch (const InputError&) {
     throw;
   } catch (const BackendError&) {

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "sim/input/inputs.hpp"
-#include "sim/run/scenario.hpp"
+#include "sim/run/run_scenario.hpp"
 
 namespace shardsim::internal {
 

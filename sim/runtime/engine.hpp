@@ -1,56 +1,67 @@
 #pragma once
 
+#include <functional>
+#include <map>
+#include <optional>
+
 #include "core/exec/executor.hpp"
-#include "sim/judges/values/advisor.hpp"
-#include "sim/judges/values/checker.hpp"
+#include "sim/model/operations.hpp"
+#include "sim/runtime/memory_guard.hpp"
 
 namespace shardsim::internal {
 
-/// Bad input that showed only when a step was given its data, such as an index out of range.
-class StepRefusal : public Refusal {
- public:
-  StepRefusal(int step, const std::string& cause) : Refusal(cause), step_(step) {}
-  int step() const { return step_; }
-
- private:
-  int step_;
+/// A kernel's refusal of the values that it was given, such as an index out of range.
+struct RefusedStep {
+  int step;
+  std::string cause;
+  /// Whether the program is at fault, rather than its input.
+  bool is_fault;
 };
 
-/// The whole path from steps to findings: lowering, the order check, execution and the checks of values. A scenario
-/// lowers all its steps and then runs them; the C++ API runs each as it comes.
+/// Runs instructions on a backend, as they are added to its code. It judges nothing: the order of the calls must have
+/// been checked already, and checks of values are among the instructions.
 class Engine {
  public:
-  Engine(const Mesh& root, Backend& backend, const RunSettings& settings, bool checks = true);
+  Engine(int ranks, Backend& backend, const RunSettings& settings, Comparison comparison);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
-  /// What is lowered from now on belongs to this step.
-  void begin_step(StepLabel label);
-  /// Checks the order of what has been lowered, and then runs all of it that can run. If it is not `complete`, ranks
-  /// may be left waiting for later steps. Refuses a run that would need too much memory.
-  void run(bool complete);
-  /// Drops the instructions and their labels if no rank is waiting, so that a long program takes no more memory.
-  void drop_finished_steps();
-  /// A per-rank or placed tensor's shards, on the host of process 0. It must have been run.
-  Shards shards_of(const Value& value) const;
+  /// What steps are lowered into.
+  Code& code() { return code_; }
+  World& world() { return world_; }
+  const Groups* groups_of(const Group& group);
+  void allow_for_scratch(double bytes) { guard_.allow_for_scratch(bytes); }
 
-  const RunSettings settings;
-  World world;
-  SlotMaps maps;
-  Machine machine;
-  FindingsLog log;
-  Lowering lowering;
-  Checker checker;
-  /// The largest tensor inside any one op that has been lowered, over all ranks.
-  double scratch_bytes = 0;
+  /// Runs all that can run; ranks may be left waiting for later instructions. It may leave out the steps after
+  /// `last_step()`. Every process is given the first refusal of any. Refuses code that needs too much memory, and
+  /// then gives that code up.
+  std::optional<RefusedStep> run(const std::function<int()>& last_step = {});
+  /// Whether some rank or message waits, after the last run, for an instruction that has yet to come.
+  bool is_waiting() const { return !scheduler_.is_finished() || code_.has_unpaired_messages(); }
+  /// Forgets the instructions, whether they have run or not. None may be waiting.
+  void discard_code();
+
+  /// On the host of process 0. The register must have been run.
+  Shards shards_of(const Local& local) const;
+  /// Gives every process the `text` of process 0. `what` names the occasion, for errors.
+  std::string from_first_process(const std::string& text, std::string_view what) const {
+    return machine_.backend.share(text, what)[0];
+  }
+  /// The same ranks, all on the host of this process.
+  Machine host_machine() { return {world_, maps_, host_}; }
 
  private:
-  void check_memory() const;
-  void report_refusal();
+  std::optional<RefusedStep> first_refusal();
 
-  Advisor advisor_;
+  World world_;
+  SlotMaps maps_;
+  Machine machine_;
+  HostBackend host_;
+  Code code_;
   Scheduler scheduler_;
   Executor executor_;
+  MemoryGuard guard_;
+  std::map<std::shared_ptr<const ListedGroup>, const Groups*> listed_groups_;
 };
 
 }  // namespace shardsim::internal

@@ -1,10 +1,13 @@
 #include "sim/runtime/leaf_source.hpp"
 
 #include <array>
+#include <bit>
 #include <cmath>
+#include <fstream>
 #include <numeric>
 #include <unordered_map>
 
+#include "core/base/text.hpp"
 #include "core/layout/pieces.hpp"
 #include "core/tensor/element.hpp"
 #include "core/tensor/host_device.hpp"
@@ -13,8 +16,8 @@
 namespace shardsim::internal {
 namespace {
 
-constexpr Fill::Range small_integers{-9, 10};
-constexpr Fill::Range coin{0, 2};
+constexpr fill::Range small_integers{-9, 10};
+constexpr fill::Range coin{0, 2};
 
 using NormalTable = std::array<double, 1024>;
 
@@ -56,11 +59,24 @@ T* write_region(T* out, const Dims& shape, const Region& region, int dim, int64_
   return out;
 }
 
+Tensor read_stored(const fill::Stored& stored, const Spec& spec) {
+  static_assert(std::endian::native == std::endian::little, "stored tensors are little-endian");
+  Tensor whole = Tensor::empty(spec.shape(), spec.dtype(), serial_host());
+  const int64_t bytes = whole.numel() * size_of(spec.dtype());
+  std::ifstream stream(stored.file, std::ios::binary);
+  if (!stream.seekg(stored.offset).read(whole.data<char>(), bytes))
+    refuse("cannot read {}", in_quotes(stored.file.string()));
+  if (spec.dtype() == DType::Bool) {
+    for (uint8_t& byte : std::span(whole.data<uint8_t>(), bytes)) byte = byte != 0 ? 1 : 0;
+  }
+  return whole;
+}
+
 class Leaf {
  public:
-  Leaf(Spec spec, Fill fill) : spec_(std::move(spec)), fill_(std::move(fill)) {
-    if (std::holds_alternative<Fill::Random>(fill_.with) && !is_floating(spec_.dtype())) {
-      fill_.with = spec_.dtype() == DType::Bool ? coin : small_integers;
+  Leaf(Spec spec, Fill fill, uint64_t seed) : spec_(std::move(spec)), fill_(std::move(fill)), seed_(seed) {
+    if (std::holds_alternative<fill::Random>(fill_) && !is_floating(spec_.dtype())) {
+      fill_ = spec_.dtype() == DType::Bool ? coin : small_integers;
     }
     for (const int dim : spec_.layout().pending()) {
       const Placement& partial = spec_.placements()[dim];
@@ -77,10 +93,11 @@ class Leaf {
     const auto rows = static_cast<int64_t>(ranks.size());
     Tensor block = Tensor::empty(spec_.local_shape(ranks[0]), spec_.dtype(), serial_host(), rows);
     if (block.numel() == 0) return block;
+    if (const auto* stored = std::get_if<fill::Stored>(&fill_)) fill_ = read_stored(*stored, spec_);
     for (int64_t row = 0; row < rows; ++row) {
       const int rank = ranks[row];
-      if (const auto* given = std::get_if<Fill::ByRank>(&fill_.with)) {
-        copy_into(block.rows(row), given->shards[rank]);
+      if (const auto* given = std::get_if<fill::Shards>(&fill_)) {
+        copy_into(block.rows(row), given->by_rank[rank]);
       } else if (pending_.empty()) {
         write_value(block.rows(row), rank);
       } else {
@@ -108,16 +125,16 @@ class Leaf {
       visit_dtype(target.dtype(),
                   [&]<class T>(T) { write_region(target.data<T>(), spec_.shape(), region, 0, 0, element); });
     };
-    const uint64_t seed = mix(fill_.seed, 0);
-    if (const auto* whole = std::get_if<Tensor>(&fill_.with)) {
+    const uint64_t seed = mix(seed_, 0);
+    if (const auto* whole = std::get_if<Tensor>(&fill_)) {
       copy_into(target, shard_of(*whole, region));
-    } else if (const auto* number = std::get_if<Scalar>(&fill_.with)) {
+    } else if (const auto* number = std::get_if<Scalar>(&fill_)) {
       copy_into(target, full({}, *number, target.dtype(), serial_host()));
-    } else if (const auto* range = std::get_if<Fill::Range>(&fill_.with)) {
+    } else if (const auto* range = std::get_if<fill::Range>(&fill_)) {
       const auto low = static_cast<uint64_t>(range->low);
       const __uint128_t width = static_cast<uint64_t>(range->high) - low;
       write([=](int64_t index) { return static_cast<int64_t>(low + ((mix(seed, index) * width) >> 64U)); });
-    } else if (std::holds_alternative<Fill::Arange>(fill_.with)) {
+    } else if (std::holds_alternative<fill::Arange>(fill_)) {
       write([](int64_t index) { return index; });
     } else {
       static const NormalTable table = make_normal_table();
@@ -128,7 +145,7 @@ class Leaf {
   Tensors split_shard(int rank, int shard) const {
     Tensors pieces{Tensor::empty(spec_.local_shape(rank), spec_.dtype(), serial_host())};
     write_value(pieces[0], rank);
-    Random random(mix(mix(fill_.seed, "pieces"), shard));
+    Random random(mix(mix(seed_, "pieces"), shard));
     for (const Stage& stage : stages_) {
       Tensors finer;
       for (const Tensor& piece : pieces) {
@@ -152,6 +169,7 @@ class Leaf {
 
   Spec spec_;
   Fill fill_;
+  uint64_t seed_;
   std::vector<Stage> stages_;
   /// The dimensions of all stages, in the order that numbers the pieces.
   MeshDims pending_;
@@ -160,14 +178,17 @@ class Leaf {
 
 }  // namespace
 
-LeafSource leaf_source(World& world, const Spec& spec, Fill fill) {
-  const Partition* varies = std::holds_alternative<Fill::ByRank>(fill.with)
+LeafSource leaf_source(World& world, const Spec& spec, Fill fill, uint64_t seed) {
+  const Partition* varies = std::holds_alternative<fill::Shards>(fill)
                                 ? world.each_alone()
                                 : world.overlap(world.by_coordinates(spec.mesh(), splitting_dims(spec.layout())),
                                                 world.by_coordinates(spec.mesh(), spec.layout().pending()));
-  return {varies, [leaf = std::make_shared<Leaf>(spec, std::move(fill))](std::span<const int> ranks) {
-            return leaf->shards(ranks);
-          }};
+  const bool is_stored = std::holds_alternative<fill::Stored>(fill);
+  const auto source = [leaf = std::make_shared<Leaf>(spec, std::move(fill), seed)](std::span<const int> ranks) {
+    return leaf->shards(ranks);
+  };
+  const auto whole_bytes = static_cast<double>(product(spec.shape()) * size_of(spec.dtype()));
+  return {varies, {.source = source, .buffer_bytes = is_stored ? whole_bytes : 0, .is_deferred = is_stored}};
 }
 
 }  // namespace shardsim::internal

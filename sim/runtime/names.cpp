@@ -1,94 +1,91 @@
 #include "sim/runtime/names.hpp"
 
-#include <fmt/format.h>
-
 #include "core/base/text.hpp"
 
 namespace shardsim::internal {
 
-void Names::bind(const std::string& written, const Value& value) {
-  const std::string name = resolved(written);
-  Code& code = lowering_.code;
+void Names::bind(const std::string& name, const Value& value) {
+  constexpr int most_narrow = 32;
+  const Ranks ranks = code_.ranks;
   value->name = name;
-  auto& versions = bindings_[name];
-  for (auto& [ranks, earlier] : versions) ranks = code.world.minus(ranks, code.ranks);
-  std::erase_if(versions, [](const auto& version) { return version.first->empty(); });
-  versions.emplace_back(code.ranks, value);
-}
-
-Value Names::read(const Node& name) {
-  return name.blame([&] { return read(name.as_string()); });
-}
-
-Value Names::read(const std::string& written) {
-  const std::string name = resolved(written);
-  Code& code = lowering_.code;
-  for (const Held& held : held_) {
-    const Ranks early = code.world.overlap(held.ranks, code.ranks);
-    if (held.name != name || held.pending.message->is_send || early->empty()) continue;
-    throw Fault("collective_mismatch",
-                fmt::format("{} is read on {} before the wait for its irecv, so it may not have arrived", name,
-                            describe_ranks(early->ranks())));
+  auto& [wide, narrow] = bindings_[name];
+  if (ranks != code_.world.everyone() && ranks->population[0] <= most_narrow) {
+    for (const int rank : ranks->ranks()) narrow[rank] = value;
+    return;
   }
+  for (auto entry = narrow.lower_bound(ranks->low()); entry != narrow.end() && entry->first < ranks->high();) {
+    entry = ranks->has(entry->first) ? narrow.erase(entry) : std::next(entry);
+  }
+  for (auto& [holders, earlier] : wide) holders = code_.world.minus(holders, ranks);
+  std::erase_if(wide, [](const auto& version) { return version.first->empty(); });
+  wide.emplace_back(ranks, value);
+}
+
+Names::Versions Names::versions_on(Ranks ranks, const Binding& binding) const {
+  World& world = code_.world;
+  Versions versions;
+  std::vector<std::vector<int>> holders;
+  std::vector<int> hidden;
+  std::unordered_map<const ValueData*, size_t> numbers;
+  const auto end = binding.narrow.lower_bound(ranks->high());
+  for (auto entry = binding.narrow.lower_bound(ranks->low()); entry != end; ++entry) {
+    const auto& [rank, value] = *entry;
+    if (!ranks->has(rank)) continue;
+    const auto [number, is_new] = numbers.try_emplace(value.get(), versions.size());
+    if (is_new) versions.emplace_back(nullptr, value);
+    holders.resize(versions.size());
+    holders[number->second].push_back(hidden.emplace_back(rank));
+  }
+  for (size_t i = 0; i < versions.size(); ++i) versions[i].first = world.set_of(holders[i]);
+
+  const Ranks rest = world.minus(ranks, world.set_of(hidden));
+  for (const auto& [owners, value] : binding.wide) {
+    if (const Ranks here = world.overlap(owners, rest); !here->empty()) versions.emplace_back(here, value);
+  }
+  return versions;
+}
+
+Value Names::read(const std::string& name) {
   const auto found = bindings_.find(name);
   if (found == bindings_.end()) {
     std::vector<std::string> known;
     known.reserve(bindings_.size());
     for (const auto& binding : bindings_) known.push_back(binding.first);
+    std::ranges::sort(known);
     refuse_unknown("tensor", name, known);
   }
-  std::vector<std::pair<Ranks, Value>> parts;
-  Ranks missing = code.ranks;
-  for (const auto& [ranks, value] : found->second) {
-    if (code.world.overlap(ranks, code.ranks)->empty()) continue;
-    parts.emplace_back(code.world.overlap(ranks, code.ranks), value);
-    missing = code.world.minus(missing, ranks);
-  }
-  if (!missing->empty()) {
+  const Versions parts = versions_on(code_.ranks, found->second);
+  if (parts.size() == 1 && parts[0].first == code_.ranks) return parts[0].second;
+  std::vector<Ranks> holders(parts.size());
+  std::ranges::transform(parts, holders.begin(), &Versions::value_type::first);
+  if (const Ranks missing = code_.world.minus(code_.ranks, code_.world.unite(holders)); !missing->empty()) {
     refuse("{} has no value on {}; check the \"when\" of the steps that make it", in_quotes(name),
            describe_ranks(missing->ranks()));
   }
-  if (parts.size() == 1) return parts[0].second;
-  Value joined = lowering_.unite(parts);
-  bind(name, joined);
-  return joined;
-}
-
-void Names::hold(const std::string& name, Pending pending) {
-  held_.push_back({resolved(name), lowering_.code.ranks, std::move(pending)});
-}
-
-bool Names::wait(const std::string& written) {
-  const std::string name = resolved(written);
-  Code& code = lowering_.code;
-  bool has_waited = false;
-  for (Held& held : held_) {
-    const OnRanks waiting(code, code.world.overlap(held.ranks, code.ranks));
-    if (held.name != name || code.ranks->empty()) continue;
-    has_waited = true;
-    held.ranks = code.world.minus(held.ranks, code.ranks);
-    const Value value = lowering_.wait(held.pending);
-    if (!held.pending.sent || held.pending.sent->name != name) bind(name, value);
-  }
-  std::erase_if(held_, [](const Held& held) { return held.ranks->empty(); });
-  return has_waited;
-}
-
-void Names::wait_for_all() {
-  for (const Held& held : std::vector(held_)) wait(held.name);
+  Value united = lowering_.unite(parts);
+  bind(name, united);
+  return united;
 }
 
 Locals Names::registers_of(const std::string& name) const {
   Locals registers;
   if (const auto found = bindings_.find(name); found != bindings_.end()) {
-    for (const auto& version : found->second) registers.push_back(version.second->local);
+    for (const auto& version : versions_on(code_.world.everyone(), found->second))
+      registers.push_back(version.second->local);
   }
   return registers;
 }
 
 void Names::detach_all() {
-  for (auto& [name, versions] : bindings_) {
-    for (auto& [ranks, value] : versions) value = lowering_.leaf(value, false);
+  for (auto& [name, binding] : bindings_) {
+    for (auto& [ranks, value] : binding.wide) value = Lowering::leaf(value, false);
+    // Ranks that share a value go on sharing one.
+    std::map<Value, Value> detached;
+    for (auto& [rank, value] : binding.narrow) {
+      Value& fresh = detached[value];
+      if (!fresh) fresh = Lowering::leaf(value, false);
+      value = fresh;
+    }
   }
 }
 

@@ -1,52 +1,42 @@
 #pragma once
 
 #include <map>
+#include <unordered_map>
 
 #include "core/lower/lowering.hpp"
-#include "sim/input/json/node.hpp"
-#include "sim/input/repeat.hpp"
 
 namespace shardsim::internal {
 
 /// What a program's names stand for. Under `when`, one name may stand for different tensors on different ranks.
-/// All methods are about the code's current ranks.
+/// The methods are about the code's current ranks, and their cost does not grow with what other ranks have named.
 class Names {
  public:
-  explicit Names(Lowering& lowering) : lowering_(lowering) {}
-
-  /// The value of `{i}` in the names that are passed from now on.
-  void set_index(std::optional<int> index) { index_ = index; }
-  std::string resolved(const std::string& name) const { return with_index(name, index_); }
+  Names(Code& code, Lowering& lowering) : code_(code), lowering_(lowering) {}
 
   void bind(const std::string& name, const Value& value);
-  /// Throws InputError if some rank has no such tensor, and Fault if it is still being received.
-  Value read(const Node& name);
+  /// Refuses a name that some rank has no tensor for.
   Value read(const std::string& name);
-  bool has(const std::string& name) const { return bindings_.contains(resolved(name)); }
-
-  /// Keeps a posted send or receive under `name`, until it is waited for.
-  void hold(const std::string& name, Pending pending);
-  /// Waits for all that is held under `name`, and binds what arrives. False if there is nothing.
-  bool wait(const std::string& name);
-  void wait_for_all();
+  bool has(const std::string& name) const { return bindings_.contains(name); }
 
   /// The registers that `name` stands for, on any ranks.
   Locals registers_of(const std::string& name) const;
-
   /// Cuts every tensor off from its history.
   void detach_all();
 
  private:
-  struct Held {
-    std::string name;
-    Ranks ranks;
-    Pending pending;
+  using Versions = std::vector<std::pair<Ranks, Value>>;
+  /// A value of few ranks is filed under each of them, and hides any wide one there. So few wide ones can be left.
+  struct Binding {
+    Versions wide;
+    std::map<int, Value> narrow;
   };
 
+  /// No two share a rank.
+  Versions versions_on(Ranks ranks, const Binding& binding) const;
+
+  Code& code_;
   Lowering& lowering_;
-  std::map<std::string, std::vector<std::pair<Ranks, Value>>> bindings_;
-  std::vector<Held> held_;
-  std::optional<int> index_;
+  std::unordered_map<std::string, Binding> bindings_;
 };
 
 }  // namespace shardsim::internal

@@ -4,16 +4,13 @@
 #include <cstdlib>
 
 #include "core/tensor/host_device.hpp"
-#include "sim/input/default_entry.hpp"
 #include "sim/judges/values/rounding.hpp"
-#include "sim/model/rule_entry.hpp"
 #include "sim/report/formats.hpp"
+#include "sim/run/checked_run.hpp"
 #include "sim/run/runner.hpp"
 #include "sim/runtime/backends.hpp"
-#include "sim/runtime/engine.hpp"
-#include "sim/runtime/leaf_source.hpp"
-#include "sim/runtime/simulator.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/scenario.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -29,7 +26,8 @@ std::unique_ptr<Backend> backend;
 
 Backend& tested() {
   if (!backend) {
-    const std::string name = setting("SHARDSIM_TEST_BACKEND", "sim");
+    const std::string name = setting("SHARDSIM_TEST_BACKEND", "");
+    if (name.empty() || name == "sim") FAIL("SHARDSIM_TEST_BACKEND must name a backend to compare with the simulator");
     // Under a sanitizer, a process may wait minutes for another.
     const BackendOptions options{.timeout_seconds = 300};
     backend = name.ends_with(".so") ? open_module(name, options) : open_backend(name, options);
@@ -41,26 +39,21 @@ Backend& tested() {
 
 const Mesh mesh({2, 2}, {"dp", "tp"}, {2, 0, 3, 1});
 
-Value load(Engine& engine, const Spec& spec, Fill fill) {
-  auto [varies, source] = leaf_source(engine.world, spec, std::move(fill));
-  return engine.lowering.load(spec, varies, std::move(source));
-}
-
 struct Outcome {
   std::string complaint;
   Tensors shards;
 };
 
-Outcome outcome_on(Backend& where, const std::function<Values(Engine&)>& program) {
-  Engine engine(mesh, where, {});
-  engine.begin_step({"result"});
+Outcome outcome_on(Backend& where, const std::function<Values(CheckedRun&)>& program) {
+  CheckedRun run(mesh.world_size(), mesh, where, {});
+  run.begin_step({"result"});
   Outcome outcome;
   try {
-    const Values results = program(engine);
-    engine.run(true);
-    for (const Failure& failure : engine.log.take_failures()) outcome.complaint += failure.message;
+    const Values results = program(run);
+    run.run(true);
+    for (const Failure& failure : run.log().take_failures()) outcome.complaint += failure.message;
     for (const Value& result : results) {
-      const Shards shards = result->local->data.map != nullptr ? engine.shards_of(result) : Shards{};
+      const Shards shards = result->local->data.map != nullptr ? run.engine().shards_of(result->local) : Shards{};
       for (int rank = 0; rank < mesh.world_size() && shards.has(rank); ++rank)
         outcome.shards.push_back(shards.on(rank));
     }
@@ -71,7 +64,7 @@ Outcome outcome_on(Backend& where, const std::function<Values(Engine&)>& program
 }
 
 /// False if both refuse it.
-bool check_against_simulator(const std::function<Values(Engine&)>& program) {
+bool check_against_simulator(const std::function<Values(CheckedRun&)>& program) {
   const Outcome wanted = outcome_on(*make_simulator(), program);
   const Outcome got = outcome_on(tested(), program);
   if (tested().process() != 0) return wanted.complaint.empty();
@@ -88,26 +81,27 @@ bool check_against_simulator(const std::function<Values(Engine&)>& program) {
 }
 
 /// The op on uneven shards, and then its gradients.
-Values call_and_differentiate(Engine& engine, const rules::RuleProblem& problem, DType dtype) {
+Values call_and_differentiate(CheckedRun& run, const rules::RuleProblem& problem, DType dtype) {
   const std::vector<int64_t> sizes(problem.size_names.size(), 5);
   Values inputs;
   Values leaves;
   for (const rules::RuleInput& input : problem.inputs) {
     Dims shape;
     for (const rules::Size& size : input.shape) shape.push_back(size.at(sizes));
-    Fill fill{Fill::Random{}, inputs.size()};
-    if (input.range) fill.with = Fill::Range{input.range->low.at(sizes), input.range->high.at(sizes)};
+    Fill values;
+    if (input.range) values = fill::Range{input.range->low.at(sizes), input.range->high.at(sizes)};
     const Placements placements = shape.empty() ? Placements(2) : Placements{Placement::shard(0), Placement::shard(-1)};
-    inputs.push_back(load(engine, Spec(mesh, shape, is_floating(input.dtype) ? dtype : input.dtype, placements), fill));
+    inputs.push_back(run.load(
+        {"", Spec(mesh, shape, is_floating(input.dtype) ? dtype : input.dtype, placements), values}, inputs.size()));
     inputs.back()->requires_grad = is_floating(inputs.back()->dtype());
     if (inputs.back()->requires_grad) leaves.push_back(inputs.back());
   }
-  Values results = engine.lowering.call(*problem.op, inputs, problem.args);
+  Values results = run.lowering().call(*problem.op, inputs, problem.args);
   if (!results[0]->requires_grad) return results;
   const auto apply = [&](const char* name, const Value& x) {
-    return engine.lowering.call(builtin(name), {x}, builtin(name).bind({}, 1))[0];
+    return run.lowering().call(builtin(name), {x}, builtin(name).bind({}, 1))[0];
   };
-  for (const Value& gradient : engine.lowering.backward(apply("sum", apply("tanh", results[0])), leaves))
+  for (const Value& gradient : run.lowering().backward(apply("sum", apply("tanh", results[0])), leaves))
     results.push_back(gradient);
   return results;
 }
@@ -115,14 +109,12 @@ Values call_and_differentiate(Engine& engine, const rules::RuleProblem& problem,
 TEST_CASE("every op gives the simulator's results and gradients, in every dtype") {
   const Registry registry;
   for (const std::string& name : registry.names()) {
-    const std::shared_ptr<const RuleEntry> entry = default_entry(registry, name);
+    const RuleEntry entry = usual_entry(name);
     int accepted = 0;
     for (const DTypeFacts& facts : dtype_table) {
       const DType dtype = facts.dtype;
       CAPTURE(name, name_of(dtype));
-      const auto program = [&](Engine& engine) {
-        return call_and_differentiate(engine, entry->validator.problem(), dtype);
-      };
+      const auto program = [&](CheckedRun& run) { return call_and_differentiate(run, entry.problem, dtype); };
       accepted += check_against_simulator(program) ? 1 : 0;
     }
     CAPTURE(name);
@@ -147,14 +139,15 @@ TEST_CASE("every collective gives the simulator's result, in every dtype, with a
     for (RankCollective call : calls) {
       for (const MeshDims& dims : {MeshDims{0}, MeshDims{1, 0}}) {
         CAPTURE(name_of(dtype), name_of(call.kind), to_string(call.reduction), dims.size());
-        const bool ran = check_against_simulator([&](Engine& engine) {
-          call.groups = engine.world.groups(mesh, dims);
+        const bool ran = check_against_simulator([&](CheckedRun& run) {
+          call.groups = run.engine().world().groups(mesh, dims);
           call.concat_dim = call.source = 1;
           if (call.kind == Kind::PermuteRanks) call.sources = ring_sources(call.groups->size, 1);
           const Spec spec(mesh, {16, 4}, dtype, {Placement::shard(0), Placement::shard(0)});
-          const Value own = engine.lowering.to_local(load(engine, spec, {Tensor::of(spec.shape(), dtype, values)}), {});
-          engine.lowering.collective({Kind::Barrier, call.groups}, nullptr, BackwardAs::Adjoint);
-          return Values{engine.lowering.collective(call, own, BackwardAs::Adjoint)};
+          const Value own =
+              run.lowering().to_local(run.load({"", spec, Tensor::of(spec.shape(), dtype, values)}, 0), {});
+          run.lowering().collective({Kind::Barrier, call.groups}, nullptr, BackwardAs::Adjoint);
+          return Values{run.lowering().collective(call, own, BackwardAs::Adjoint)};
         });
         CHECK(ran == (is_floating(dtype) || !call.reduction.is_partial(Reduction::Avg)));
       }
@@ -172,8 +165,8 @@ TEST_CASE("the shipped scenarios, rule trials and uneven redistributions pass, w
     "redistributions": [{"shape": [7, 1], "dtype": "bfloat16", "from": "*", "to": "*"},
                         {"shape": [5, 3], "from": ["P(norm, 2)", "_S(0, 2)"], "to": "*"}]})json",
                                                    "sweep.json")});
-  const Report wanted = run_scenarios(inputs, "", *make_simulator(), {});
-  const Report got = run_scenarios(inputs, "", tested(), {});
+  const Report wanted = run_scenarios(inputs, "", *make_simulator(), {.all_counterexamples = true});
+  const Report got = run_scenarios(inputs, "", tested(), {.all_counterexamples = true});
   if (tested().process() != 0) return;
   INFO(text_report(got, {}));
   CHECK(got.passed());

@@ -2,8 +2,9 @@
 #include <algorithm>
 
 #include "sim/input/inputs.hpp"
-#include "sim/input/repeat.hpp"
-#include "sim/run/scenario.hpp"
+#include "sim/input/scenario.hpp"
+#include "sim/input/tensors.hpp"
+#include "sim/run/run_scenario.hpp"
 #include "sim/runtime/simulator.hpp"
 
 namespace shardsim::internal {
@@ -44,9 +45,9 @@ DecidedRules skipped_rules(const Node& scenario) {
 
 void run(const NamedScenario& input) {
   static const std::unique_ptr<Backend> backend = make_simulator();
-  const Scenario scenario(input.node, input.name);
+  const Scenario scenario = read_scenario(input.node, input.name);
   for (const bool shapes_only : {true, false}) {
-    scenario.run(*backend, {{.shapes_only = shapes_only, .max_memory = 64 << 10}}, skipped_rules(input.node));
+    run_scenario(scenario, *backend, {{.shapes_only = shapes_only, .max_memory = 64 << 10}}, skipped_rules(input.node));
   }
 }
 

@@ -28,8 +28,8 @@ check_prefix() {
   "$root/tools/mpirun.sh" -n 2 "$1/bin/shardsim" run --backend mpi "$1/share/shardsim/scenarios/hsdp.json"
 
   rm -rf consumer
-  cp -r "$root/tests/packages/consumer" consumer
-  cp "$1/share/shardsim/docs/example.cpp" consumer
+  test -f "$1/share/shardsim/docs/example.cpp"
+  cp -r "$root/tests/release/0.1/examples" consumer
   cmake -S consumer -B consumer/build -DCMAKE_PREFIX_PATH="$1" --log-level=WARNING
   grep -F "shardsim_DIR:PATH=$1/" consumer/build/CMakeCache.txt
   cmake --build consumer/build

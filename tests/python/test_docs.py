@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).parents[2] / "docs"
+RELEASED = sorted((Path(__file__).parents[1] / "release").glob("*/examples/*.py"))
 
 
 def examples(page, language):
@@ -17,3 +18,8 @@ def examples(page, language):
 @pytest.mark.parametrize("source", examples("pytorch.md", "python"), ids=["check_rules", "capture", "check_order"])
 def test_python_examples_run(source):
     subprocess.run([sys.executable, "-c", source], check=True)
+
+
+@pytest.mark.parametrize("path", RELEASED, ids=lambda path: f"{path.parents[1].name}/{path.stem}")
+def test_released_examples_still_run(path):
+    subprocess.run([sys.executable, path], check=True)

@@ -5,6 +5,7 @@
 
 #include <numeric>
 
+#include "core/ops/registry.hpp"
 #include "core/tensor/host_device.hpp"
 #include "core/tensor/math.hpp"
 #include "sim/input/fields.hpp"

@@ -4,7 +4,7 @@
 
 #include "core/base/random.hpp"
 #include "core/ops/op.hpp"
-#include "sim/input/json/writer.hpp"
+#include "tests/support/json_text.hpp"
 
 // Draws are made in statements or braced lists, whose order is fixed, so a seed means the same to every compiler.
 namespace shardsim::internal::generated {

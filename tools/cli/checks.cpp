@@ -2,7 +2,6 @@
 #include <charconv>
 
 #include "core/base/text.hpp"
-#include "sim/input/json/writer.hpp"
 #include "sim/report/escape.hpp"
 #include "sim/report/formats.hpp"
 #include "sim/run/runner.hpp"
@@ -119,14 +118,15 @@ ExitStatus run_command(const RunOptions& options, const CommonOptions& common) {
 ExitStatus rules_command(const RulesOptions& options, const CommonOptions& common) {
   const ScenarioSettings settings = settings_for({}, common);
   check_writable(common.output);
-  const std::string entry = default_entry_json(Registry(), options.op, options.overrides);
-  const Node scenario = Node::parse(json_object({{"rules", json_array({entry})}}), "<command line>");
+  const std::string name(command_line_name);
+  const Node entry = Node::object(default_entry(Registry(), options.op, options.overrides), name);
+  const Node scenario = Node::object({{"rules", Node::list({entry})}}, name);
   const std::unique_ptr<Backend> backend = open_backend("sim", {});
   const Report report = run_with_progress({{{options.op, scenario}}, {}}, "", *backend, settings, common.threads);
   publish(report, common, "", [&](const TextStyle&) -> std::string {
     if (report.scenarios.empty()) return "";
     return fmt::format("{}\nas an entry of \"rules\": {}\n", text_verdicts(report.scenarios.front().rules),
-                       printable(entry));
+                       printable(entry.dump()));
   });
   return status_of(report);
 }

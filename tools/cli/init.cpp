@@ -1,9 +1,9 @@
 // The commands that hand out files which are built into the program: `init` and `schema`.
 #include <filesystem>
 
-#include "embedded/schema.hpp"
 #include "embedded/starter.hpp"
-#include "sim/input/json/writer.hpp"
+#include "sim/input/json/node.hpp"
+#include "sim/input/schema.hpp"
 #include "sim/report/escape.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
@@ -24,7 +24,7 @@ bool is_taken(const fs::path& path) {
 std::string starter_called(const std::string& name) {
   constexpr std::string_view own_name = R"("quickstart")";
   std::string text = embedded::starter;
-  return text.replace(text.find(own_name), own_name.size(), json_quote(name));
+  return text.replace(text.find(own_name), own_name.size(), Node::of(name).dump());
 }
 
 }  // namespace
@@ -45,7 +45,7 @@ ExitStatus init_command(const std::string& path) {
 
   std::string written = printable(file.string());
   if (const fs::path schema = file.parent_path() / schema_file; !is_taken(schema)) {
-    write_whole(schema, embedded::schema);
+    write_whole(schema, scenario_schema());
     written += fmt::format(", and {} for your editor", printable(schema.string()));
   }
   write_whole("", fmt::format("Wrote {}. Check it with:\n  shardsim run {}\n", written, shell_path(file)));
@@ -53,7 +53,7 @@ ExitStatus init_command(const std::string& path) {
 }
 
 ExitStatus schema_command() {
-  write_whole("", embedded::schema);
+  write_whole("", scenario_schema());
   return ExitStatus::Passed;
 }
 

@@ -46,7 +46,8 @@ std::string describe_plan(const Spec& from, const Spec& to, const Plan& plan) {
 std::string why_missing(const Report& report) {
   for (const ScenarioResult& result : report.scenarios) {
     for (const auto* failures : {&result.expected_failures, &result.failures}) {
-      const auto fault = std::ranges::find_if(*failures, [](const Failure& one) { return one.kind != "expectation"; });
+      const auto fault =
+          std::ranges::find_if(*failures, [](const Failure& one) { return one.kind != FailureKind::Expectation; });
       if (fault != failures->end()) return fmt::format("the program stops at {}: {}", fault->at, fault->message);
     }
   }
@@ -63,8 +64,8 @@ std::vector<std::string> draw_tensors(const Report& report, const std::vector<st
       known.push_back(tensor.name);
       if (wanted.empty() ? !tensor.is_declared : std::ranges::count(wanted, tensor.name) == 0) continue;
       drawn.push_back(
-          text_picture(fmt::format("{}{}, line {}, {}", owner, tensor.name, tensor.line, tensor.description),
-                       *tensor.blocks, {wants_colour()}));
+          text_picture(fmt::format("{}{}, line {}, {}", owner, tensor.name, tensor.line, describe_tensor(tensor.spec)),
+                       map_blocks(tensor.spec.mesh(), tensor.spec.layout()), {wants_colour()}));
     }
   }
   if (known.empty()) refuse(R"(there is nothing to draw: no scenario has "tensors")");

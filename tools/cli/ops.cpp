@@ -2,7 +2,8 @@
 #include <fmt/ranges.h>
 
 #include "core/base/text.hpp"
-#include "sim/runtime/step.hpp"
+#include "core/ops/registry.hpp"
+#include "sim/input/step_kinds.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
 

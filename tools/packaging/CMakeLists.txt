@@ -1,3 +1,9 @@
+# tools/run.sh builds only the program, and the build folder that it leaves can still be installed.
+if(PROJECT_IS_TOP_LEVEL)
+  install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND \"${CMAKE_COMMAND}\" --build \"${PROJECT_BINARY_DIR}\"
+                                --target shardsim_sim shardsim_with_backends)")
+endif()
+
 # The program looks for its backends in lib/shardsim, so that folder is fixed whatever the system's habit.
 install(TARGETS shardsim RUNTIME DESTINATION bin)
 foreach(backend shardsim_mpi shardsim_cuda)

@@ -11,8 +11,11 @@
 #include "core/tensor/host_device.hpp"
 #include "sim/input/fields.hpp"
 #include "sim/input/recorded_calls.hpp"
+#include "sim/input/rule_entry.hpp"
 #include "sim/input/tensors.hpp"
 #include "sim/report/formats.hpp"
+#include "sim/run/checked_run.hpp"
+#include "sim/run/run_program.hpp"
 #include "sim/run/runner.hpp"
 #include "sim/runtime/simulator.hpp"
 
@@ -66,7 +69,9 @@ std::string check_kernel(const std::string& entry_json, const nb::callable& kern
   const Node entry = Node::parse(entry_json, "rules");
   Registry registry;
   registry.add(python_op(entry, kernel));
-  RuleOutcome outcome = check_rule_entry(*load_rule_entry(entry, registry, false), {seed, counterexamples});
+  RuleEntry question = read_rule_entry(entry, registry);
+  question.problem.accepts_abstract = false;
+  RuleOutcome outcome = RuleCheck(std::move(question)).run({seed, counterexamples});
   return json_report({"sim", seed, {{.failures = std::move(outcome.failures), .rules = std::move(outcome.verdicts)}}});
 }
 
@@ -74,25 +79,24 @@ nb::list tensors_of(const std::string& scenario_json) {
   const Node scenario = Node::parse(scenario_json, "counterexample");
   const Meshes meshes(scenario);
   HostBackend backend(serial_host());
-  Engine engine(meshes.root(scenario), backend, {});
+  const Mesh& mesh = meshes.root(scenario);
+  CheckedRun checked(mesh.world_size(), mesh, backend, {});
   nb::list tensors;
-  for (const auto& [name, entry] : scenario.at("tensors").members()) {
-    engine.begin_step({name});
-    const Value value = load_tensor(engine, meshes, name, entry);
-    engine.run(true);
-    const Shards shards = engine.shards_of(value);
+  for (const TensorDeclaration& tensor : read_tensors(scenario.at("tensors"), meshes)) {
+    checked.begin_step({tensor.name});
+    const Value value = checked.load(tensor, 0);
+    checked.run(true);
+    const Shards shards = checked.engine().shards_of(value->local);
     nb::list by_rank;
-    for (int rank = 0; rank < engine.world.size(); ++rank) by_rank.append(to_python(shards.on(rank)));
+    for (int rank = 0; rank < mesh.world_size(); ++rank) by_rank.append(to_python(shards.on(rank)));
     tensors.append(nb::make_tuple(to_python(assemble(value->spec(), shards, 0).value), by_rank));
   }
   return tensors;
 }
 
 std::string check_order_of(const std::string& trace_json) {
-  OrderFindings findings = check_recorded_order(Node::parse(trace_json, "trace"));
-  ScenarioResult result{.name = "order", .warnings = std::move(findings.warnings)};
-  if (findings.failure) result.failures.push_back(std::move(*findings.failure));
-  return json_report({"sim", 0, {std::move(result)}});
+  const Program program = read_recorded_calls(Node::parse(trace_json, "trace"));
+  return json_report({"sim", 0, {run_program(program, *make_simulator(), {.shapes_only = true})}});
 }
 
 nb::dict dtypes() {

@@ -37,7 +37,7 @@ void declare_conversions(Catalog& catalog) {
   };
   add("clone(Tensor self)").forward(unchanged).gradient(passed_back).rules(copy_rules);
   add("detach(Tensor self)").forward(unchanged).rules(copy_rules);
-  add("to(Tensor self, dtype dtype)")
+  add("to(Tensor self, dtype dtype) like dtype=float64")
       .forward([](Operands in, const Args& args) { return cast(in[0], args.dtype("dtype")); })
       .gradient(passed_back)
       .rules(copy_rules);
@@ -47,7 +47,7 @@ void declare_conversions(Catalog& catalog) {
   add("ones_like(Tensor self, dtype? dtype)")
       .forward([](Operands in, const Args& args) { return filled_like(in[0], 1, args); })
       .rules(constant_rules);
-  add("full_like(Tensor self, Scalar fill_value, dtype? dtype)")
+  add("full_like(Tensor self, Scalar fill_value, dtype? dtype) like fill_value=2.0")
       .forward([](Operands in, const Args& args) { return filled_like(in[0], args.scalar("fill_value"), args); })
       .rules(constant_rules);
 }

@@ -175,7 +175,7 @@ void declare_extremes(Catalog& catalog) {
       })
       .gradient(picked_gradient)
       .rules(shard_other_dims);
-  catalog.add("topk(Tensor self, int k, int dim=-1, bool largest=true, bool sorted=true)")
+  catalog.add("topk(Tensor self, int k, int dim=-1, bool largest=true, bool sorted=true) like k=2")
       .forward([](Operands in, const Args& args) {
         if (in[0].dtype() == DType::Bool) refuse("topk does not take {}", describe(in[0]));
         return in_order(in[0], dim_arg(in[0], args), args.flag("largest"), args.integer("k"));

@@ -61,6 +61,7 @@ struct Gather {
   static constexpr std::string_view name = "gather";
   static constexpr std::string_view operands = "Tensor self, Tensor index";
   static constexpr std::string_view params = "int dim, bool sparse_grad=false";
+  static constexpr std::string_view example = "m,n {shape:[m,k],dtype:int64,range:[0,n]} dim=1";
 
   static int dim(const Tensor& table, const Args& args) { return dim_arg(table, args); }
   static Tensor spread(const Tensor& table, int dim, const Tensor& index) {
@@ -82,6 +83,7 @@ struct IndexSelect {
   static constexpr std::string_view name = "index_select";
   static constexpr std::string_view operands = "Tensor self, Tensor index";
   static constexpr std::string_view params = "int dim";
+  static constexpr std::string_view example = "m,n {shape:[k],dtype:int64,range:[0,m]} dim=0";
 
   static int dim(const Tensor& table, const Args& args) { return dim_arg(table, args); }
   static Tensor spread(const Tensor& table, int dim, const Tensor& index) { return spread_along(table, dim, index); }
@@ -104,6 +106,7 @@ struct Embedding {
   static constexpr std::string_view name = "embedding";
   static constexpr std::string_view operands = "Tensor weight, Tensor indices";
   static constexpr std::string_view params = "int padding_idx=-1, bool scale_grad_by_freq=false, bool sparse=false";
+  static constexpr std::string_view example = "v,d {shape:[n],dtype:int64,range:[0,v]}";
 
   static int dim(const Tensor& /*table*/, const Args& args) {
     if (args.flag("scale_grad_by_freq")) refuse("embedding does not support scale_grad_by_freq");
@@ -203,7 +206,7 @@ void declare_lookup(Catalog& catalog) {
   const auto add = [&](const std::string& signature) {
     return catalog.add(signature).forward(lookup<Kind>).gradient(lookup_gradient<Kind>).rules(lookup_rules<Kind>);
   };
-  add(fmt::format("{}({}, {})", Kind::name, Kind::operands, Kind::params))
+  add(fmt::format("{}({}, {}) like {}", Kind::name, Kind::operands, Kind::params, Kind::example))
       .decompose(rows_are_sharded<Kind>, masked_lookup<Kind>);
   add(fmt::format("_masked_{}({}, Tensor positions, int size, {})", Kind::name, Kind::operands, Kind::params));
 }
@@ -295,12 +298,18 @@ void declare_indexing(Catalog& catalog) {
   declare_lookup<Gather>(catalog);
   declare_lookup<IndexSelect>(catalog);
   declare_lookup<Embedding>(catalog);
-  catalog.add("scatter_add(Tensor self, int dim, Tensor index, Tensor src)")
+  catalog
+      .add(
+          "scatter_add(Tensor self, int dim, Tensor index, Tensor src) like m,n {shape:[m,k],dtype:int64,range:[0,n]} "
+          "m,k dim=1")
       .forward(scatter_add_forward)
       .gradient(scatter_add_gradient)
       .reduction_length(most_added)
       .rules(scatter_add_rules);
-  catalog.add("index_add(Tensor self, int dim, Tensor index, Tensor source, Scalar alpha=1)")
+  catalog
+      .add(
+          "index_add(Tensor self, int dim, Tensor index, Tensor source, Scalar alpha=1) like m,n "
+          "{shape:[k],dtype:int64,range:[0,m]} k,n dim=0")
       .forward(index_add)
       .gradient(index_add_gradient)
       .reduction_length(most_added)

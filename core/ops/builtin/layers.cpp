@@ -1,5 +1,4 @@
 #include "core/ops/declaration.hpp"
-#include "core/ops/disturbance.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -19,7 +18,7 @@ Tensor softmax_forward(Operands in, const Args& args) {
 }
 
 Tensor softmax_gradient(const GradientCall& call, size_t /*input*/) {
-  const Tensor y = widened(disturbed(call.outputs[0]));
+  const Tensor y = widened(call.disturbed(call.outputs[0]));
   const Tensor grad = widened(call.output_grads[0]);
   return y * (grad - fold_dims(Fold::Sum, grad * y, named_dims(y.shape(), call.args), true));
 }
@@ -185,24 +184,29 @@ Term attention_of_ungrouped(const Terms& in, const Args& args) {
 }  // namespace
 
 void declare_layers(Catalog& catalog) {
-  catalog.add("softmax(Tensor self, int dim, dtype? dtype)")
+  catalog.add("softmax(Tensor self, int dim, dtype? dtype) like dim=-1")
       .forward(softmax_forward)
       .gradient(softmax_gradient)
       .decompose(named_dim_is_sharded, softmax_formula)
       .reduction_length(named_count)
       .rules(shard_other_dims);
-  catalog.add("log_softmax(Tensor self, int dim, dtype? dtype)")
+  catalog.add("log_softmax(Tensor self, int dim, dtype? dtype) like dim=-1")
       .defined_by(log_softmax, named_dim_is_sharded)
       .reduction_length(named_count)
       .rules(shard_other_dims);
   declare_norm(catalog,
-               "layer_norm(Tensor input, int[] normalized_shape, Tensor? weight, Tensor? bias, Scalar eps=0.00001)",
+               "layer_norm(Tensor input, int[] normalized_shape, Tensor? weight, Tensor? bias, Scalar eps=0.00001) "
+               "like m,12 12 12 normalized_shape=[12]",
                layer_norm);
-  declare_norm(catalog, "rms_norm(Tensor input, int[] normalized_shape, Tensor? weight, Scalar? eps)", rms_norm);
+  declare_norm(
+      catalog,
+      "rms_norm(Tensor input, int[] normalized_shape, Tensor? weight, Scalar? eps) like m,12 12 normalized_shape=[12]",
+      rms_norm);
   catalog
       .add(
           "scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask, "
-          "Scalar dropout_p=0, bool is_causal=false, Scalar? scale, bool enable_gqa=false)")
+          "Scalar dropout_p=0, bool is_causal=false, Scalar? scale, bool enable_gqa=false) like b,h,l,e b,h,s,e "
+          "b,h,s,v")
       .defined_by(attention)
       .decompose(groups_sharded_heads, attention_of_ungrouped)
       .reduction_length([](const RuleCall& call) {

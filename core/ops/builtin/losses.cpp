@@ -121,7 +121,8 @@ void declare_losses(Catalog& catalog) {
       .rules(mse_rules);
   catalog
       .add(
-          "nll_loss(Tensor self, Tensor target, Tensor? weight, {none|mean|sum} reduction=mean, int ignore_index=-100)")
+          "nll_loss(Tensor self, Tensor target, Tensor? weight, {none|mean|sum} reduction=mean, int ignore_index=-100) "
+          "like n,c {shape:[n],dtype:int64,range:[0,c]}")
       .defined_by(nll_loss, any_is_sharded)
       .reduction_length(terms_in_loss)
       .rules([](RuleSet& rules) {
@@ -131,7 +132,7 @@ void declare_losses(Catalog& catalog) {
   catalog
       .add(
           "cross_entropy(Tensor self, Tensor target, Tensor? weight, {none|mean|sum} reduction=mean, "
-          "int ignore_index=-100, Scalar label_smoothing=0)")
+          "int ignore_index=-100, Scalar label_smoothing=0) like n,c {shape:[n],dtype:int64,range:[0,c]}")
       .defined_by(cross_entropy, any_is_sharded)
       .reduction_length(terms_in_loss)
       .rules(class_loss_rules);

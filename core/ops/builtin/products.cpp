@@ -118,23 +118,23 @@ void declare_products(Catalog& catalog) {
           return factor_gradient(call.inputs[0], call.inputs[1], call.output_grads[0], input == 0);
         });
   };
-  add_matmul("matmul(Tensor self, Tensor other)").forward(matmul);
-  add_matmul("dot(Tensor self, Tensor tensor)").forward([](Operands in, const Args& args) {
+  add_matmul("matmul(Tensor self, Tensor other) like m,k k,n").forward(matmul);
+  add_matmul("dot(Tensor self, Tensor tensor) like k k").forward([](Operands in, const Args& args) {
     require_ndim("dot", in[0], in[1], 1);
     return matmul(in, args);
   });
-  add_matmul("mm(Tensor self, Tensor mat2)").forward([](Operands in, const Args& args) {
+  add_matmul("mm(Tensor self, Tensor mat2) like m,k k,n").forward([](Operands in, const Args& args) {
     require_ndim("mm", in[0], in[1], 2);
     return matmul(in, args);
   });
-  add_matmul("bmm(Tensor self, Tensor mat2)").forward([](Operands in, const Args& args) {
+  add_matmul("bmm(Tensor self, Tensor mat2) like b,m,k b,k,n").forward([](Operands in, const Args& args) {
     require_ndim("bmm", in[0], in[1], 3);
     if (in[0].shape()[0] != in[1].shape()[0]) {
       refuse("bmm needs one batch size, not shapes {} and {}", to_string(in[0].shape()), to_string(in[1].shape()));
     }
     return matmul(in, args);
   });
-  catalog.add("addmm(Tensor self, Tensor mat1, Tensor mat2, Scalar beta=1, Scalar alpha=1)")
+  catalog.add("addmm(Tensor self, Tensor mat1, Tensor mat2, Scalar beta=1, Scalar alpha=1) like n m,k k,n")
       .forward(addmm)
       .gradient(addmm_gradient)
       .reduction_length([](const RuleCall& call) { return call.inputs[1].shape().back() + 1; })
@@ -142,7 +142,7 @@ void declare_products(Catalog& catalog) {
         rules.shard({"mn", "mk", "kn"}, "mn", Contraction{Placement::partial(), Condition::Always, first});
         bilinear(rules, second, third, first);
       });
-  catalog.add("linear(Tensor input, Tensor weight, Tensor? bias)")
+  catalog.add("linear(Tensor input, Tensor weight, Tensor? bias) like m,k n,k")
       .forward(linear)
       .gradient(linear_gradient)
       .reduction_length(depth)

@@ -206,8 +206,9 @@ void declare_triangle(Catalog& catalog, std::string_view signature, Declaration:
 }  // namespace
 
 void declare_rearrangements(Catalog& catalog) {
-  catalog.add("cat(Tensor... tensors, int dim=0)").forward(cat).rules(cat_rules).op().gradient = cat_gradients;
-  catalog.add("stack(Tensor... tensors, int dim=0)")
+  catalog.add("cat(Tensor... tensors, int dim=0) like m,n m,n").forward(cat).rules(cat_rules).op().gradient =
+      cat_gradients;
+  catalog.add("stack(Tensor... tensors, int dim=0) like m,n m,n")
       .forward(stack)
       .gradient([](const GradientCall& call, size_t input) {
         const Tensor& grad = call.output_grads[0];
@@ -219,16 +220,22 @@ void declare_rearrangements(Catalog& catalog) {
         rules.shard({without(letters, {dim})}, letters);
         rules.moves(every_operand);
       });
-  catalog.add("split(Tensor self, int|int[] split_size|split_size_or_sections|split_sizes|sections, int dim=0)")
+  catalog
+      .add(
+          "split(Tensor self, int|int[] split_size|split_size_or_sections|split_sizes|sections, int dim=0) like m,24 "
+          "split_size=12 dim=1")
       .forward(split)
       .gradient(pieces_gradient)
       .rules(pieces_rules);
-  catalog.add("chunk(Tensor self, int chunks, int dim=0)").forward(chunk).gradient(pieces_gradient).rules(pieces_rules);
-  catalog.add("roll(Tensor self, int[] shifts, int[]? dims)")
+  catalog.add("chunk(Tensor self, int chunks, int dim=0) like m,24 chunks=2 dim=1")
+      .forward(chunk)
+      .gradient(pieces_gradient)
+      .rules(pieces_rules);
+  catalog.add("roll(Tensor self, int[] shifts, int[]? dims) like shifts=[1] dims=[0]")
       .forward([](Operands in, const Args& args) { return roll(in[0], args, false); })
       .gradient([](const Tensor& /*x*/, const Tensor& grad, const Args& args) { return roll(grad, args, true); })
       .rules(roll_rules);
-  catalog.add("constant_pad_nd(Tensor self, int[] pad, Scalar value=0)")
+  catalog.add("constant_pad_nd(Tensor self, int[] pad, Scalar value=0) like pad=[1,1]")
       .forward([](Operands in, const Args& args) { return padded(in[0], args.integers("pad"), args.scalar("value")); })
       .gradient([](const Tensor& /*x*/, const Tensor& grad, const Args& args) {
         Integers undone = args.integers("pad");

@@ -184,13 +184,13 @@ void declare_folds(Catalog& catalog) {
         shard_reduction(rules, Contraction{Placement::partial(Reduction::Product)});
         rules.pass(functors::first, Reduction::Product);
       });
-  catalog.add("any(Tensor self, int[]? dim, bool keepdim=false)")
+  catalog.add("any(Tensor self, int[]? dim, bool keepdim=false) like {shape:[m,n],dtype:bool}")
       .forward(logical<Fold::Max>)
       .rules(logical_rules<Reduction::Max>);
-  catalog.add("all(Tensor self, int[]? dim, bool keepdim=false)")
+  catalog.add("all(Tensor self, int[]? dim, bool keepdim=false) like {shape:[m,n],dtype:bool}")
       .forward(logical<Fold::Min>)
       .rules(logical_rules<Reduction::Min>);
-  catalog.add("cumsum(Tensor self, int dim, dtype? dtype)")
+  catalog.add("cumsum(Tensor self, int dim, dtype? dtype) like dim=-1")
       .forward([](Operands in, const Args& args) {
         return reshape(cumsum(at_least_1d(accumulable(in[0], args)), dim_arg(in[0], args)), in[0].shape());
       })
@@ -218,7 +218,7 @@ void declare_reductions(Catalog& catalog) {
   add_formula("var(Tensor self, int[]? dim, Scalar? correction, bool? unbiased, bool keepdim=false)", variance);
   add_formula("std(Tensor self, int[]? dim, Scalar? correction, bool? unbiased, bool keepdim=false)",
               standard_deviation);
-  add_formula("logsumexp(Tensor self, int[] dim, bool keepdim=false)", logsumexp);
+  add_formula("logsumexp(Tensor self, int[] dim, bool keepdim=false) like dim=-1", logsumexp);
   catalog.add("linalg_vector_norm(Tensor self, Scalar ord=2, int[]? dim, bool keepdim=false, dtype? dtype)")
       .forward(norm)
       .placed_gradient(norm_gradient)

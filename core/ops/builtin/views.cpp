@@ -53,15 +53,15 @@ void declare_reshapes(Catalog& catalog) {
     op.local_shape_param = shape_param;
   };
   add(
-      "view(Tensor self, int[] size|shape)",
+      "view(Tensor self, int[] size|shape) like m,12 size=[-1,4,3]",
       [](Operands in, const Args& args) { return reshape_to(in[0], args.integers("size")); }, "size");
   add(
-      "reshape(Tensor self, int[] shape|size)",
+      "reshape(Tensor self, int[] shape|size) like m,12 shape=[-1,4,3]",
       [](Operands in, const Args& args) { return reshape_to(in[0], args.integers("shape")); }, "shape");
   add("flatten(Tensor self, int start_dim=0, int end_dim=-1)", flatten, "");
-  add("squeeze(Tensor self, int[]? dim)", squeeze, "");
+  add("squeeze(Tensor self, int[]? dim) like m,1 dim=1", squeeze, "");
   add(
-      "unsqueeze(Tensor self, int dim)",
+      "unsqueeze(Tensor self, int dim) like dim=-1",
       [](Operands in, const Args& args) { return unsqueeze(in[0], dim_of(in[0].shape(), args.integer("dim"), 1)); },
       "");
 }
@@ -171,9 +171,9 @@ Tensor flip_all(const Tensor& x, const Args& args) {
 void declare_views(Catalog& catalog) {
   declare_reshapes(catalog);
   declare_permutation<t_order>(catalog, "t(Tensor self)");
-  declare_permutation<transpose_order>(catalog, "transpose(Tensor self, int dim0, int dim1)");
-  declare_permutation<permute_order>(catalog, "permute(Tensor self, int[] dims)");
-  Declaration expansion = catalog.add("expand(Tensor self, int[] size|shape|sizes)");
+  declare_permutation<transpose_order>(catalog, "transpose(Tensor self, int dim0, int dim1) like dim0=0 dim1=1");
+  declare_permutation<permute_order>(catalog, "permute(Tensor self, int[] dims) like b,m,n dims=[2,0,1]");
+  Declaration expansion = catalog.add("expand(Tensor self, int[] size|shape|sizes) like m,1 size=[-1,12]");
   expansion.op().local_shape_param = "size";
   expansion.forward(expand_forward)
       .gradient([](const Tensor& x, const Tensor& grad, const Args& /*args*/) { return sum_to(grad, x.shape()); })
@@ -181,7 +181,8 @@ void declare_views(Catalog& catalog) {
         rules.shard_all_but({});
         rules.moves();
       });
-  declare_part<slice>(catalog, "slice(Tensor self, int dim=0, int? start, int? end, int step=1)")
+  declare_part<slice>(catalog,
+                      "slice(Tensor self, int dim=0, int? start, int? end, int step=1) like dim=1 start=1 end=3")
       .rules([](RuleSet& rules) {
         const Tensor& x = rules.inputs[0];
         // A slice that keeps everything also keeps all of each shard.
@@ -189,11 +190,11 @@ void declare_views(Catalog& catalog) {
         rules.shard_all_but(keeps_all ? Dims{} : Dims{dim_arg(x, rules.args)});
         rules.moves();
       });
-  declare_part<select>(catalog, "select(Tensor self, int dim, int index)").rules([](RuleSet& rules) {
+  declare_part<select>(catalog, "select(Tensor self, int dim, int index) like dim=1 index=0").rules([](RuleSet& rules) {
     shard_reduction(rules);
     rules.moves();
   });
-  catalog.add("flip(Tensor self, int[] dims)")
+  catalog.add("flip(Tensor self, int[] dims) like dims=[0]")
       .forward([](Operands in, const Args& args) { return flip_all(in[0], args); })
       .gradient([](const Tensor& /*x*/, const Tensor& grad, const Args& args) { return flip_all(grad, args); })
       .rules([](RuleSet& rules) {

@@ -6,7 +6,7 @@
 namespace shardsim::internal::functors {
 
 struct Add {
-  static constexpr Spec spec{"add(Tensor self, Operand other, Scalar alpha=1)", Types::Any};
+  static constexpr Spec spec{"add(Tensor self, Operand other, Scalar alpha=1) like m,n m,n", Types::Any};
   SHARDSIM_SCALAR value(T a, T b, T alpha) { return plus(a, times(alpha, b)); }
   SHARDSIM_SCALAR gradient(int input, T g, T /*a*/, T /*b*/, T alpha) { return input == 0 ? g : g * alpha; }
   static Traits traits(const Call& call) {
@@ -19,7 +19,7 @@ struct Add {
 };
 
 struct Sub {
-  static constexpr Spec spec{"sub(Tensor self, Operand other, Scalar alpha=1)", Types::Numeric};
+  static constexpr Spec spec{"sub(Tensor self, Operand other, Scalar alpha=1) like m,n m,n", Types::Numeric};
   SHARDSIM_SCALAR value(T a, T b, T alpha) { return plus(a, negated(times(alpha, b))); }
   SHARDSIM_SCALAR gradient(int input, T g, T /*a*/, T /*b*/, T alpha) { return input == 0 ? g : -g * alpha; }
   static Traits traits(const Call& call) {
@@ -32,7 +32,7 @@ struct Sub {
 };
 
 struct Mul {
-  static constexpr Spec spec{"mul(Tensor self, Operand other)", Types::Any};
+  static constexpr Spec spec{"mul(Tensor self, Operand other) like m,n m,n", Types::Any};
   SHARDSIM_SCALAR value(T a, T b) { return times(a, b); }
   SHARDSIM_SCALAR gradient(int input, T g, T a, T b) { return g * (input == 0 ? b : a); }
   static Traits traits(const Call& call) {
@@ -41,7 +41,8 @@ struct Mul {
 };
 
 struct Div {
-  static constexpr Spec spec{"div(Tensor self, Operand other, {trunc|floor}? rounding_mode)", Types::ToFloating};
+  static constexpr Spec spec{"div(Tensor self, Operand other, {trunc|floor}? rounding_mode) like m,n m,n",
+                             Types::ToFloating};
   SHARDSIM_SCALAR value(T a, T b) { return a / b; }
   SHARDSIM_SCALAR gradient(int input, T g, T a, T b) { return input == 0 ? g / b : -g * (a / b / b); }
   static Traits traits(const Call& call) {
@@ -50,7 +51,7 @@ struct Div {
 };
 
 struct Remainder {
-  static constexpr Spec spec{"remainder(Operand self, Operand other)", Types::Numeric, nullptr, true};
+  static constexpr Spec spec{"remainder(Operand self, Operand other) like m,n m,n", Types::Numeric, nullptr, true};
   SHARDSIM_SCALAR value(T a, T b) {
     T rest = 0;
     if constexpr (std::is_floating_point_v<T>) {
@@ -93,7 +94,7 @@ struct DivFloor {
 };
 
 struct Pow {
-  static constexpr Spec spec{"pow(Operand self, Operand exponent)", Types::Any};
+  static constexpr Spec spec{"pow(Operand self, Operand exponent) like m,n exponent=2.0", Types::Any};
   SHARDSIM_SCALAR value(T base, T exponent) {
     if constexpr (std::is_floating_point_v<T>) {
       return exponent == 2 ? base * base : std::pow(base, exponent);
@@ -119,7 +120,7 @@ struct Pow {
 };
 
 struct Maximum {
-  static constexpr Spec spec{"maximum(Tensor self, Operand other)", Types::Any};
+  static constexpr Spec spec{"maximum(Tensor self, Operand other) like m,n m,n", Types::Any};
   SHARDSIM_SCALAR value(T a, T b) { return a > b || is_nan(a) ? a : b; }
   SHARDSIM_SCALAR gradient(int input, T g, T a, T b) {
     if (a == b) return g / 2;
@@ -129,14 +130,15 @@ struct Maximum {
 };
 
 struct Minimum {
-  static constexpr Spec spec{"minimum(Tensor self, Operand other)", Types::Any};
+  static constexpr Spec spec{"minimum(Tensor self, Operand other) like m,n m,n", Types::Any};
   SHARDSIM_SCALAR value(T a, T b) { return a < b || is_nan(a) ? a : b; }
   SHARDSIM_SCALAR gradient(int input, T g, T a, T b) { return Maximum::gradient(input, g, b, a); }
   static Traits traits(const Call& /*call*/) { return {.slopes = {1, 1}, .keeps_min = first | second}; }
 };
 
 struct Clamp {
-  static constexpr Spec spec{"clamp(Tensor self, Operand min=-inf, Operand max=inf)", Types::Numeric};
+  static constexpr Spec spec{"clamp(Tensor self, Operand min=-inf, Operand max=inf) like min=-1.0 max=1.0",
+                             Types::Numeric};
   SHARDSIM_SCALAR value(T x, T low, T high) { return Minimum::value(Maximum::value(x, low), high); }
   SHARDSIM_SCALAR gradient(int input, T g, T x, T low, T high) {
     if (low == high && x <= low) return input == (x == low ? 0 : 1) ? g : T(0);
@@ -155,47 +157,52 @@ struct ClampByNumbers : Clamp {
 };
 
 struct Eq {
-  static constexpr Spec spec{"eq(Tensor self, Operand other)", Types::Predicate};
+  static constexpr Spec spec{"eq(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a == b; }
 };
 
 struct Ne {
-  static constexpr Spec spec{"ne(Tensor self, Operand other)", Types::Predicate};
+  static constexpr Spec spec{"ne(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a != b; }
 };
 
 struct Lt {
-  static constexpr Spec spec{"lt(Tensor self, Operand other)", Types::Predicate};
+  static constexpr Spec spec{"lt(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a < b; }
 };
 
 struct Le {
-  static constexpr Spec spec{"le(Tensor self, Operand other)", Types::Predicate};
+  static constexpr Spec spec{"le(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a <= b; }
 };
 
 struct Gt {
-  static constexpr Spec spec{"gt(Tensor self, Operand other)", Types::Predicate};
+  static constexpr Spec spec{"gt(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a > b; }
 };
 
 struct Ge {
-  static constexpr Spec spec{"ge(Tensor self, Operand other)", Types::Predicate};
+  static constexpr Spec spec{"ge(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a >= b; }
 };
 
 struct LogicalAnd {
-  static constexpr Spec spec{"logical_and(Tensor self, Operand other)", Types::Predicate};
+  static constexpr Spec spec{
+      "logical_and(Tensor self, Operand other) like {shape:[m,n],dtype:bool} {shape:[m,n],dtype:bool}",
+      Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a != 0 && b != 0; }
 };
 
 struct LogicalOr {
-  static constexpr Spec spec{"logical_or(Tensor self, Operand other)", Types::Predicate};
+  static constexpr Spec spec{
+      "logical_or(Tensor self, Operand other) like {shape:[m,n],dtype:bool} {shape:[m,n],dtype:bool}",
+      Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a != 0 || b != 0; }
 };
 
 struct Where {
-  static constexpr Spec spec{"where(Mask condition, Operand self|input, Operand other)", Types::Any};
+  static constexpr Spec spec{
+      "where(Mask condition, Operand self|input, Operand other) like {shape:[m,n],dtype:bool} m,n m,n", Types::Any};
   SHARDSIM_SCALAR value(T condition, T a, T b) { return condition != 0 ? a : b; }
   SHARDSIM_SCALAR gradient(int input, T g, T condition, T /*a*/, T /*b*/) {
     return (condition != 0) == (input == 1) ? g : T(0);
@@ -206,7 +213,8 @@ struct Where {
 };
 
 struct MaskedFill {
-  static constexpr Spec spec{"masked_fill(Tensor self, Mask mask, Fill value)", Types::Any};
+  static constexpr Spec spec{
+      "masked_fill(Tensor self, Mask mask, Fill value) like m,n {shape:[m,n],dtype:bool} value=-1.0", Types::Any};
   SHARDSIM_SCALAR value(T x, T mask, T fill) { return mask != 0 ? fill : x; }
   SHARDSIM_SCALAR gradient(int input, T g, T /*x*/, T mask, T /*fill*/) {
     return (mask != 0) == (input == 2) ? g : T(0);
@@ -217,7 +225,7 @@ struct MaskedFill {
 };
 
 struct Lerp {
-  static constexpr Spec spec{"lerp(Tensor self, Tensor end, Operand weight)", Types::Floating};
+  static constexpr Spec spec{"lerp(Tensor self, Tensor end, Operand weight) like m,n m,n weight=0.25", Types::Floating};
   SHARDSIM_SCALAR value(T a, T b, T weight) {
     return std::fabs(weight) < T(0.5) ? a + weight * (b - a) : b - (b - a) * (1 - weight);
   }

@@ -53,7 +53,8 @@ struct LeakyRelu {
 };
 
 struct Threshold {
-  static constexpr Spec spec{"threshold(Tensor self, Scalar threshold, Scalar value)", Types::Numeric};
+  static constexpr Spec spec{"threshold(Tensor self, Scalar threshold, Scalar value) like threshold=0.5 value=-1.0",
+                             Types::Numeric};
   SHARDSIM_SCALAR value(T x, T threshold, T fill) { return x <= threshold ? fill : x; }
   SHARDSIM_SCALAR gradient(T g, T x, T threshold, T /*fill*/) { return x <= threshold ? T(0) : g; }
   static Traits traits(const Call& call) { return {.slopes = {call.numbers[2] <= call.numbers[1] ? 1 : 0}}; }
@@ -236,7 +237,7 @@ struct Round : Increasing {
 };
 
 struct LogicalNot {
-  static constexpr Spec spec{"logical_not(Tensor self)", Types::Predicate};
+  static constexpr Spec spec{"logical_not(Tensor self) like {shape:[m,n],dtype:bool}", Types::Predicate};
   SHARDSIM_SCALAR value(T x) { return x == 0; }
 };
 

@@ -4,7 +4,6 @@
 #include <cctype>
 
 #include "core/base/text.hpp"
-#include "sim/input/json/encoding.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -20,11 +19,11 @@ bool is_plain_key(std::string_view key) {
 }
 
 /// Short, and with nothing that a terminal would act on.
-std::string printable(std::string_view text, size_t longest) {
-  std::string result = valid_utf8(text.substr(0, longest + 4));
+std::string abridged(std::string_view text, size_t longest) {
+  std::string result(text.substr(0, longest + 1));
   std::ranges::replace_if(result, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, ' ');
   if (result.size() <= longest) return result;
-  while (continues_character(result[longest])) --longest;
+  while (longest > 0 && continues_character(result[longest])) --longest;
   return result.substr(0, longest) + "...";
 }
 
@@ -40,9 +39,9 @@ int Node::Document::line_of(size_t offset) const {
   return static_cast<int>(std::ranges::upper_bound(line_starts, offset) - line_starts.begin());
 }
 
-std::string Node::Document::path_of(size_t index) const {
+std::string Node::Document::path_of(size_t place) const {
   std::string path;
-  for (; index != 0; index = values[index].parent) {
+  for (size_t index = place; index != 0; index = values[index].parent) {
     const size_t parent = values[index].parent;
     if (values[parent].type == Type::Object) {
       const std::string& key = strings[values[index].key];
@@ -56,13 +55,36 @@ std::string Node::Document::path_of(size_t index) const {
   return path.starts_with('.') ? path.substr(1) : path;
 }
 
-void Node::Document::fail(size_t offset, std::string_view path, std::string_view cause) const {
+InputError Node::Document::error(size_t offset, std::string_view path, std::string_view cause) const {
   const int line = line_of(offset);
   const size_t start = line_starts[line - 1];
   const auto column = 1 + std::ranges::count_if(std::string_view(text).substr(start, offset - start),
                                                 [](char byte) { return !continues_character(byte) && byte != '\r'; });
-  throw InputError(fmt::format("{}:{}:{}: {}{}{}", file, line, column, printable(path, longest_path),
-                               path.empty() ? "" : ": ", printable(cause, longest_cause)));
+  const std::string place = has_text ? fmt::format("{}:{}:{}", file, line, column) : file;
+  return InputError{fmt::format("{}: {}{}{}", place, abridged(path, longest_path), path.empty() ? "" : ": ",
+                                abridged(cause, longest_cause))};
+}
+
+void Node::Document::append(const Node& node, const std::string& key) {
+  const Document& from = *node.document_;
+  const auto keep = [&](const std::string& word) {
+    strings.push_back(word);
+    return static_cast<uint32_t>(strings.size() - 1);
+  };
+  const auto shift = static_cast<uint32_t>(values.size() - node.index_);
+  for (size_t i = node.index_; i < from.values[node.index_].end; ++i) {
+    const Entry& source = from.values[i];
+    const bool is_outermost = i == node.index_;
+    Entry copy{.type = source.type,
+               .parent = is_outermost ? 0 : source.parent + shift,
+               .end = source.end + shift,
+               .payload = source.payload};
+    if (source.type == Type::String) copy.payload = keep(from.strings[source.payload]);
+    if (is_outermost || from.values[source.parent].type == Type::Object)
+      copy.key = keep(is_outermost ? key : from.strings[source.key]);
+    values.push_back(copy);
+  }
+  values[0].end = values.size();
 }
 
 }  // namespace shardsim::internal

@@ -5,9 +5,10 @@
 #include <cmath>
 #include <limits>
 
+#include "core/base/random.hpp"
 #include "core/base/text.hpp"
 #include "sim/input/json/document.hpp"
-#include "sim/input/json/writer.hpp"
+#include "sim/input/json/output.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -20,7 +21,63 @@ using Type = Node::Document::Type;
   node.fail(fmt::format("expected {}, not {}", wanted, node.is_string() ? in_quotes(node.as_string()) : node.dump()));
 }
 
+std::shared_ptr<Node::Document> document_of(Type type, int64_t payload, std::string name) {
+  auto document = std::make_shared<Node::Document>();
+  document->file = std::move(name);
+  document->values.push_back({.type = type, .end = 1, .payload = payload});
+  return document;
+}
+
+Json json_of(const Node& node) {
+  if (node.is_null()) return nullptr;
+  if (node.is_string()) return node.as_string();
+  if (node.is_object()) {
+    Json object = Json::object();
+    for (const auto& [key, value] : node.members()) object[key] = json_of(value);
+    return object;
+  }
+  if (!node.is_array()) return node.as_scalar();
+  Json list = Json::array();
+  for (const Node& item : node.items()) list.push_back(json_of(item));
+  return list;
+}
+
 }  // namespace
+
+Node Node::of(const ArgValue& value, std::string name) {
+  if (const auto* integers = std::get_if<Integers>(&value)) {
+    std::vector<Node> items;
+    for (const int64_t integer : *integers) items.push_back(of(Scalar(integer)));
+    return list(items, std::move(name));
+  }
+  const std::shared_ptr<Document> document = document_of(Type::Null, 0, std::move(name));
+  Document::Entry& entry = document->values[0];
+  if (const auto* word = std::get_if<std::string>(&value)) {
+    entry.type = Type::String;
+    document->strings.push_back(*word);
+  } else if (const auto* scalar = std::get_if<Scalar>(&value)) {
+    entry.type = scalar->dtype() == DType::Bool ? Type::Bool
+                 : is_floating(scalar->dtype()) ? Type::Float
+                                                : Type::Integer;
+    entry.payload = entry.type == Type::Float ? std::bit_cast<int64_t>(scalar->real()) : scalar->integer();
+  }
+  return {document, 0};
+}
+
+Node Node::list(const std::vector<Node>& items, std::string name) {
+  const std::shared_ptr<Document> document = document_of(Type::Array, 0, std::move(name));
+  for (const Node& item : items) document->append(item, "");
+  return {document, 0};
+}
+
+Node Node::object(const Members& members, std::string name) {
+  const std::shared_ptr<Document> document = document_of(Type::Object, 0, std::move(name));
+  for (const auto& [key, value] : members) {
+    if (Node(document, 0).find(key)) document->fail(0, "", fmt::format("key {} is repeated", in_quotes(key)));
+    document->append(value, key);
+  }
+  return {document, 0};
+}
 
 bool Node::is_null() const { return document_->values[index_].type == Type::Null; }
 bool Node::is_bool() const { return document_->values[index_].type == Type::Bool; }
@@ -84,9 +141,9 @@ std::vector<Node> Node::items() const {
   return result;
 }
 
-std::vector<std::pair<std::string, Node>> Node::members() const {
+Node::Members Node::members() const {
   if (!is_object()) fail_expecting(*this, "an object");
-  std::vector<std::pair<std::string, Node>> result;
+  Members result;
   const auto& values = document_->values;
   for (size_t i = index_ + 1; i < values[index_].end; i = values[i].end) {
     result.emplace_back(document_->strings[values[i].key], Node(document_, i));
@@ -111,29 +168,27 @@ Node Node::at(std::string_view key) const {
 void Node::allow_keys(const std::vector<std::string_view>& keys) const {
   for (const auto& [key, value] : members()) {
     if (std::ranges::find(keys, key) != keys.end()) continue;
-    document_->fail(document_->values[value.index_].key_offset, path(),
+    document_->fail(document_->values[value.index_].key_offset, document_->path_of(index_),
                     unknown_name("key", key, {keys.begin(), keys.end()}));
   }
 }
 
 const std::string& Node::file() const { return document_->file; }
-int Node::line() const { return document_->line_of(document_->values[index_].offset); }
-std::string Node::path() const { return document_->path_of(index_); }
+Origin Node::origin() const { return {document_, index_}; }
+std::string Node::dump() const { return on_one_line(json_of(*this)); }
 
-std::string Node::dump() const {
-  if (is_null()) return "null";
-  if (is_string()) return json_quote(as_string());
-  if (is_object()) {
-    JsonMembers dumped;
-    for (const auto& [key, value] : members()) dumped.emplace_back(key, value.dump());
-    return json_object(dumped);
+uint64_t Node::hash() const {
+  const auto& values = document_->values;
+  uint64_t hash = 0;
+  for (size_t i = index_; i < values[index_].end; ++i) {
+    const Document::Entry& value = values[i];
+    hash = mix(mix(hash, static_cast<uint64_t>(value.type)), value.end - i);
+    if (i > index_ && values[value.parent].type == Type::Object) hash = mix(hash, document_->strings[value.key]);
+    hash = value.type == Type::String ? mix(hash, document_->strings[value.payload]) : mix(hash, value.payload);
   }
-  if (!is_array()) return json_scalar(as_scalar());
-  std::vector<std::string> dumped;
-  for (const Node& item : items()) dumped.push_back(item.dump());
-  return json_array(dumped);
+  return hash;
 }
 
-void Node::fail(std::string_view cause) const { document_->fail(document_->values[index_].offset, path(), cause); }
+void Node::fail(std::string_view cause) const { throw document_->error_at(index_, cause); }
 
 }  // namespace shardsim::internal

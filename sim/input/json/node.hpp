@@ -1,32 +1,30 @@
 #pragma once
 
-#include <initializer_list>
 #include <memory>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "core/base/errors.hpp"
-#include "core/base/scalar.hpp"
+#include "core/ops/args.hpp"
+#include "sim/model/origin.hpp"
 
 namespace shardsim::internal {
-
-/// Bad input, with its place: `mlp.json:14:31: steps[2].op: unknown op ...` (exit status 2).
-class InputError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 /// A value in a JSON document that knows its file, line, column and path. It keeps the document alive, and is cheap
 /// to copy and safe to read from any thread. A getter throws InputError, saying what it expected, for another type.
 class Node {
  public:
+  using Members = std::vector<std::pair<std::string, Node>>;
+
   /// Accepts a byte order mark, UTF-16, comments and trailing commas. Refuses a repeated key, and a size or nesting
   /// past the limits. `file` is the name for messages.
   static Node parse(std::string text, std::string file);
+  /// These make a value from what a caller holds, with no text. Messages then give `name` and a path, and no line.
+  static Node of(const ArgValue& value, std::string name = {});
+  static Node list(const std::vector<Node>& items, std::string name = {});
+  static Node object(const Members& members, std::string name = {});
 
   bool is_null() const;
   bool is_bool() const;
@@ -49,7 +47,7 @@ class Node {
   /// An array's items; any other value counts as a list of one.
   std::vector<Node> items() const;
   /// An object's keys and values, in the file's order.
-  std::vector<std::pair<std::string, Node>> members() const;
+  Members members() const;
   std::optional<Node> find(std::string_view key) const;
   /// Refuses an object without `key`.
   Node at(std::string_view key) const;
@@ -57,11 +55,12 @@ class Node {
   void allow_keys(const std::vector<std::string_view>& keys) const;
 
   const std::string& file() const;
-  int line() const;
-  /// `steps[2].op`.
-  std::string path() const;
+  Origin origin() const;
+  SourceLine source() const { return origin().source(); }
   /// The value as JSON on one line.
   std::string dump() const;
+  /// Of the value, however it was laid out.
+  uint64_t hash() const;
 
   [[noreturn]] void fail(std::string_view cause) const;
 

@@ -1,10 +1,12 @@
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/stringbuffer.h>
+
 #include <algorithm>
 #include <bit>
 #include <nlohmann/json.hpp>
 
 #include "core/base/text.hpp"
 #include "sim/input/json/document.hpp"
-#include "sim/input/json/encoding.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -20,6 +22,19 @@ bool is_space(char letter) { return letter == ' ' || letter == '\n' || letter ==
 bool is_closer(char letter) { return letter == ']' || letter == '}'; }
 bool is_opener(char letter) { return letter == '[' || letter == '{'; }
 bool is_separator(char letter) { return letter == ',' || letter == ':'; }
+
+std::string decoded(std::string bytes) {
+  rapidjson::MemoryStream memory(bytes.data(), bytes.size());
+  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(memory);
+  // The parser checks the UTF-8 of strings, and says where it is broken. A comment may hold any bytes.
+  if (input.GetType() == rapidjson::kUTF8) return std::move(bytes.erase(0, input.HasBOM() ? 3 : 0));
+  rapidjson::StringBuffer text;
+  while (input.Peek() != 0 || input.Tell() < bytes.size()) {
+    if (!rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(input, text))
+      refuse("the file holds broken UTF-16");
+  }
+  return {text.GetString(), text.GetSize()};
+}
 
 /// The offset after the comment at `start`, which is `start` where there is none.
 size_t comment_end(const Document& document, size_t start) {
@@ -182,9 +197,10 @@ class Builder {
 Node Node::parse(std::string text, std::string file) {
   auto document = std::make_shared<Document>();
   document->file = std::move(file);
+  document->has_text = true;
   check_file_size(document->file, text.size());
   try {
-    document->text = to_utf8(std::move(text));
+    document->text = decoded(std::move(text));
   } catch (const Refusal& refusal) {
     document->fail(0, "", refusal.what());
   }

@@ -22,7 +22,7 @@ double rounding_allowed(const Spec& from, const Spec& to) {
 }
 
 /// The flat position of the first element where two tensors of one shape and dtype differ.
-std::optional<int64_t> first_difference(const Tensor& a, const Tensor& b, double allowed) {
+std::optional<int64_t> first_unequal(const Tensor& a, const Tensor& b, double allowed) {
   const DType dtype = compute_type(a.dtype());
   const Tensor x = contiguous(cast(a, dtype));
   const Tensor y = contiguous(cast(b, dtype));
@@ -92,13 +92,13 @@ std::optional<Failure> check_replicas(World& world, const Spec& from, const Spec
   for (const int rank : world.overlap(replicas, shards.map->slots)->first_rank) {
     const int first = replicas->first_rank[replicas->class_of[rank]];
     if (rank == first) continue;
-    const std::optional<int64_t> position = first_difference(shards.on(first), shards.on(rank), 0);
+    const std::optional<int64_t> position = first_unequal(shards.on(first), shards.on(rank), 0);
     if (!position) continue;
     const Scalar theirs = shards.on(first).at(*position);
     const Scalar ours = shards.on(rank).at(*position);
     const bool ours_is_right = ours.real() >= 0 && ours.integer() < product(to.shape()) &&
                                unravel(ours.integer(), to.shape()) == whole_index(to, rank, *position);
-    return Failure{"replica_mismatch", "",
+    return Failure{FailureKind::ReplicaMismatch, "",
                    fmt::format("rank {} has {} {}, but its replica on rank {} has {}\n{}", rank,
                                to_string(ours, to.dtype()), describe_place(to, rank, *position), first,
                                to_string(theirs, to.dtype()), describe_origin(from, ours_is_right ? theirs : ours))};
@@ -108,28 +108,29 @@ std::optional<Failure> check_replicas(World& world, const Spec& from, const Spec
 
 /// A rank's shard, or what its group's pieces reduce to.
 Tensor value_on(const Spec& to, const Groups& pending, const Shards& shards, int rank) {
-  if (pending.dims.empty()) return shards.on(rank);
+  const MeshDims& dims = pending.axes->dims;
+  if (dims.empty()) return shards.on(rank);
   Tensors pieces;
   for (const int member : pending.members(rank)) pieces.push_back(shards.on(member));
-  const Placement& partial = to.placements()[pending.dims[0]];
-  return cast(fold_pieces(pieces, partial, averaged_count(to.layout(), pending.dims)), to.dtype());
+  const Placement& partial = to.placements()[dims[0]];
+  return cast(fold_pieces(pieces, partial, averaged_count(to.layout(), dims)), to.dtype());
 }
 
 std::optional<Failure> check_values(World& world, const Spec& from, const Spec& to, const Shards& shards) {
   const Groups& pending = *world.groups(to.mesh(), to.layout().pending());
   Placements reduced = to.placements();
-  for (const int dim : pending.dims) reduced[dim] = Placement::replicate();
-  const LeafSource belongs = leaf_source(world, to.with(reduced), {Fill::Arange{}});
+  for (const int dim : pending.axes->dims) reduced[dim] = Placement::replicate();
+  const LeafSource belongs = leaf_source(world, to.with(reduced), fill::Arange{});
   const double allowed = rounding_allowed(from, to);
   for (const int rank : world.overlap(world.alike_groups(shards.map->slots, pending), belongs.varies)->first_rank) {
     const Tensor found = value_on(to, pending, shards, rank);
-    const Tensor wanted = belongs.source({&rank, 1});
-    const std::optional<int64_t> position = first_difference(found, wanted, allowed);
+    const Tensor wanted = belongs.load.source({&rank, 1});
+    const std::optional<int64_t> position = first_unequal(found, wanted, allowed);
     if (!position) continue;
-    const std::string holder = pending.dims.empty()
+    const std::string holder = pending.axes->dims.empty()
                                    ? fmt::format("rank {} has", rank)
-                                   : fmt::format("the pieces of rank {}'s group over {} give", rank, pending.name());
-    return Failure{"value_mismatch", "",
+                                   : fmt::format("the pieces of rank {}'s group over {} give", rank, pending.name);
+    return Failure{FailureKind::ValueMismatch, "",
                    fmt::format("{} {} and not {} {}\n{}", holder, to_string(found.at(*position), to.dtype()),
                                to_string(wanted.at(*position), to.dtype()), describe_place(to, rank, *position),
                                describe_origin(from, found.at(*position)))};
@@ -149,7 +150,7 @@ std::optional<Failure> check_shapes(World& world, const Spec& to, const Shapes& 
   const std::shared_ptr<const Shapes> wanted = world.shapes(to.mesh(), to.layout());
   for (const int rank : world.overlap(shapes.classes, wanted->classes)->first_rank) {
     if (shapes.on(rank) == wanted->on(rank)) continue;
-    return Failure{"shape_mismatch", "",
+    return Failure{FailureKind::ShapeMismatch, "",
                    fmt::format("rank {} ends with shape {}, and its shard of the target has {}", rank,
                                to_string(shapes.on(rank)), to_string(wanted->on(rank)))};
   }
@@ -167,14 +168,14 @@ std::optional<Failure> check_expected_shards(const Spec& from, const Spec& to, c
     const Tensor found = shards.on(rank);
     if (found.numel() != static_cast<int64_t>(expected[rank].size())) {
       return Failure{
-          "expectation", "",
+          FailureKind::Expectation, "",
           fmt::format("rank {} has {} elements, and {} were expected", rank, found.numel(), expected[rank].size())};
     }
     // An integer dtype would cut a fraction off what is expected, and so hide the difference.
     const DType dtype = is_floating(to.dtype()) ? to.dtype() : DType::Float64;
     const Tensor wanted = Tensor::of(found.shape(), dtype, expected[rank]);
-    if (const auto position = first_difference(cast(found, dtype), wanted, rounding_allowed(from, to))) {
-      return Failure{"expectation", "",
+    if (const auto position = first_unequal(cast(found, dtype), wanted, rounding_allowed(from, to))) {
+      return Failure{FailureKind::Expectation, "",
                      fmt::format("rank {} has {} at {} of its shard, and {} was expected", rank,
                                  to_string(found.at(*position), to.dtype()),
                                  to_string(unravel(*position, found.shape())), to_string(expected[rank][*position]))};

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/exec/code.hpp"
-#include "sim/input/move_entry.hpp"
+#include "sim/model/moves.hpp"
 
 // Compares what a move left on each rank with what the target layout puts there. Nothing here sees the plan. The
 // tensor holds 0, 1, 2, ..., and the failures have only a kind and a message.

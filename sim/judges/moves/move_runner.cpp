@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "core/base/text.hpp"
-#include "core/exec/executor.hpp"
 #include "core/lower/plan_lowering.hpp"
+#include "sim/judges/call_counts.hpp"
 #include "sim/judges/moves/arrival_check.hpp"
 #include "sim/runtime/leaf_source.hpp"
+#include "sim/runtime/written_forms.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -19,30 +19,6 @@ std::vector<std::string> spellings(const Spec& spec) {
 }
 
 Spec in_dtype(const Spec& spec, DType dtype) { return {spec.mesh(), spec.shape(), dtype, spec.placements()}; }
-
-/// The code of one move, in one dtype.
-struct LoweredMove {
-  /// Throws Fault where a step of a user's plan is given shapes that it cannot take.
-  LoweredMove(World& world, const Spec& from, const Plan& plan, const MoveOptions& options, uint64_t seed)
-      : lowering(world, nullptr) {
-    LeafSource leaf = leaf_source(world, from, {Fill::Arange{}, seed});
-    result = lowering.load(from, leaf.varies, std::move(leaf.source))->local;
-    if (!options.plan) {
-      result = emit_plan(lowering.code, from.mesh(), plan, result, "the tensor");
-      return;
-    }
-    for (size_t i = 0; i < options.plan->size(); ++i) {
-      try {
-        result = emit_collective(lowering.code, call_of(world, (*options.plan)[i], from), result);
-      } catch (const Fault& fault) {
-        throw Fault(fault.kind(), fmt::format("plan[{}]: {}", i, fault.what()));
-      }
-    }
-  }
-
-  Lowering lowering;
-  Local result;
-};
 
 /// A byte count past 64 bits is reported as the largest that fits.
 int64_t saturated(double bytes) { return bytes < 0x1p63 ? static_cast<int64_t>(bytes) : INT64_MAX; }
@@ -60,12 +36,12 @@ void count_traffic(const Code& code, MoveResult& result) {
 
 void check_traffic(const MoveResult& result, const MoveOptions& options, std::vector<Failure>& failures) {
   if (options.expected_collectives && *options.expected_collectives != result.collectives) {
-    failures.push_back({"expectation", "",
+    failures.push_back({FailureKind::Expectation, "",
                         fmt::format("the plan makes {}, and {} was expected", describe_calls(result.collectives),
                                     describe_calls(*options.expected_collectives))});
   }
   if (options.max_bytes && result.bytes > *options.max_bytes) {
-    failures.push_back({"expectation", "",
+    failures.push_back({FailureKind::Expectation, "",
                         fmt::format("the plan ({}) moves {} bytes a rank, and max_bytes is {}",
                                     describe_calls(result.collectives), result.bytes, *options.max_bytes)});
   }
@@ -80,31 +56,31 @@ std::pair<MoveResult, std::vector<Failure>> MoveRunner::run(const Spec& from, co
     result.lower_bound = lower_bound_elements(from.layout(), to.layout()) * size_of(from.dtype());
   }
   const Plan plan = options.plan ? Plan{} : make_plan(from.layout(), to.layout());
-  std::optional<LoweredMove> move;
+  Local moved;
   try {
-    move.emplace(world_, from, plan, options, settings_.seed);
-  } catch (const Fault& fault) {
-    return {result, {{fault.kind(), "", fault.what()}}};
+    moved = lower(from, plan, options);
+  } catch (const ShapeMismatch& mismatch) {
+    return {result, {{FailureKind::ShapeMismatch, "", mismatch.what()}}};
   }
-  count_traffic(move->lowering.code, result);
+  count_traffic(engine_.code(), result);
 
-  std::optional<Failure> failure = check_shapes(world_, to, *move->result->shapes);
+  World& world = engine_.world();
+  std::optional<Failure> failure = check_shapes(world, to, *moved->shapes);
   result.checked = !failure && !settings_.shapes_only;
   if (result.checked) {
-    const bool needs_wide_pass = !tells_elements_apart(from, to);
-    const DType wide = is_floating(from.dtype()) ? DType::Float64 : DType::Int64;
-    check_memory(move->lowering.code, needs_wide_pass ? wide : from.dtype());
-    // Only process 0 sees a wrong element, so what runs must not depend on one.
-    if (needs_wide_pass) {
-      const Spec wide_from = in_dtype(from, wide);
-      LoweredMove exact(world_, wide_from, plan, options, settings_.seed);
-      execute(exact.lowering.code, exact.result,
-              [&](const Shards& shards) { failure = check_elements(world_, wide_from, in_dtype(to, wide), shards); });
-    }
-    execute(move->lowering.code, move->result, [&](const Shards& shards) {
-      if (!failure) failure = check_elements(world_, from, to, shards);
+    execute(std::move(moved), [&](const Shards& shards) {
+      failure = check_elements(world, from, to, shards);
       if (!failure && options.expected_shards)
         failure = check_expected_shards(from, to, shards, *options.expected_shards);
+    });
+  }
+  // Only process 0 sees a wrong element, so what runs must not depend on one.
+  if (result.checked && !tells_elements_apart(from, to)) {
+    const DType wide = is_floating(from.dtype()) ? DType::Float64 : DType::Int64;
+    execute(lower(in_dtype(from, wide), plan, options), [&](const Shards& shards) {
+      // Where both fail, this one can say which element went astray.
+      if (auto exact = check_elements(world, in_dtype(from, wide), in_dtype(to, wide), shards))
+        failure = std::move(exact);
     });
   }
   std::vector<Failure> failures;
@@ -113,30 +89,25 @@ std::pair<MoveResult, std::vector<Failure>> MoveRunner::run(const Spec& from, co
   return {std::move(result), std::move(failures)};
 }
 
-void MoveRunner::check_memory(const Code& code, DType dtype) const {
-  constexpr double scratch_shards = 3;
-  double peak = 0;
-  double before = 0;
-  for (const Instruction& instruction : code.instructions) {
-    const Register& value = *instruction.outputs[0];
-    double largest = 0;
-    for (const Dims& shape : value.shapes->shapes) largest = std::max(largest, static_cast<double>(product(shape)));
-    const int slots = settings_.share_slots ? world_.size() / value.sharing : world_.size();
-    const double held = largest * std::max(slots, std::min(machine_.backend.owner_count(), world_.size()));
-    peak = std::max(peak, before + held + scratch_shards * largest);
-    before = held;
+Local MoveRunner::lower(const Spec& from, const Plan& plan, const MoveOptions& options) {
+  engine_.discard_code();
+  Code& code = engine_.code();
+  LeafSource leaf = leaf_source(code.world, from, fill::Arange{}, settings_.seed);
+  Local value = Lowering(code, nullptr).load(from, leaf.varies, std::move(leaf.load))->local;
+  if (!options.plan) return emit_plan(code, from.mesh(), plan, value, "the tensor");
+  for (size_t i = 0; i < options.plan->size(); ++i) {
+    try {
+      value = emit_collective(code, call_of(code.world, (*options.plan)[i], from), value);
+    } catch (const ShapeMismatch& mismatch) {
+      throw ShapeMismatch(fmt::format("plan[{}]: {}", i, mismatch.what()));
+    }
   }
-  if (const double bytes = peak * size_of(dtype); bytes > settings_.max_memory) {
-    refuse("this needs about {} of memory, and the limit is {}; use a smaller shape, or --shapes-only",
-           describe_bytes(bytes), describe_bytes(settings_.max_memory));
-  }
+  return value;
 }
 
-void MoveRunner::execute(Code& code, const Local& result, const std::function<void(const Shards&)>& look) const {
-  code.emit(Observe{[&](std::span<const Shards> inputs) { look(inputs[0]); }}, {result}, {});
-  Executor executor(code, machine_);
-  for (const Action& action : Scheduler(code).advance()) executor.run(action);
-  if (executor.refusal) refuse("{}", executor.refusal->cause);
+void MoveRunner::execute(Local result, const std::function<void(const Shards&)>& look) {
+  engine_.code().emit(Observe{[&](std::span<const Shards> inputs) { look(inputs[0]); }}, {std::move(result)}, {});
+  if (const std::optional<RefusedStep> refused = engine_.run()) refuse("{}", refused->cause);
 }
 
 }  // namespace shardsim::internal

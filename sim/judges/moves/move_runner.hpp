@@ -1,28 +1,28 @@
 #pragma once
 
-#include "core/exec/machine.hpp"
-#include "sim/input/move_entry.hpp"
-#include "sim/judges/moves/run_moves.hpp"
+#include "core/plan/plan.hpp"
+#include "sim/model/results.hpp"
+#include "sim/runtime/engine.hpp"
 
 namespace shardsim::internal {
 
-/// Runs and checks moves on one world, and so from one thread at a time.
+/// Runs and checks moves on one engine, and so from one thread at a time.
 class MoveRunner {
  public:
   MoveRunner(int ranks, Backend& backend, const RunSettings& settings)
-      : settings_(settings), world_(ranks), maps_(world_), machine_(world_, maps_, backend, settings.share_slots) {}
+      : settings_(settings), engine_(ranks, backend, settings, Comparison::ByShard) {}
 
   /// The failures have no place yet. Refuses a move that needs more memory than the settings allow.
   std::pair<MoveResult, std::vector<Failure>> run(const Spec& from, const Spec& to, const MoveOptions& options);
 
  private:
-  void check_memory(const Code& code, DType dtype) const;
-  void execute(Code& code, const Local& result, const std::function<void(const Shards&)>& look) const;
+  /// Replaces the engine's code, and gives the register of the result. Throws ShapeMismatch where a step of a user's
+  /// plan is given shapes that it cannot take.
+  Local lower(const Spec& from, const Plan& plan, const MoveOptions& options);
+  void execute(Local result, const std::function<void(const Shards&)>& look);
 
   RunSettings settings_;
-  World world_;
-  SlotMaps maps_;
-  Machine machine_;
+  Engine engine_;
 };
 
 }  // namespace shardsim::internal

@@ -7,7 +7,6 @@
 
 #include "core/tensor/host_device.hpp"
 #include "sim/judges/moves/move_runner.hpp"
-#include "sim/report/pictures/frames.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -21,19 +20,16 @@ bool can_run_side_by_side(const MoveEntry& entry, const Backend& backend, const 
   return settings.shapes_only || bytes * tbb::this_task_arena::max_concurrency() <= settings.max_memory;
 }
 
-void draw_moves(const MoveEntry& entry, const std::vector<std::vector<Failure>>& failures,
-                std::span<MoveResult> moves) {
+void keep_pictures(const MoveEntry& entry, const std::vector<std::vector<Failure>>& failures,
+                   std::span<MoveResult> moves) {
   // Of those that pass, and again of those that fail.
   constexpr int most_drawn = 2000;
   std::array<int, 2> drawn{};
-  BlockMaps maps;
   for (size_t i = 0; i < moves.size(); ++i) {
     if (drawn[failures[i].empty() ? 0 : 1]++ >= most_drawn) continue;
     const auto [from, to] = entry.pair(i);
-    moves[i].tensor = describe_tensor(from);
-    if (!failures[i].empty()) moves[i].complaint = failures[i][0].message;
-    moves[i].frames = entry.options.plan ? draw_written_plan(from, to, *entry.options.plan, maps)
-                                         : draw_plan(from, make_plan(from.layout(), to.layout()), maps);
+    moves[i].picture = std::make_shared<const MovePicture>(
+        MovePicture{from, to, entry.options.plan, failures[i].empty() ? "" : failures[i][0].message});
   }
 }
 
@@ -48,8 +44,8 @@ void run_entry(const MoveEntry& entry, Backend& backend, const RunSettings& sett
       const auto [from, to] = entry.pair(i);
       std::tie(outcome.moves[first + i], failures[i]) = runner.run(from, to, entry.options);
       for (Failure& failure : failures[i]) {
-        failure.at = entry.node.path();
-        failure.source = {entry.node.file(), entry.node.line()};
+        failure.at = entry.origin.path();
+        failure.source = entry.origin.source();
         failure.message = fmt::format("{} from {} to {}: {}", to_string(from.shape()), to_string(from.placements()),
                                       to_string(to.placements()), failure.message);
       }
@@ -64,18 +60,15 @@ void run_entry(const MoveEntry& entry, Backend& backend, const RunSettings& sett
   } else {
     run_range(0, count, backend);
   }
-  if (settings.pictures) draw_moves(entry, failures, std::span(outcome.moves).subspan(first));
+  if (settings.pictures) keep_pictures(entry, failures, std::span(outcome.moves).subspan(first));
   for (std::vector<Failure>& found : failures) std::ranges::move(found, std::back_inserter(outcome.failures));
 }
 
 }  // namespace
 
-MovesOutcome run_moves(const Node& redistributions, const Meshes& meshes, Backend& backend,
-                       const RunSettings& settings) {
-  std::vector<MoveEntry> entries;
-  for (const Node& node : redistributions.items()) entries.push_back(read_move_entry(node, meshes));
+MovesOutcome run_moves(const std::vector<MoveEntry>& entries, Backend& backend, const RunSettings& settings) {
   MovesOutcome outcome;
-  for (const MoveEntry& entry : entries) entry.node.blame([&] { run_entry(entry, backend, settings, outcome); });
+  for (const MoveEntry& entry : entries) entry.origin.blame([&] { run_entry(entry, backend, settings, outcome); });
   return outcome;
 }
 

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "core/base/text.hpp"
+#include "core/exec/cohorts.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -21,7 +22,7 @@ std::string describe_collective(const Collective& collective, int rank) {
   if (collective.reduces()) {
     text += fmt::format(" ({})", collective.divisor > 1 ? "avg" : name_of(collective.reduction.reduction));
   }
-  text += " over " + collective.groups->name();
+  text += " over " + collective.groups->name;
   for (size_t i = 0; i < std::min(collective.operands.size(), most_listed); ++i) {
     const auto& [dtype, shapes] = collective.operands[i];
     text += i == 0 ? " of " : ", ";
@@ -47,20 +48,19 @@ bool involves_others(const Instruction& instruction) {
   return collective != nullptr ? collective->communicates() : message_of(instruction) != nullptr;
 }
 
-Calls::Calls(const Code& code, const std::vector<StepLabel>& steps, int first)
-    : code_(code), steps_(steps), classes_(code.world.everyone()) {
-  World& world = code.world;
+Calls::Calls(const Code& code, const std::vector<StepLabel>& steps, int first) : code_(code), steps_(steps) {
   std::vector<int> indices;
+  std::vector<Ranks> takers;
   for (int index = first; index < static_cast<int>(code.instructions.size()); ++index) {
     if (!involves_others((*this)[index])) continue;
     indices.push_back(index);
-    classes_ = world.overlap(classes_, world.overlay((*this)[index].ranks, world.everyone()));
+    takers.push_back((*this)[index].ranks);
   }
-  by_class_.resize(classes_->count());
+  Cohorts cohorts(code.world, takers);
+  classes_ = &cohorts.partition();
+  by_class_.resize(cohorts.count());
   for (const int index : indices) {
-    for (int i = 0; i < classes_->count(); ++i) {
-      if ((*this)[index].ranks->has(classes_->first_rank[i])) by_class_[i].push_back(index);
-    }
+    for (const int cohort : cohorts.within((*this)[index].ranks)) by_class_[cohort].push_back(index);
   }
 }
 
@@ -80,7 +80,7 @@ std::string Calls::locate(int index) const {
   return text;
 }
 
-Failure Calls::failure(const char* kind, int index, std::string message) const {
+Failure Calls::failure(FailureKind kind, int index, std::string message) const {
   return {kind, label(index).at, std::move(message), label(index).source};
 }
 

@@ -20,7 +20,7 @@ class Calls {
   std::string describe(int index, int rank) const;
   /// `at y, line 12`.
   std::string locate(int index) const;
-  Failure failure(const char* kind, int index, std::string message) const;
+  Failure failure(FailureKind kind, int index, std::string message) const;
 
  private:
   const Code& code_;

@@ -60,7 +60,8 @@ const char* disagreement(const Message& a, int rank_a, const Message& b, int ran
 class NameLinks {
  public:
   using Names = std::vector<std::string>;
-  using Meeting = std::vector<Arrival>;
+  /// Shared, as each member of a large group may have a link to it.
+  using Meeting = std::shared_ptr<const std::vector<Arrival>>;
 
   bool has(const Names& ours, const Names& theirs) const {
     const auto found = links_.find(ours);
@@ -77,7 +78,8 @@ class NameLinks {
       open.pop_back();
       if (*names == ours) return earliest;
       for (const auto& [next, met] : links_[*names]) {
-        if (seen.insert(next).second) open.emplace_back(&next, met[0].index < (*earliest)[0].index ? &met : earliest);
+        if (seen.insert(next).second)
+          open.emplace_back(&next, met->front().index < (*earliest)->front().index ? &met : earliest);
       }
     }
     return nullptr;
@@ -168,33 +170,39 @@ class Rehearsal {
     for (const Arrival& member : room) {
       const Collective& theirs = *calls_[member.index].collective();
       if (const char* what = disagreement(ours, first.rank, theirs, member.rank)) {
-        note_mismatch(fmt::format("the members of a group over {} disagree in {}", groups.name(), what), room);
+        note_mismatch(fmt::format("the members of a group over {} disagree in {}", groups.name, what), room);
         return false;
       }
     }
+    NameLinks::Meeting meeting;
     for (const Arrival& member : room) {
-      if (member.index != first.index) compare_names(first, member, room, groups);
+      if (member.index != first.index) compare_names(first, member, room, groups, meeting);
     }
     return true;
   }
 
-  void compare_names(Arrival first, Arrival member, const std::vector<Arrival>& room, const Groups& groups) {
+  /// `meeting` is made from the room when it is first needed.
+  void compare_names(Arrival first, Arrival member, const std::vector<Arrival>& room, const Groups& groups,
+                     NameLinks::Meeting& meeting) {
     const Collective& ours = *calls_[first.index].collective();
     const Collective& theirs = *calls_[member.index].collective();
     if (!ours.tag.empty() || ours.names == theirs.names) return;
-    const std::vector<int>& class_of = calls_.classes().class_of;
+    const ByRank& class_of = calls_.classes().class_of;
     NameLinks& links = name_links_[{groups.partition, class_of[first.rank], class_of[member.rank]}];
     if (links.has(ours.names, theirs.names)) return;
-    std::vector<Arrival> meeting{first};
-    std::ranges::copy_if(room, std::back_inserter(meeting), [&](Arrival other) { return other.rank != first.rank; });
-    if (!names_differ_) {
-      names_differ_ = {"names_differ",
-                       fmt::format("operands of different names meet over {}; if that is meant, give them one tag{}",
-                                   groups.name(), describe_sides(meeting))};
+    if (!meeting) {
+      std::vector<Arrival> members{first};
+      std::ranges::copy_if(room, std::back_inserter(members), [&](Arrival other) { return other.rank != first.rank; });
+      meeting = std::make_shared<const std::vector<Arrival>>(std::move(members));
     }
-    if (const std::vector<Arrival>* began = links.add(ours.names, theirs.names, std::move(meeting))) {
-      note_mismatch(
-          fmt::format("the members of a group over {} send the same operands in another order", groups.name()), *began);
+    if (!names_differ_) {
+      names_differ_ = {WarningKind::NamesDiffer,
+                       fmt::format("operands of different names meet over {}; if that is meant, give them one tag{}",
+                                   groups.name, describe_sides(*meeting))};
+    }
+    if (const NameLinks::Meeting* began = links.add(ours.names, theirs.names, meeting)) {
+      note_mismatch(fmt::format("the members of a group over {} send the same operands in another order", groups.name),
+                    **began);
     }
   }
 
@@ -222,7 +230,7 @@ class Rehearsal {
     if (index >= mismatch_index_) return;
     mismatch_index_ = index;
     mismatched_ = arrivals;
-    mismatch_ = calls_.failure("collective_mismatch", index, headline + describe_sides(arrivals));
+    mismatch_ = calls_.failure(FailureKind::CollectiveMismatch, index, headline + describe_sides(arrivals));
   }
 
   /// The ranks that wait together with `rank`, and those that they wait for.
@@ -245,9 +253,10 @@ class Rehearsal {
     for (int rank = 1; rank < static_cast<int>(position_.size()); ++rank) {
       if (current(rank) < current(start)) start = rank;
     }
-    if (current(start) != past_the_end) return calls_.failure("deadlock", current(start), describe_waits(start));
+    if (current(start) != past_the_end)
+      return calls_.failure(FailureKind::Deadlock, current(start), describe_waits(start));
     if (!unpaired_) return std::nullopt;
-    return calls_.failure("deadlock", unpaired_->index,
+    return calls_.failure(FailureKind::Deadlock, unpaired_->index,
                           "the other end of a message is never posted" + describe_sides({*unpaired_}));
   }
 

@@ -53,10 +53,11 @@ std::optional<Warning> find_changed_order(const Code& code, const std::vector<St
       const auto position = static_cast<size_t>(now - later.begin());
       const Ranks alike = code.world.where(
           [&](int other) { return calls.classes().class_of[other] == calls.classes().class_of[rank]; });
-      return Warning{"order_changed", fmt::format("on {}, call {} of iteration {} is {}, where iteration 0 had {}",
-                                                  describe_ranks(alike->ranks()), position + 1, iteration,
-                                                  describe_call(calls, later, position, rank),
-                                                  describe_call(calls, first, position, rank))};
+      return Warning{
+          WarningKind::OrderChanged,
+          fmt::format("on {}, call {} of iteration {} is {}, where iteration 0 had {}", describe_ranks(alike->ranks()),
+                      position + 1, iteration, describe_call(calls, later, position, rank),
+                      describe_call(calls, first, position, rank))};
     }
   }
   return std::nullopt;

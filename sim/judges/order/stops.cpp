@@ -42,7 +42,7 @@ void mark_cycles(std::vector<Stop>& stops) {
 }  // namespace
 
 std::vector<Stop> explain_stops(const Calls& calls, const OrderFindings& findings) {
-  std::vector<Stop> stops(calls.classes().class_of.size());
+  std::vector<Stop> stops(calls.classes().high());
   std::unordered_map<const Partition*, std::vector<int>> absent;
   for (int rank = 0; rank < std::ssize(findings.stuck_at); ++rank) {
     const int index = findings.stuck_at[rank];
@@ -60,7 +60,7 @@ std::vector<Stop> explain_stops(const Calls& calls, const OrderFindings& finding
   }
   mark_cycles(stops);
   for (const auto [rank, index] : findings.mismatched) stops[rank] = {Stop::Cause::Mismatch, index};
-  if (findings.failure && findings.failure->kind == "deadlock") mark_unanswered(calls, stops);
+  if (findings.failure && findings.failure->kind == FailureKind::Deadlock) mark_unanswered(calls, stops);
   return stops;
 }
 

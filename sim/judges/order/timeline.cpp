@@ -90,13 +90,13 @@ class TimelineMaker {
     if (const Message* message = message_of(calls_[index])) {
       call.kind = fmt::format("{}{}", blocking_posts_.contains(index) ? "" : "i", message->is_send ? "send" : "recv");
       if (calls_[index].as<Wait>() != nullptr) call.kind = "wait";
-      call.with = ranks.size() > 1 ? message->groups->name()
+      call.with = ranks.size() > 1 ? message->groups->name
                                    : fmt::format("{} {}", message->is_send ? "to" : "from", message->peer[rank]);
       call.subject = message->name;
     } else {
       const Collective& collective = *calls_[index].collective();
       call.kind = name_of(collective.kind);
-      call.with = collective.groups->name();
+      call.with = collective.groups->name;
       if (!collective.names.empty()) call.subject = collective.names[0];
     }
     return entry->second;

@@ -3,20 +3,14 @@
 #include <array>
 #include <memory>
 #include <optional>
-#include <string_view>
 #include <vector>
 
 #include "sim/judges/rules/sizes.hpp"
 #include "sim/judges/rules/values.hpp"
+#include "sim/model/rule_entry.hpp"
 
 namespace shardsim::internal::rules {
 
-/// The first three are in the order of Condition.
-enum class Verdict : uint8_t { Always, Nonempty, Even, Invalid };
-inline constexpr std::array<std::string_view, 4> verdict_names{"always", "nonempty", "even", "invalid"};
-inline constexpr std::array<Condition, 3> every_condition{Condition::Always, Condition::Nonempty, Condition::Even};
-
-inline std::string_view name_of(Verdict verdict) { return verdict_names[static_cast<size_t>(verdict)]; }
 inline Verdict verdict_for(Condition condition) { return static_cast<Verdict>(condition); }
 
 /// A rule holds only after this many trials, unless too few values give a finite result.

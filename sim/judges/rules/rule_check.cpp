@@ -1,11 +1,9 @@
 #include "sim/judges/rules/rule_check.hpp"
-#include "core/tensor/device.hpp"
 
 #include <algorithm>
 
+#include "core/tensor/device.hpp"
 #include "sim/judges/rules/explain.hpp"
-#include "sim/judges/rules/replay.hpp"
-#include "sim/model/rule_entry.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -36,10 +34,34 @@ bool has_only_replicated_inputs(const Rule& rule) {
       rule.inputs, [](const Placements& input) { return std::ranges::all_of(input, &Placement::is_replicate); });
 }
 
+std::vector<Scalar> elements_of(const Tensor& tensor) {
+  std::vector<Scalar> elements(tensor.numel());
+  for (int64_t i = 0; i < tensor.numel(); ++i) elements[i] = tensor.at(i);
+  return elements;
+}
+
+Replay replay_of(const RuleProblem& problem, const Counterexample& example) {
+  const Dims& mesh = example.size_case->mesh;
+  Replay replay{{mesh.begin(), mesh.end()}, {}, example.outputs.size(), problem.op, problem.args};
+  for (size_t i = 0; i < example.inputs.size(); ++i) {
+    const Tensor& whole = example.inputs[i];
+    Replay::Input& input =
+        replay.inputs.emplace_back(Replay::Input{{whole.shape().begin(), whole.shape().end()}, whole.dtype()});
+    const Placements& placements = example.rule.inputs[i];
+    for (const Placement& placement : placements) input.placements.push_back(to_string(placement));
+    if (std::ranges::none_of(placements, [](const Placement& placement) { return placement.is_partial(); })) {
+      input.data = elements_of(whole);
+      continue;
+    }
+    for (const Tensor& shard : example.placed_inputs[i]) input.shards.push_back(elements_of(shard));
+  }
+  return replay;
+}
+
 class EntryCheck {
  public:
-  EntryCheck(const RuleEntry& entry, const RuleSettings& settings)
-      : entry_(entry), settings_(settings), call_(entry.validator.problem().call()), shrinker_(entry.validator) {}
+  EntryCheck(const RuleEntry& entry, const Validator& validator, const RuleSettings& settings)
+      : entry_(entry), validator_(validator), settings_(settings), call_(entry.problem.call()), shrinker_(validator) {}
 
   RuleOutcome run() {
     std::vector<Rule> stated;
@@ -50,19 +72,19 @@ class EntryCheck {
     for (size_t i = 0; i < stated.size(); ++i) check(entry_.statements[i], decisions[i]);
 
     if (stated.empty()) discover();
-    if (entry_.complete) find_missing(*entry_.complete, stated);
+    if (entry_.complete) find_missing(entry_.complete->partials, stated);
     return std::move(outcome_);
   }
 
  private:
   std::vector<Decision> decide(const std::vector<Rule>& list) const {
-    return entry_.validator.decide(list, settings_.seed, settings_.special_values || entry_.special_values);
+    return validator_.decide(list, settings_.seed, settings_.special_values || entry_.special_values);
   }
 
   /// Returns the counterexample in words, if `shown` asks for one.
   std::string add_verdict(const Rule& rule, const Decision& decision, bool discovered,
                           std::optional<Condition> shown = std::nullopt) {
-    const RuleProblem& problem = entry_.validator.problem();
+    const RuleProblem& problem = validator_.problem();
     RuleVerdict& verdict = outcome_.verdicts.emplace_back(RuleVerdict{problem.op->name, call_, to_string(rule),
                                                                       std::string(name_of(decision.verdict())),
                                                                       decision.trials, discovered});
@@ -71,15 +93,15 @@ class EntryCheck {
         !shown && (settings_.all_counterexamples || settings_.pictures) ? tamest_refutation(decision) : shown;
     if (!condition) return "";
     const Counterexample example = shrinker_.shrink(rule, decision, *condition);
-    verdict.counterexample = replay_scenario(problem, example);
+    verdict.counterexample = replay_of(problem, example);
     if (shown || settings_.pictures) verdict.explanation = explain(example);
     return shown ? "\n" + verdict.explanation : "";
   }
 
-  void fail(std::string kind, const Rule& rule, std::string_view complaint, const SourceLine& source) {
+  void fail(FailureKind kind, const Rule& rule, std::string_view complaint, const Origin& origin) {
     const std::string at = to_string(rule);
     std::ranges::find(outcome_.verdicts.rbegin(), outcome_.verdicts.rend(), at, &RuleVerdict::rule)->is_blamed = true;
-    outcome_.failures.push_back({std::move(kind), at, fmt::format("{}: {}  {}", call_, at, complaint), source});
+    outcome_.failures.push_back({kind, at, fmt::format("{}: {}  {}", call_, at, complaint), origin.source()});
   }
 
   void check(const RuleEntry::Statement& statement, const Decision& decision) {
@@ -103,12 +125,13 @@ class EntryCheck {
     } else if (!statement.expected && verdict != Verdict::Invalid) {
       complaint += fmt::format("\nadd \"assume\": \"{}\" if the shards are always so", name_of(verdict));
     }
-    fail(statement.expected ? "expectation" : "invalid_rule", statement.rule, complaint, statement.source);
+    fail(statement.expected ? FailureKind::Expectation : FailureKind::InvalidRule, statement.rule, complaint,
+         statement.origin);
   }
 
   void discover() {
     constexpr size_t most_drawn = 4096;
-    const std::vector<Rule> rules = entry_.validator.candidates(discovered_partials);
+    const std::vector<Rule> rules = validator_.candidates(discovered_partials);
     const std::vector<Decision> decisions = decide(rules);
     const bool lists_all = settings_.pictures && rules.size() <= most_drawn;
     for (size_t i = 0; i < rules.size(); ++i) {
@@ -117,7 +140,7 @@ class EntryCheck {
   }
 
   void find_missing(const std::vector<Reduction>& partials, const std::vector<Rule>& stated) {
-    std::vector<Rule> rules = entry_.validator.candidates(partials);
+    std::vector<Rule> rules = validator_.candidates(partials);
     std::erase_if(rules, has_only_replicated_inputs);
     const std::vector<Decision> decisions = decide(rules);
     for (size_t i = 0; i < rules.size(); ++i) {
@@ -125,12 +148,13 @@ class EntryCheck {
       if (std::ranges::count(outcome_.verdicts, to_string(rules[i]), &RuleVerdict::rule) == 0) {
         add_verdict(rules[i], decisions[i], true);
       }
-      fail("missing_rule", rules[i], fmt::format("held in all {} trials, but is not claimed", decisions[i].trials),
-           entry_.source);
+      fail(FailureKind::MissingRule, rules[i],
+           fmt::format("held in all {} trials, but is not claimed", decisions[i].trials), entry_.origin);
     }
   }
 
   const RuleEntry& entry_;
+  const Validator& validator_;
   const RuleSettings& settings_;
   std::string call_;
   Shrinker shrinker_;
@@ -139,13 +163,21 @@ class EntryCheck {
 
 }  // namespace
 
-RuleOutcome check_rule_entry(const RuleEntry& entry, const RuleSettings& settings) {
-  if (settings.device != nullptr && !settings.device->is_host()) {
-    RuleEntry moved = entry;
-    moved.validator.run_on(settings.device);
-    return EntryCheck(moved, settings).run();
+RuleCheck::RuleCheck(RuleEntry entry)
+    : entry_(std::move(entry)), validator_(entry_.origin.blame([&] { return Validator(entry_.problem); })) {
+  if (const auto& complete = entry_.complete)
+    complete->origin.blame([&] { validator_.check_sweep(complete->partials); });
+  for (RuleEntry::Statement& statement : entry_.statements) {
+    statement.rule = statement.origin.blame([&] { return validator_.checked(statement.rule); });
   }
-  return EntryCheck(entry, settings).run();
+  if (entry_.statements.empty()) entry_.origin.blame([&] { validator_.check_sweep(discovered_partials); });
+}
+
+RuleOutcome RuleCheck::run(const RuleSettings& settings) const {
+  if (settings.device == nullptr || settings.device->is_host()) return EntryCheck(entry_, validator_, settings).run();
+  Validator moved = validator_;
+  moved.run_on(settings.device);
+  return EntryCheck(entry_, moved, settings).run();
 }
 
 }  // namespace shardsim::internal

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "core/ops/composition.hpp"
 #include "core/tensor/host_device.hpp"
@@ -24,41 +23,17 @@ Tensors run_call(const Op& op, Operands inputs, const Args& args, const TrialOp:
     if (tap) std::ranges::transform(outputs, outputs.begin(), tap);
     return outputs;
   }
-  std::map<std::string_view, Tensor> values;
-  const auto assign = [&](const std::vector<std::string>& names, Operands tensors) {
-    if (names.size() != tensors.size()) {
-      refuse("{}: a step gives {} outputs, not {}", op.name, tensors.size(), names.size());
-    }
-    for (size_t i = 0; i < names.size(); ++i) values[names[i]] = tensors[i];
-  };
-  const auto read = [&](const std::vector<std::string>& names) {
-    Tensors tensors(names.size());
-    std::ranges::transform(names, tensors.begin(), [&](const std::string& name) { return values.at(name); });
-    return tensors;
-  };
-  assign(op.composition->inputs, inputs);
-  for (const Composition::Call& call : op.composition->calls) {
-    Tensors operands = read(call.inputs);
+  const auto apply = [&](const Composition::Call& call, Tensors operands) {
     for (Tensor& operand : operands) {
       // A function of integers, such as their quotient, gives float32.
       if (is_floating(operand.dtype())) operand = cast(operand, DType::Float64);
     }
-    assign(call.outputs, run_call(*call.op, operands, widened(*call.op, call.args), tap));
-  }
-  return read(op.composition->outputs);
+    return run_call(*call.op, operands, widened(*call.op, call.args), tap);
+  };
+  return op.composition->interpret(Tensors(inputs.begin(), inputs.end()), apply);
 }
 
 }  // namespace
-
-Args widened(const Op& op, const Args& args) {
-  Args result = args;
-  for (const Param& param : op.params) {
-    if (param.type == Param::Type::DType && args.has(param.name) && is_floating(args.dtype(param.name))) {
-      result.set(param.name, std::string(name_of(DType::Float64)));
-    }
-  }
-  return result;
-}
 
 TrialOp::TrialOp(const RuleProblem& problem) : op_(problem.op), args_(widened(*op_, problem.args)) {
   collect_constants(*op_, args_);

@@ -7,9 +7,6 @@
 
 namespace shardsim::internal::rules {
 
-/// `args`, with float64 for every floating dtype among them.
-Args widened(const Op& op, const Args& args);
-
 /// A problem's op as trials run it: in float64, and with the calls inside a composition open to view.
 class TrialOp {
  public:

@@ -6,7 +6,7 @@
 
 namespace shardsim::internal {
 
-void Advisor::advise(const std::string& kind, const std::string& message) {
+void Advisor::advise(WarningKind kind, const std::string& message) {
   const StepLabel& step = log_.steps.back();
   if (!advised_.emplace(kind, step.source.line).second) return;
   log_.warnings.push_back({kind, fmt::format("{} ({}:{}): {}", step.at, step.source.file, step.source.line, message)});
@@ -18,15 +18,15 @@ void Advisor::computed(const Recorded& call, bool rule_was_forced) {
   for (const Value& input : call.inputs) {
     const auto move = moves_.find(input);
     if (move == moves_.end() || move->second.step != log_.steps.size() || move->second.bytes < large) continue;
-    advise("large_implicit_move",
+    advise(WarningKind::LargeImplicitMove,
            fmt::format("{} first moves {} from {} to {}, which takes {} a rank", call.op->name, input->name,
                        to_string(move->second.from.placements()), to_string(input->spec().placements()),
                        describe_bytes(move->second.bytes)));
   }
 }
 
-void Advisor::moved(const Value& from, const Value& to) {
-  next_.moved(from, to);
+void Advisor::moved(const Value& from, const Value& to, double bytes) {
+  next_.moved(from, to, bytes);
   const Spec& source = from->spec();
   const Spec& target = to->spec();
   const auto earlier = moves_.find(from);
@@ -35,19 +35,18 @@ void Advisor::moved(const Value& from, const Value& to) {
     const std::string& name = source.mesh().names()[dim];
     if (source.placements()[dim].is_partial() && !target.placements()[dim].is_partial() &&
         !reduced_.emplace(from, dim).second) {
-      advise("reduced_twice",
+      advise(WarningKind::ReducedTwice,
              fmt::format("{} is reduced over {} again; redistribute it once, and use the result", from->name, name));
     }
     if (earlier != moves_.end() && earlier->second.from.placements()[dim].is_shard() &&
         source.placements()[dim].is_replicate() && target.placements()[dim].is_shard()) {
       advise(
-          "gathered_then_sliced",
+          WarningKind::GatheredThenSliced,
           fmt::format("{} was gathered over {}, and is sliced again here; it could go straight from {} to {}",
                       from->name, name, to_string(earlier->second.from.placements()), to_string(target.placements())));
     }
   }
-  moves_.emplace(
-      to, Move{source, log_.steps.size(), propagation_.plan(source, target).elements() * size_of(source.dtype())});
+  moves_.emplace(to, Move{source, log_.steps.size(), bytes});
 }
 
 }  // namespace shardsim::internal

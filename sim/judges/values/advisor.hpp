@@ -11,11 +11,10 @@ namespace shardsim::internal {
 /// Warns of communication that a program could do without, and passes everything on to another observer.
 class Advisor final : public Observer {
  public:
-  Advisor(Observer& next, Propagation& propagation, FindingsLog& log)
-      : next_(next), propagation_(propagation), log_(log) {}
+  Advisor(Observer& next, FindingsLog& log) : next_(next), log_(log) {}
 
   void computed(const Recorded& call, bool rule_was_forced) override;
-  void moved(const Value& from, const Value& to) override;
+  void moved(const Value& from, const Value& to, double bytes) override;
   void declared(const Value& value) override { next_.declared(value); }
   void differentiated(std::shared_ptr<TrueGradients> gradients) override { next_.differentiated(std::move(gradients)); }
 
@@ -27,16 +26,15 @@ class Advisor final : public Observer {
   };
 
   /// Once for each line of the file, however often it runs.
-  void advise(const std::string& kind, const std::string& message);
+  void advise(WarningKind kind, const std::string& message);
 
   Observer& next_;
-  Propagation& propagation_;
   FindingsLog& log_;
   /// By the value that each move gave.
   std::map<Value, Move> moves_;
   /// The mesh dimensions along which a value's Partial has been reduced.
   std::set<std::pair<Value, int>> reduced_;
-  std::set<std::pair<std::string, int>> advised_;
+  std::set<std::pair<WarningKind, int>> advised_;
 };
 
 }  // namespace shardsim::internal

@@ -1,16 +1,10 @@
 #pragma once
 
-#include "core/exec/shards.hpp"
+#include "core/lower/value.hpp"
 #include "sim/judges/values/difference.hpp"
 
 // Puts the ranks' shards of a placed tensor, on the host, back together.
 namespace shardsim::internal {
-
-struct Whole {
-  Tensor value;
-  /// The total of the pieces' absolute values, where a sum was pending.
-  Tensor spread;
-};
 
 /// The whole value in the copy of the mesh that `rank` is in, taken from the first replica of each shard.
 Whole assemble(const Spec& spec, const Shards& shards, int rank);

@@ -55,9 +55,9 @@ Observed::Observed(World& world, const Value& value, const Shards& shards) : val
   classes_ = shards.map != nullptr ? shards.map->slots : world.nobody();
   if (!value->is_placed()) return;
   classes_ = world.alike_groups(classes_, copies_of(world, value->spec()));
-  wholes_ = std::static_pointer_cast<Wholes>(value->note);
+  wholes_ = value->wholes;
   if (!wholes_ || wholes_->from != shards.map) {
-    value->note = wholes_ = std::make_shared<Wholes>(Wholes{shards.map, std::vector<Whole>(classes_->count())});
+    value->wholes = wholes_ = std::make_shared<Wholes>(Wholes{shards.map, std::vector<Whole>(classes_->count())});
   }
 }
 
@@ -98,16 +98,16 @@ void Checker::observe(Values values, bool needs_reference, Look look) {
 void Checker::note_unchecked(Ranks ranks, const Partition* checked, Place place) {
   if (code_.world.covers(code_.world.support(checked), ranks)) return;
   ++log_.checks_not_run;
-  log_.warn(
-      {"not_checked", fmt::format("{} was not checked: only part of its mesh takes that step, or has its operands",
-                                  log_.steps[place.step].at)});
+  log_.warn({WarningKind::NotChecked,
+             fmt::format("{} was not checked: only part of its mesh takes that step, or has its operands",
+                         log_.steps[place.step].at)});
 }
 
 std::string Checker::diagnosis(const Observed& result, int rank, const Tensor& wanted) const {
   if (!result.value->is_placed() || !result.classes()->has(rank) || !(wanted.shape() == result.value->spec().shape())) {
     return "";
   }
-  return diagnose(result.value->spec(), result.shards, rank, wanted, root_);
+  return diagnose(result.value->spec(), result.shards, rank, wanted, root_.value_or(result.value->spec().mesh()));
 }
 
 std::optional<Checker::Mismatch> Checker::judge_replicas(const Observed& result,
@@ -119,7 +119,7 @@ std::optional<Checker::Mismatch> Checker::judge_replicas(const Observed& result,
   const Tensor truth = wanted(rank);
   std::string cause = truth.defined() ? diagnosis(result, rank, truth) : "";
   if (!truth.defined()) cause = "\nif the ranks hold parts of a sum, all_reduce them or declare P(sum)";
-  return Mismatch{"replica_mismatch",
+  return Mismatch{FailureKind::ReplicaMismatch,
                   fmt::format("replicas differ under {}: element {} is {} on rank {} and {} on rank {}\n{}{}",
                               to_string(spec.placements()), to_string(whole_element(spec, difference.element, rank)),
                               to_string(difference.wanted, spec.dtype()), rank, to_string(difference.got, spec.dtype()),
@@ -160,7 +160,7 @@ std::optional<Checker::Mismatch> Checker::judge(const Observed& result, int rank
   const std::string where =
       fmt::format("{} {}", pieces.size() > 1 ? "when reduced over" : "on", describe_ranks(pieces));
   return Mismatch{
-      "value_mismatch",
+      FailureKind::ValueMismatch,
       fmt::format("element {} is {} {}; one device gives {}\n{}{}", to_string(difference->element),
                   to_string(difference->got, spec.dtype()), where, to_string(difference->wanted, spec.dtype()),
                   describe_extent(*difference), diagnosis(result, rank, reference.value))};
@@ -188,7 +188,7 @@ void Checker::check_call(const Recorded& call, bool rule_was_forced, const std::
   for (const Observed& output : outputs) {
     const MeshDims pending = output.value->spec().layout().pending();
     if (is_whole || !pending.empty()) classes = world.overlap(classes, output.classes());
-    pieces = std::max<int64_t>(pieces, copies.mesh.group_size(pending));
+    pieces = std::max<int64_t>(pieces, copies.axes->mesh.group_size(pending));
   }
   note_unchecked(ranks, classes, place);
 
@@ -226,7 +226,7 @@ void Checker::check_call(const Recorded& call, bool rule_was_forced, const std::
   }
 }
 
-void Checker::moved(const Value& from, const Value& to) {
+void Checker::moved(const Value& from, const Value& to, double /*bytes*/) {
   observe({from, to}, true, [this](const std::vector<Observed>& values, Place place, Ranks ranks) {
     World& world = code_.world;
     const Observed& before = values[0];
@@ -267,7 +267,7 @@ void Checker::declared(const Value& value) {
   const Spec& spec = value->spec();
   if (std::ranges::none_of(spec.placements(), &Placement::is_replicate)) return;
   Values values{value};
-  if (expected_result) values.push_back(expected_result);
+  if (expected_result_) values.push_back(expected_result_);
   observe(std::move(values), false, [this](const std::vector<Observed>& seen, Place place, Ranks) {
     const auto wanted = [&](int rank) {
       return seen.size() > 1 && seen[1].classes()->has(rank) ? seen[1].on(rank).value : Tensor{};

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "core/exec/machine.hpp"
 #include "core/lower/lowering.hpp"
 #include "sim/judges/findings_log.hpp"
 #include "sim/judges/values/assembly.hpp"
 #include "sim/model/settings.hpp"
+#include "sim/runtime/engine.hpp"
 
 namespace shardsim::internal {
 
@@ -21,13 +21,7 @@ class Observed {
   const Shards shards;
 
  private:
-  struct Wholes {
-    const SlotMap* from;
-    std::vector<Whole> by_class;
-  };
-
   const Partition* classes_;
-  /// Kept with the value, as one step's result is the next one's operand.
   std::shared_ptr<Wholes> wholes_;
 };
 
@@ -38,11 +32,12 @@ class Checker final : public Observer {
   using Place = FindingsLog::Place;
   using Look = std::function<void(const std::vector<Observed>& values, Place place, Ranks ranks)>;
 
-  Checker(Code& code, const Machine& machine, Mesh root, const RunSettings& settings, FindingsLog& log)
-      : code_(code), machine_(machine), root_(std::move(root)), settings_(settings), log_(log) {}
+  /// `root` is the mesh that the others are derived from, which helps to explain a failure.
+  Checker(Engine& engine, std::optional<Mesh> root, const RunSettings& settings, FindingsLog& log)
+      : engine_(engine), code_(engine.code()), root_(std::move(root)), settings_(settings), log_(log) {}
 
   void computed(const Recorded& call, bool rule_was_forced) override;
-  void moved(const Value& from, const Value& to) override;
+  void moved(const Value& from, const Value& to, double bytes) override;
   void declared(const Value& value) override;
   void differentiated(std::shared_ptr<TrueGradients> gradients) override;
 
@@ -52,8 +47,8 @@ class Checker final : public Observer {
   /// Warns, unless `checked` has all of `ranks`.
   void note_unchecked(Ranks ranks, const Partition* checked, Place place);
 
-  /// A tensor that the current step says its result equals, which lets a replica mismatch be explained.
-  Value expected_result;
+  /// A tensor that the current step says its result equals, or null. It lets a replica mismatch be explained.
+  void set_expected_result(Value value) { expected_result_ = std::move(value); }
 
  private:
   struct Reference {
@@ -64,7 +59,7 @@ class Checker final : public Observer {
     bool merges_non_finite;
   };
   struct Mismatch {
-    std::string kind;
+    FailureKind kind;
     std::string message;
   };
 
@@ -74,11 +69,12 @@ class Checker final : public Observer {
                   Ranks ranks);
   void check_gradients(TrueGradients& truth, const std::vector<Observed>& values, Place place, Ranks ranks);
 
+  Engine& engine_;
   Code& code_;
-  const Machine& machine_;
-  Mesh root_;
+  std::optional<Mesh> root_;
   RunSettings settings_;
   FindingsLog& log_;
+  Value expected_result_;
 };
 
 }  // namespace shardsim::internal

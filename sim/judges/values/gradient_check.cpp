@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include "core/exec/executor.hpp"
-#include "core/ops/disturbance.hpp"
 #include "sim/judges/values/checker.hpp"
 #include "sim/judges/values/rounding.hpp"
 
@@ -12,13 +11,8 @@ namespace {
 /// Runs the code for the true gradients on the host, as often as the noise needs.
 class TrueRun {
  public:
-  TrueRun(TrueGradients& truth, std::span<const Observed> saved, const Machine& machine)
-      : truth_(truth),
-        saved_(saved),
-        backend_(machine.backend.host()),
-        machine_(machine.world, machine.maps, backend_),
-        scheduler_(truth.code),
-        actions_(scheduler_.advance()) {}
+  TrueRun(TrueGradients& truth, std::span<const Observed> saved, const Machine& host)
+      : truth_(truth), saved_(saved), machine_(host), scheduler_(truth.code), actions_(scheduler_.advance()) {}
 
   /// False if some ranks that it needs are not in this backward, or lack a whole value.
   bool is_possible() const {
@@ -38,9 +32,10 @@ class TrueRun {
     Executor executor(truth_.code, machine_);
     executor.keeps_instructions = true;
     uint64_t results = saved_.size();
-    if (steps > 0) executor.disturb = [&](const Tensor& x) { return nudged(x, {}, steps, mix(seed, results++)); };
-    const Disturbance inside_ops(executor.disturb);
+    const Disturbance nudge = [&](const Tensor& x) { return nudged(x, {}, steps, mix(seed, results++)); };
+    if (steps > 0) executor.disturbance = &nudge;
     for (const Action& action : actions_) executor.run(action);
+    executor.settle();
     if (executor.refusal) throw Refusal(executor.refusal->cause);
     std::vector<Shards> gradients;
     gradients.reserve(truth_.leaves.size());
@@ -65,7 +60,6 @@ class TrueRun {
 
   TrueGradients& truth_;
   std::span<const Observed> saved_;
-  HostBackend backend_;
   Machine machine_;
   Scheduler scheduler_;
   std::vector<Action> actions_;
@@ -106,7 +100,7 @@ void Checker::check_gradients(TrueGradients& truth, const std::vector<Observed>&
   World& world = code_.world;
   const std::span<const Observed> saved = std::span(values).first(truth.saved.size());
   const std::span<const Observed> sharded = std::span(values).subspan(truth.saved.size());
-  TrueRun true_run(truth, saved, machine_);
+  TrueRun true_run(truth, saved, engine_.host_machine());
   if (!true_run.is_possible()) return note_unchecked(ranks, world.nobody(), place);
   const std::vector<Shards> wanted = true_run.run(0, 0);
 
@@ -149,7 +143,7 @@ void Checker::check_gradients(TrueGradients& truth, const std::vector<Observed>&
       const auto tied_noise = [&](uint64_t samples) { return measure(samples) * copies; };
       if (!judge(sharded[leaf], rank, ranks, {tied, terms, tied_noise, true})) mismatch.reset();
     }
-    if (mismatch) log_.fail(place, "gradient_mismatch", mismatch->message, true, sharded[leaf].value->name);
+    if (mismatch) log_.fail(place, FailureKind::GradientMismatch, mismatch->message, true, sharded[leaf].value->name);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/base/text.hpp"
 #include "sim/report/pictures/provenance.hpp"
+#include "sim/runtime/written_forms.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -25,20 +26,20 @@ Frame remark(std::string step, std::string note) {
   return {std::move(step), std::make_shared<const BlockMap>(BlockMap{.notes = {std::move(note)}})};
 }
 
-void add_written_steps(const Spec& from, const std::vector<WrittenStep>& plan, std::vector<Frame>& frames) {
+void add_written_steps(const Spec& from, const WrittenPlan& plan, std::vector<Frame>& frames) {
   World world(from.mesh().world_size());
   Code code(world);
   Local value = code.make(from.dtype(), world.shapes(from.mesh(), from.layout()));
   Provenance provenance(from);
   std::set<int> reduced;
   for (const WrittenStep& step : plan) {
-    const std::string name = describe_call(step.call.kind, step.mesh, step.dims);
+    const std::string name = describe_call(step.call.kind, step.axes.mesh, step.axes.dims);
     const RankCollective call = call_of(world, step, from);
     const Local input = value;
     try {
       value = emit_collective(code, call, input);
-    } catch (const Fault& fault) {
-      return frames.push_back(remark(name, fault.what()));
+    } catch (const ShapeMismatch& mismatch) {
+      return frames.push_back(remark(name, mismatch.what()));
     }
     if (!provenance.follow(call, *input)) return frames.push_back(remark(name, "there are too many pieces to draw"));
     BlockMap map = map_of(provenance, from, *value);
@@ -73,10 +74,11 @@ std::vector<Frame> draw_plan(const Spec& from, const Plan& plan, BlockMaps& maps
   return frames;
 }
 
-std::vector<Frame> draw_written_plan(const Spec& from, const Spec& to, const std::vector<WrittenStep>& plan,
-                                     BlockMaps& maps) {
+std::vector<Frame> draw_move(const MovePicture& move, BlockMaps& maps) {
+  const auto& [from, to, plan, complaint] = move;
+  if (!plan) return draw_plan(from, make_plan(from.layout(), to.layout()), maps);
   std::vector<Frame> frames{{"", maps.of(from.mesh(), from.layout())}};
-  add_written_steps(from, plan, frames);
+  add_written_steps(from, *plan, frames);
   frames.push_back({"should be", maps.of(to.mesh(), to.layout())});
   return frames;
 }

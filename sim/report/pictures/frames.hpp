@@ -1,11 +1,17 @@
 #pragma once
 
 #include "core/plan/plan.hpp"
-#include "sim/input/move_entry.hpp"
 #include "sim/model/pictures.hpp"
 #include "sim/report/pictures/block_map.hpp"
 
 namespace shardsim::internal {
+
+/// Where a tensor lies at one point of a plan.
+struct Frame {
+  /// The step that led here; empty for the first frame.
+  std::string step;
+  std::shared_ptr<const BlockMap> blocks;
+};
 
 /// "all_gather over dp+tp".
 std::string describe_call(CollectiveKind kind, const Mesh& mesh, const MeshDims& dims);
@@ -13,8 +19,7 @@ std::string describe_call(CollectiveKind kind, const Mesh& mesh, const MeshDims&
 /// The source, then the layout after each step.
 std::vector<Frame> draw_plan(const Spec& from, const Plan& plan, BlockMaps& maps);
 
-/// The source, what the ranks really hold after each step that can be run, and then the target.
-std::vector<Frame> draw_written_plan(const Spec& from, const Spec& to, const std::vector<WrittenStep>& plan,
-                                     BlockMaps& maps);
+/// For a user's own plan: the source, what the ranks really hold after each step that can be run, and then the target.
+std::vector<Frame> draw_move(const MovePicture& move, BlockMaps& maps);
 
 }  // namespace shardsim::internal

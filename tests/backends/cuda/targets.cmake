@@ -10,6 +10,7 @@ target_link_libraries(shardsim_cuda_double PRIVATE ${on_double})
 
 file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*_test.cpp)
 add_executable(shardsim_cuda_double_tests ${sources})
+compile_together(shardsim_cuda_double_tests ${CMAKE_CURRENT_LIST_DIR})
 set_up_catch_test(shardsim_cuda_double_tests)
 target_link_libraries(shardsim_cuda_double_tests PRIVATE ${on_double})
 

@@ -9,7 +9,7 @@
 namespace shardsim::internal {
 namespace {
 
-using Groups = std::vector<std::vector<int>>;
+using RankLists = std::vector<std::vector<int>>;
 
 TEST_CASE("a mesh follows its rank order") {
   Random random(4);
@@ -36,8 +36,8 @@ TEST_CASE("derived meshes cover every rank") {
   const Mesh mesh({2, 4}, {"dp", "tp"});
   const Mesh split = mesh.unflatten("tp", {2, 2}, {"ep", "etp"});
   const Mesh joined = Mesh::concatenate({mesh.slice({"dp"}), split.slice({"etp"})});
-  CHECK(split.groups({split.dim_named("ep")}) == Groups{{0, 2}, {1, 3}, {4, 6}, {5, 7}});
-  CHECK(joined.groups({0, 1}) == Groups{{0, 1, 4, 5}, {2, 3, 6, 7}});
+  CHECK(split.groups({split.dim_named("ep")}) == RankLists{{0, 2}, {1, 3}, {4, 6}, {5, 7}});
+  CHECK(joined.groups({0, 1}) == RankLists{{0, 1, 4, 5}, {2, 3, 6, 7}});
   CHECK(joined.size() == 4);
   CHECK(joined.world_size() == 8);
   CHECK(split.flatten({"ep", "etp"}, "again") == mesh.slice({"tp"}));
@@ -67,7 +67,7 @@ TEST_CASE("a mesh made on one thread works on others", "[threads]") {
   for (auto& mesh : derived) {
     mesh = std::async(std::launch::async, [&] { return root.flatten({"tp", "dp"}, "all"); });
   }
-  for (auto& mesh : derived) CHECK(mesh.get().groups({0}) == Groups{{3, 1, 2, 0}});
+  for (auto& mesh : derived) CHECK(mesh.get().groups({0}) == RankLists{{3, 1, 2, 0}});
 }
 
 }  // namespace

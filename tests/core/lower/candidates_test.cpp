@@ -3,9 +3,8 @@
 #include <map>
 
 #include "core/lower/propagation.hpp"
-#include "sim/input/default_entry.hpp"
-#include "sim/model/rule_entry.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/scenario.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -17,7 +16,7 @@ std::vector<RuleProblem> calls() {
   const Registry registry;
   std::vector<RuleProblem> problems;
   const auto add = [&](const std::string& op, const EntryOverrides& overrides) {
-    problems.push_back(default_entry(registry, op, overrides)->validator.problem());
+    problems.push_back(usual_entry(op, overrides).problem);
   };
   for (const std::string& op : registry.names()) add(op, {});
   for (const char* op : {"sum", "mean", "prod", "amax", "amin", "max", "argmin", "any", "var", "linalg_vector_norm"}) {
@@ -123,24 +122,6 @@ TEST_CASE("Rules that propagation combines over two mesh dimensions hold", "[low
   const int64_t size = GENERATE(4, 6, 2);
   CAPTURE(size);
   CHECK(broken_rules(size, {2, 2}, 12) == "");
-}
-
-TEST_CASE("The valid rules that propagation lacks are listed", "[.][lacking]") {
-  std::string lacking;
-  for (const RuleProblem& call : calls()) {
-    const rules::Validator validator(call);
-    const std::map<std::string, Rule> offered = offered_rules(at_size(call, 6, {3}));
-    const std::vector<Rule> candidates = validator.candidates(rules::discovered_partials);
-    const std::vector<rules::Decision> decisions = validator.decide(candidates, 0);
-    CHECK(std::ranges::any_of(decisions, [](const rules::Decision& one) { return one.holds(Condition::Always); }));
-    for (size_t i = 0; i < candidates.size(); ++i) {
-      // Replicas can be called an average or an extreme of themselves, which gains nothing.
-      const auto is_replica = [](const Placements& input) { return input[0].is_replicate(); };
-      if (std::ranges::all_of(candidates[i].inputs, is_replica) || !decisions[i].holds(Condition::Always)) continue;
-      if (!offered.contains(to_string(candidates[i]))) lacking += call.call() + ": " + to_string(candidates[i]) + "\n";
-    }
-  }
-  WARN(lacking);
 }
 
 }  // namespace shardsim::internal

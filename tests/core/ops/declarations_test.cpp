@@ -32,14 +32,14 @@ class AsIfSharded final : public Composer {
  public:
   explicit AsIfSharded(const Tensors& inputs) : tape(inputs) {}
 
-  Values call_all(std::string_view op, const Values& inputs, const Args& args) override {
+  Handles call_all(std::string_view op, const Handles& inputs, const Args& args) override {
     return tape.call_all(op, inputs, args);
   }
-  Dims shape(Value value) const override { return tape.shape(value); }
-  DType dtype(Value value) const override { return tape.dtype(value); }
-  bool is_sharded(Value /*value*/, int /*dim*/) const override { return true; }
-  Value positions(Value like, int dim) override { return tape.positions(like, dim); }
-  Value reduced(Value value) override { return value; }
+  Dims shape(Handle value) const override { return tape.shape(value); }
+  DType dtype(Handle value) const override { return tape.dtype(value); }
+  bool is_sharded(Handle /*value*/, int /*dim*/) const override { return true; }
+  Handle positions(Handle like, int dim) override { return tape.positions(like, dim); }
+  Handle reduced(Handle value) override { return value; }
 
   Tape tape;
 };
@@ -148,15 +148,15 @@ TEST_CASE("The registry reads PyTorch's spellings and hides internal ops", "[ops
 }
 
 TEST_CASE("A composed op runs and differentiates its calls", "[ops]") {
-  const auto op = compose("cube", {{"x"}, {"y"}, {call_of("mul", {"x", "x"}, "y"), call_of("mul", {"y", "x"}, "y")}});
+  const auto op = compose({"cube", {"x"}, {"y"}, {call_of("mul", {"x", "x"}, "y"), call_of("mul", {"y", "x"}, "y")}});
   const Tensors inputs{full({1}, 2, DType::Float32, serial_host())};
   const Tensors outputs = op->forward(inputs, {});
   CHECK(text_of(outputs) == "float32 [1] 8");
   CHECK(text_of(op->gradient({inputs, outputs, inputs, {}, {true}})) == "float32 [1] 24");
-  CHECK_THROWS_WITH(compose("early", {{"x"}, {"y"}, {call_of("neg", {"y"}, "y")}}), mentions("before it is assigned"));
+  CHECK_THROWS_WITH(compose({"early", {"x"}, {"y"}, {call_of("neg", {"y"}, "y")}}), mentions("before it is assigned"));
   const auto double_up = [&] {
     for (auto last = op;;)
-      last = compose("twice", {{"x"}, {"x"}, {{last, {"x"}, {"x"}, {}}, {last, {"x"}, {"x"}, {}}}});
+      last = compose({"twice", {"x"}, {"x"}, {{last, {"x"}, {"x"}, {}}, {last, {"x"}, {"x"}, {}}}});
   };
   CHECK_THROWS_WITH(double_up(), mentions("past the limit"));
 }

@@ -10,6 +10,7 @@
 #include "core/tensor/host_device.hpp"
 #include "core/tensor/math.hpp"
 #include "sim/input/fields.hpp"
+#include "sim/input/rule_entry.hpp"
 #include "sim/judges/rules/rule_check.hpp"
 #include "tests/support/catch.hpp"
 
@@ -34,7 +35,7 @@ struct Case {
 
   Args args() const { return op->bind(read_args(node), static_cast<int>(inputs.size())); }
   std::string label() const {
-    std::string text = fmt::format("line {}: {}({})", node.line(), op->name, to_string(read_args(node)));
+    std::string text = fmt::format("line {}: {}({})", node.source().line, op->name, to_string(read_args(node)));
     for (const Tensor& input : inputs) text += " " + describe(input);
     return text;
   }
@@ -188,7 +189,7 @@ void validate_rules(const Case& c) {
   const std::string entry =
       fmt::format(R"({{"op": "{}", "args": {}, "inputs": [{}], "world_sizes": [2, 3], "claims": [{}]}})", c.op->name,
                   args ? args->dump() : "{}", fmt::join(operands, ", "), fmt::join(claims, ", "));
-  const RuleOutcome outcome = check_rule_entry(*load_rule_entry(Node::parse(entry, "entry"), Registry()), {});
+  const RuleOutcome outcome = RuleCheck(read_rule_entry(Node::parse(entry, "entry"), Registry())).run({});
   std::string broken;
   for (const RuleVerdict& verdict : outcome.verdicts) {
     if (verdict.verdict != "always") broken += fmt::format(" [{}] is {};", verdict.rule, verdict.verdict);

@@ -3,9 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "sim/input/fields.hpp"
 #include "sim/input/inputs.hpp"
-#include "sim/input/iterations.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/scenario.hpp"
 
@@ -41,7 +39,7 @@ TEST_CASE("input past a limit is refused at its place", "[input]") {
       {program(R"("shape": 1)", negation, nested_ops(33, 1)), "past the limit of 32"},
       {program(R"("shape": 1)", negation, nested_ops(30, 2)), "ops.f12: op \"f12\" is past the limit of 10000 calls"},
       {program(R"("shape": 1)", R"({"repeat": 1000001, "steps": {}})"), "steps[0].repeat: expected an integer from 1"},
-      {program(R"("shape": 1)", R"({"repeat": 2, "steps": {}})", R"(, "iterations": 500001)"),
+      {program(R"("shape": 1)", R"({"repeat": 2, "steps": {"op": "barrier"}})", R"(, "iterations": 500001)"),
        "iterations: the program would take more than the limit"},
       {R"({"rules": [{"op": "triu", "inputs": [[0, 1099511627776]]}]})", "a tensor of 8 TiB inside itself"},
       {R"({"rules": [{"op": "scaled_dot_product_attention", "inputs": [[65536, 1], [65536, 1], [65536, 1]]}]})",
@@ -55,15 +53,18 @@ TEST_CASE("input past a limit is refused at its place", "[input]") {
 
 TEST_CASE("the limit on steps counts the calls inside them, and renewed tensors", "[input]") {
   const auto iterations = [](std::string_view steps, const std::string& more) {
-    const Node scenario = Node::parse(fmt::format(R"({{"steps": [{}]{}}})", steps, nested_ops(4, 10) + more), "f.json");
-    return read_iterations(scenario, unrolled_steps(scenario.at("steps")), read_ops(scenario));
+    const std::string text =
+        fmt::format(R"({{"mesh": {{"shape": 2}}, "steps": [{}]{}}})", steps, nested_ops(4, 10) + more);
+    return read_scenario(Node::parse(text, "f.json"), "f").program->iterations;
   };
-  CHECK(iterations(R"({"op": "f3"})", R"(, "iterations": 1000)") == 1000);
-  CHECK_THROWS_WITH(iterations(R"({"op": "f3"})", R"(, "iterations": 1001)"), mentions("iterations: the program"));
-  CHECK_THROWS_WITH(iterations(R"({"repeat": 1001, "steps": [{"op": "f3"}]})", ""), mentions("steps[0].steps[0]: the"));
+  CHECK(iterations(R"({"op": "f3", "in": "x"})", R"(, "iterations": 1000)") == 1000);
+  CHECK_THROWS_WITH(iterations(R"({"op": "f3", "in": "x"})", R"(, "iterations": 1001)"),
+                    mentions("iterations: the program"));
+  CHECK_THROWS_WITH(iterations(R"({"repeat": 1001, "steps": [{"op": "f3", "in": "x"}]})", ""),
+                    mentions("steps[0].steps[0]: the"));
   CHECK_THROWS_WITH(iterations(R"({"op": "_foreach_f3", "in": [["a", "b"]]})", R"(, "iterations": 501)"),
                     mentions("limit of 1000000 steps"));
-  CHECK_THROWS_WITH(iterations(negation, R"(, "iterations": 10001, "tensors": {"w{i}": {"repeat": 100}})"),
+  CHECK_THROWS_WITH(iterations(negation, R"(, "iterations": 10001, "tensors": {"w{i}": {"shape": 1, "repeat": 100}})"),
                     mentions("iterations: each iteration renews"));
 }
 

@@ -1,11 +1,11 @@
 #include "sim/input/meshes.hpp"
 
+#include "sim/judges/group_check.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/json_text.hpp"
 
 namespace shardsim::internal {
 namespace {
-
-Node parse(const std::string& text) { return Node::parse(text, "f.json"); }
 
 Meshes derive(const std::string& definitions) {
   return Meshes(parse(R"({"mesh": {"shape": [2, 4], "names": ["dp", "tp"]}, "meshes": {)" + definitions + "}}"));
@@ -23,7 +23,7 @@ TEST_CASE("a mesh may be derived from one that is defined later") {
   const Mesh& joined = meshes.chosen_by(parse(R"({"mesh": "joined"})"));
   CHECK(joined.group(1, joined.all_dims()) == std::vector{1, 3, 5, 7});
   CHECK(meshes.chosen_by(parse("{}")).size() == 8);
-  CHECK_FALSE(meshes.has_expectations());
+  CHECK(meshes.expected_groups().empty());
   CHECK_THROWS_WITH(meshes.chosen_by(parse(R"({"mesh": "joind"})")), mentions(R"(did you mean "joined")"));
 }
 
@@ -34,7 +34,7 @@ TEST_CASE("a mesh_dim is found in the first mesh that has all its names") {
     const auto [mesh, dims] = meshes.dims_named(parse(mesh_dim), data);
     return mesh.group(0, dims);
   };
-  CHECK(meshes.dims_named(parse(R"("dp")"), data).first == data);
+  CHECK(meshes.dims_named(parse(R"("dp")"), data).mesh == data);
   CHECK(group(R"("tp")") == std::vector{0, 1, 2, 3});
   CHECK(group(R"(["etp", "dp"])") == std::vector{0, 4, 1, 5});
   CHECK_THROWS_WITH(group(R"("etpp")"), mentions(R"(did you mean "etp")"));
@@ -45,9 +45,9 @@ TEST_CASE("a mesh_dim is found in the first mesh that has all its names") {
 
 TEST_CASE("expected groups come in any order, but each once and in mesh order") {
   const auto complaint = [](const std::string& groups) {
-    const auto failures =
-        derive(R"("m": {"slice": ["tp"], "expect": {"groups": {"tp": )" + groups + "}}}").check_expectations();
-    return failures.empty() ? "" : failures[0].kind + " at " + failures[0].at + ": " + failures[0].message;
+    const auto failure = check_groups(
+        derive(R"("m": {"slice": ["tp"], "expect": {"groups": {"tp": )" + groups + "}}}").expected_groups().at(0));
+    return failure ? fmt::format("{} at {}: {}", name_of(failure->kind), failure->at, failure->message) : "";
   };
   CHECK(complaint("[[4, 5, 6, 7], [0, 1, 2, 3]]").empty());
   CHECK_THAT(complaint("[[0, 1, 3, 2], [4, 5, 6, 7]]"),

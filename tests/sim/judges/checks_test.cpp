@@ -1,8 +1,7 @@
 // What the one-device check lets pass, what it catches, and what it then says.
 #include <fmt/format.h>
 
-#include "sim/input/default_entry.hpp"
-#include "sim/model/rule_entry.hpp"
+#include "sim/report/formats.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/scenario.hpp"
 
@@ -12,7 +11,8 @@ namespace {
 std::string first_failure(const std::string& json) {
   const ScenarioResult result = run_text(json);
   if (result.passed()) return "";
-  return fmt::format("{} at {}: {}", result.failures[0].kind, result.failures[0].at, result.failures[0].message);
+  return fmt::format("{} at {}: {}", name_of(result.failures[0].kind), result.failures[0].at,
+                     result.failures[0].message);
 }
 
 /// A product of 4,096 terms over 8 ranks, whose elements are about 64 in size. The last rank multiplies its piece by
@@ -140,13 +140,14 @@ TEST_CASE("Integers past 2^53 stay exact", "[program][tolerance]") {
 TEST_CASE("Every counterexample of the validator fails when it is run", "[program][rules]") {
   const std::string op = GENERATE("relu", "add", "div", "mean", "amax", "argmax", "softmax", "mm", "embedding",
                                   "cross_entropy", "view", "split", "sort", "gather", "remainder", "expand");
-  RuleEntry entry = *default_entry(Registry(), op);
-  for (const Rule& rule : entry.validator.candidates(rules::discovered_partials)) entry.statements.push_back({rule});
+  RuleEntry entry = usual_entry(op);
+  for (const Rule& rule : rules::Validator(entry.problem).candidates(rules::discovered_partials))
+    entry.statements.push_back({rule});
   int replayed = 0;
-  for (const RuleVerdict& verdict : check_rule_entry(entry, {.all_counterexamples = true}).verdicts) {
+  for (const RuleVerdict& verdict : RuleCheck(entry).run({.all_counterexamples = true}).verdicts) {
     if (verdict.verdict == "always") continue;
-    INFO(op << ": " << verdict.rule << "\n" << verdict.counterexample);
-    CHECK_FALSE(run_text(verdict.counterexample).passed());
+    INFO(op << ": " << verdict.rule << "\n" << counterexample_text(verdict));
+    CHECK_FALSE(run_text(counterexample_text(verdict)).passed());
     ++replayed;
   }
   CHECK(replayed > 0);

@@ -35,12 +35,11 @@ class Script {
   /// Sends to the next rank, or receives from the one before, round the ring.
   Script& post(bool is_send, int64_t size = 4) {
     begin_step(is_send ? "send" : "recv");
-    posted_.push_back(std::make_shared<Message>(Message{is_send,
-                                                        ring_sources(world_.size(), is_send ? -1 : 1),
-                                                        {},
-                                                        world_.groups(mesh_, {0, 1}),
-                                                        DType::Float32,
-                                                        world_.uniform({size})}));
+    ByRank peers(0, world_.size());
+    for (int rank = 0; rank < world_.size(); ++rank)
+      peers.set(rank, (rank + world_.size() + (is_send ? 1 : -1)) % world_.size());
+    posted_.push_back(std::make_shared<Message>(
+        Message{is_send, peers, {}, world_.groups(mesh_, {0, 1}), DType::Float32, world_.uniform({size})}));
     code_.post(posted_.back(), {});
     return *this;
   }
@@ -52,8 +51,10 @@ class Script {
   /// The failure and the warnings, each as "kind: message".
   std::string found(bool complete = true) const {
     const OrderFindings findings = check_order(code_, steps_, complete);
-    std::string text = findings.failure ? findings.failure->kind + ": " + findings.failure->message : "";
-    for (const Warning& warning : findings.warnings) text += warning.kind + ": " + warning.message;
+    std::string text =
+        findings.failure ? std::string(name_of(findings.failure->kind)) + ": " + findings.failure->message : "";
+    for (const Warning& warning : findings.warnings)
+      text += std::string(name_of(warning.kind)) + ": " + warning.message;
     return text;
   }
 

@@ -4,7 +4,10 @@
 
 #include "sim/input/default_entry.hpp"
 #include "sim/input/fields.hpp"
+#include "sim/input/rule_entry.hpp"
+#include "sim/input/user_ops.hpp"
 #include "sim/judges/rules/validator.hpp"
+#include "sim/report/formats.hpp"
 #include "tests/support/catch.hpp"
 
 namespace shardsim::internal {
@@ -34,7 +37,7 @@ const Registry& registry() {
 
 /// `members` is an entry without its braces.
 RuleOutcome check(const std::string& members, const RuleSettings& settings = {}) {
-  return check_rule_entry(*load_rule_entry(parse("{" + members + "}"), registry()), settings);
+  return RuleCheck(read_rule_entry(parse("{" + members + "}"), registry())).run(settings);
 }
 
 Words messages_of(const RuleOutcome& outcome) {
@@ -104,12 +107,12 @@ TEST_CASE("a refuted claim has a minimal counterexample") {
       check("'op': 'mean', 'inputs': [['n']], 'world_sizes': [4], 'claims': 'Shard(0) -> Partial(avg)'");
   REQUIRE(outcome.failures.size() == 1);
   const Failure& failure = outcome.failures[0];
-  CHECK(failure.kind == "invalid_rule");
+  CHECK(name_of(failure.kind) == "invalid_rule");
   CHECK(failure.at == "S(0) -> P(avg)");
   CHECK_THAT(failure.message, mentions("mean: S(0) -> P(avg)  holds only on even shards\n2 ranks, input ["));
   CHECK_THAT(failure.message, mentions("; one device gives 0.333"));
 
-  const Node scenario = parse(outcome.verdicts[0].counterexample);
+  const Node scenario = parse(counterexample_text(outcome.verdicts[0]));
   CHECK(scenario.at("mesh").dump() == R"({"shape": [2]})");
   std::vector<double> data;
   for (const Node& item : scenario.at("tensors").at("x").at("data").items()) data.push_back(item.as_scalar().real());
@@ -120,8 +123,8 @@ TEST_CASE("a refuted claim has a minimal counterexample") {
 
 TEST_CASE("a counterexample carries its pieces and the user's ops") {
   const std::string entry = "'op': 'late_clamp', 'inputs': [['n']], 'expect': {'P(sum) -> P(sum)': 'invalid'}";
-  CHECK(check(entry).verdicts[0].counterexample.empty());
-  const Node scenario = parse(check(entry, {.all_counterexamples = true}).verdicts[0].counterexample);
+  CHECK_FALSE(check(entry).verdicts[0].counterexample);
+  const Node scenario = parse(counterexample_text(check(entry, {.all_counterexamples = true}).verdicts[0]));
   CHECK(scenario.at("tensors").at("x").at("shards").items().size() == 2);
   CHECK(read_ops(scenario).get("late_clamp")->composition != nullptr);
 }
@@ -129,7 +132,8 @@ TEST_CASE("a counterexample carries its pieces and the user's ops") {
 TEST_CASE("assumptions, expectations and completeness are enforced") {
   const auto failures = [](const std::string& members) {
     Words found;
-    for (const Failure& failure : check(members).failures) found.push_back(failure.kind + " " + failure.at);
+    for (const Failure& failure : check(members).failures)
+      found.push_back(std::string(name_of(failure.kind)) + " " + failure.at);
     return found;
   };
   const std::string mean = "'op': 'mean', 'inputs': [['n']], 'claims': ['S(0) -> P(avg)'], ";
@@ -201,19 +205,19 @@ TEST_CASE("a kernel that needs data is given no abstract tensor") {
   const rules::Validator validator(problem);
   const std::vector<Rule> claims{parse_rule("P(max) -> P(min)"), parse_rule("P(max) -> P(max)")};
   const std::vector<rules::Decision> decisions = validator.decide(claims, 0);
-  CHECK(decisions[0].verdict() == rules::Verdict::Always);
-  CHECK(decisions[1].verdict() == rules::Verdict::Invalid);
+  CHECK(decisions[0].verdict() == Verdict::Always);
+  CHECK(decisions[1].verdict() == Verdict::Invalid);
 }
 
 TEST_CASE("every op has a default entry") {
   for (const std::string& name : registry().names()) {
     CAPTURE(name);
-    CHECK_NOTHROW(default_entry(registry(), name));
+    CHECK_NOTHROW(RuleCheck(read_rule_entry(Node::object(default_entry(registry(), name)), registry())));
   }
-  CHECK(default_entry_json(registry(), "aten.add.Tensor", {.args = {"other=-inf"}}) ==
-        R"({"op": "add", "inputs": [["m","n"]], "args": {"other": "-inf"}})");
-  CHECK(default_entry_json(registry(), "topk", {.inputs = {"b,4"}, .args = {"k=3", "largest=False"}}) ==
-        R"({"op": "topk", "inputs": [["b",4]], "args": {"k": 3, "largest": false}})");
+  CHECK(Node::object(default_entry(registry(), "aten.add.Tensor", {.args = {"other=-inf"}})).dump() ==
+        R"({"op": "add", "inputs": [["m", "n"]], "args": {"other": "-inf"}})");
+  CHECK(Node::object(default_entry(registry(), "topk", {.inputs = {"b,4"}, .args = {"k=3", "largest=False"}})).dump() ==
+        R"({"op": "topk", "inputs": [["b", 4]], "args": {"k": 3, "largest": false}})");
 }
 
 }  // namespace

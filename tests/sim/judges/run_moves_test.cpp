@@ -1,6 +1,7 @@
 #include "sim/judges/moves/run_moves.hpp"
 
 #include "core/tensor/host_device.hpp"
+#include "sim/input/scenario.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace shardsim::internal;
@@ -12,13 +13,14 @@ const std::string square = R"({"shape": [2, 2], "names": ["dp", "tp"]})";
 MovesOutcome outcome_of(const std::string& entry, const RunSettings& settings = {}, const std::string& mesh = square) {
   const Node scenario = Node::parse(R"({"mesh": )" + mesh + R"(, "redistributions": [{)" + entry + "}]}", "moves.json");
   HostBackend backend(serial_host());
-  return run_moves(scenario.at("redistributions"), Meshes(scenario), backend, settings);
+  return run_moves(read_scenario(scenario, "moves").moves, backend, settings);
 }
 
 /// "kind: message" of the first failure.
 std::string verdict(const std::string& entry) {
   const MovesOutcome outcome = outcome_of(entry);
-  return outcome.failures.empty() ? "passes" : outcome.failures[0].kind + ": " + outcome.failures[0].message;
+  return outcome.failures.empty() ? "passes"
+                                  : std::string(name_of(outcome.failures[0].kind)) + ": " + outcome.failures[0].message;
 }
 
 std::string planned(const std::string& shape, const std::string& from, const std::string& to,

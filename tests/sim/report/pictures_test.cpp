@@ -2,7 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "sim/report/formats.hpp"
-#include "sim/report/pictures/block_map.hpp"
+#include "sim/report/pictures/frames.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/scenario.hpp"
 
@@ -32,7 +32,8 @@ Words marks(const Timeline& timeline) {
 std::vector<Frame> frames_of(std::string_view move) {
   const std::string scenario =
       fmt::format(R"({{"mesh": {{"shape": [2, 2], "names": ["dp", "tp"]}}, "redistributions": [{}]}})", move);
-  return run_text(scenario, {.pictures = true}).moves.at(0).frames;
+  BlockMaps maps;
+  return draw_move(*run_text(scenario, {.pictures = true}).moves.at(0).picture, maps);
 }
 
 Timeline timeline_of(int ranks, std::string_view steps) {

@@ -1,6 +1,7 @@
 #include <sstream>
 
-#include "sim/input/json/writer.hpp"
+#include "core/ops/registry.hpp"
+#include "sim/input/json/node.hpp"
 #include "sim/report/escape.hpp"
 #include "sim/report/formats.hpp"
 #include "tests/support/catch.hpp"
@@ -9,13 +10,15 @@ namespace shardsim::internal {
 namespace {
 
 Report sample() {
-  const ScenarioResult failed{.name = "a<b>\x1b[2J",
-                              .source = {"my file.json", 1},
-                              .failures = {{"value_mismatch", "y", "y is wrong\nrank 1 has 3", {"my file.json", 7}}},
-                              .rules = {{"neg", "neg", "R -> P(sum)", "invalid", 1, false, R"({"steps": []})"}}};
+  const ScenarioResult failed{
+      .name = "a<b>\x1b[2J",
+      .source = {"my file.json", 1},
+      .failures = {{FailureKind::ValueMismatch, "y", "y is wrong\nrank 1 has 3", {"my file.json", 7}}},
+      .rules = {{"neg", "neg", "R -> P(sum)", "invalid", 1, false,
+                 Replay{{2}, {{{1}, DType::Float32, {"R"}, {1.0}}}, 1, Registry().get("neg")}}}};
   const ScenarioResult passed{.name = "mlp",
                               .source = {"mlp.json", 1},
-                              .warnings = {{"order_changed", "iteration 1 differs"}},
+                              .warnings = {{WarningKind::OrderChanged, "iteration 1 differs"}},
                               .moves = {{{"S(0)"}, {"R"}, {{"all_gather", 1}}, 768}},
                               .steps = 2,
                               .checks_not_run = 3,
@@ -64,7 +67,8 @@ TEST_CASE("annotations place failures, warnings and input errors") {
 
 TEST_CASE("no name becomes a command in a CI log") {
   const std::string name = " ::error::a\n::error::b ##[error]c";
-  const Report report{.scenarios = {{.name = name, .failures = {{"deadlock", name, name + name, {name, 1}}}}}};
+  const Report report{
+      .scenarios = {{.name = name, .failures = {{FailureKind::Deadlock, name, name + name, {name, 1}}}}}};
   for (const std::string& text :
        {text_report(report, {}), json_report(report), junit_report(report), html_report(report)}) {
     CHECK_THAT(text, !mentions("##["));
@@ -73,7 +77,7 @@ TEST_CASE("no name becomes a command in a CI log") {
       if (word.starts_with("::")) FAIL_CHECK(word << rest);
     }
   }
-  CHECK(Node::parse(json_quote(name), "").as_string() == name);
+  CHECK(Node::parse(json_report(report), "").at("scenarios").items().at(0).at("name").as_string() == name);
   CHECK(printable("aten::mm") == "aten::mm");
 }
 

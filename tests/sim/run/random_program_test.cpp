@@ -17,8 +17,9 @@ std::string complaints(const std::string& json, bool share_slots) {
   try {
     const ScenarioResult result = run_text(json, {.share_slots = share_slots});
     std::string text;
-    for (const Failure& failure : result.failures) text += failure.kind + " at " + failure.at + ": " + failure.message;
-    for (const Warning& warning : result.warnings) text += warning.kind + ": " + warning.message;
+    for (const Failure& failure : result.failures)
+      text += std::string(name_of(failure.kind)) + " at " + failure.at + ": " + failure.message;
+    for (const Warning& warning : result.warnings) text += std::string(name_of(warning.kind)) + ": " + warning.message;
     return text;
   } catch (const InputError& error) {
     return error.what();

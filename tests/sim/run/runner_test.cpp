@@ -41,10 +41,10 @@ TEST_CASE("a scenario passes if its first failure is the expected one") {
   const ScenarioResult met =
       expecting(unsound, R"j({"kind": ["deadlock", "invalid_rule"], "at": "P(sum) -> P(sum)"})j");
   CHECK(met.passed());
-  CHECK(met.expected_failures.at(0).kind == "invalid_rule");
+  CHECK(name_of(met.expected_failures.at(0).kind) == "invalid_rule");
 
   CHECK_THAT(expecting(unsound, R"({"kind": "deadlock"})").failures.at(1).message, mentions("is invalid_rule"));
-  CHECK(expecting(unsound, R"({"kind": "invalid_rule", "at": "y"})").failures.at(1).kind == "expectation");
+  CHECK(name_of(expecting(unsound, R"({"kind": "invalid_rule", "at": "y"})").failures.at(1).kind) == "expectation");
   CHECK_THAT(expecting(sound, R"({"kind": "expectation"})").failures.at(0).message, mentions("nothing failed"));
 }
 
@@ -54,7 +54,7 @@ TEST_CASE("an expected failure does not excuse a missing warning") {
   CHECK_THAT(result.failures.at(0).message, mentions("names_differ"));
 }
 
-TEST_CASE("a report keeps the input's order and its bytes on any threads") {
+TEST_CASE("a report keeps the input's order and its bytes on any threads", "[threads]") {
   const std::string file = "[{" + unsound + "}, 7, {" + sound + R"(, "name": "last"}])";
   const Report report = run_file(file);
   REQUIRE(report.scenarios.size() == 2);
@@ -64,15 +64,36 @@ TEST_CASE("a report keeps the input's order and its bytes on any threads") {
   CHECK(json_report(run_file(file, 4)) == json_report(report));
 }
 
+TEST_CASE("programs, rules and redistributions run side by side, and give what they give alone", "[threads]") {
+  const auto shipped_on = [](int threads, int64_t& parts_done) {
+    const std::string folder = SHARDSIM_SOURCE_DIR "/scenarios/";
+    const Inputs inputs = read_inputs({folder + "quickstart.json", folder + "hsdp.json", folder + "pipeline.json",
+                                       folder + "expert_parallel.json", folder + "mistakes.json"});
+    Report report;
+    with_threads(threads, [&] {
+      report = run_scenarios(inputs, "", *make_simulator(), {{.pictures = true}},
+                             [&](int64_t done, int64_t /*total*/) { parts_done = done; });
+    });
+    return report;
+  };
+  int64_t done_alone = 0;
+  int64_t done_together = 0;
+  const Report together = shipped_on(4, done_together);
+  CHECK(together.passed());
+  CHECK(json_report(together) == json_report(shipped_on(1, done_alone)));
+  CHECK(done_together == done_alone);
+}
+
 TEST_CASE("a filter picks scenarios and leaves their results as they were") {
   const std::string file = "[{" + sound + "}, {" + unsound + "}]";
   const Report picked = run_file(file, 1, "[1]");
   REQUIRE(picked.scenarios.size() == 1);
-  CHECK(picked.scenarios[0].rules.at(0).counterexample == run_file(file).scenarios.at(1).rules.at(0).counterexample);
+  CHECK(counterexample_text(picked.scenarios[0].rules.at(0)) ==
+        counterexample_text(run_file(file).scenarios.at(1).rules.at(0)));
   CHECK_THAT(run_file(file, 1, "absent").errors.at(0), mentions("--filter"));
 }
 
-TEST_CASE("a scenario that needs more than its share of the memory runs alone") {
+TEST_CASE("a scenario that needs more than its share of the memory runs alone", "[threads]") {
   const std::string program = R"({"mesh": {"shape": [2]}, "tensors": {"x": {"shape": [256, 256]}},
                                   "steps": [{"op": "neg", "in": ["x"], "out": "y"}]})";
   // The least power of two that lets one run, so that half of it does not.
@@ -84,7 +105,7 @@ TEST_CASE("a scenario that needs more than its share of the memory runs alone") 
   CHECK(both.scenarios.size() == 2);
 }
 
-TEST_CASE("a parallel loop throws its lowest index's error") {
+TEST_CASE("a parallel loop throws its lowest index's error", "[threads]") {
   const auto fail_from_5 = [](int64_t i) {
     if (i >= 5) refuse("task {}", i);
   };

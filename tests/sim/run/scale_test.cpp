@@ -14,24 +14,22 @@ std::string on_four_ranks(std::string_view tensors, std::string_view steps) {
       tensors, steps);
 }
 
-TEST_CASE("Llama 3 405B has the parameter bytes that arithmetic gives") {
+TEST_CASE("Llama 3 405B has the bytes of its published number of parameters") {
   const NamedScenario input = read_inputs({SHARDSIM_SOURCE_DIR "/scenarios/llama3_405b.json"}).scenarios.at(0);
-  const ScenarioResult result = Scenario(input.node, input.name).run(*make_simulator(), {});
+  const ScenarioResult result = run_scenario(read_scenario(input.node, input.name), *make_simulator(), {});
   REQUIRE(result.passed());
   CHECK(result.warnings.empty());
   CHECK(result.checks == 0);
   CHECK(result.checks_not_run > 0);
 
   const double width = 16384;
-  const double layer = 2 * width * width + 2 * 1024 * width + 3 * 53248 * width;
   const double norms = (2 * 126 + 1) * width;
-  const double matrices = 126 * layer + 2 * 128256 * width;
-  CHECK(matrices + norms == 405'853'388'800.0);
+  const double published_parameters = 405'853'388'800;
   double total = 0;
   for (const RankMemory& ranks : result.memory)
     total += ranks.parameter_bytes * static_cast<double>(ranks.ranks.size());
-  // Each tp rank has its own copy of the norms.
-  CHECK(total == 2 * (matrices + 8 * norms));
+  // Each of the 8 tp ranks has its own copy of the norms.
+  CHECK(total == 2 * (published_parameters + 7 * norms));
   // Rank 0 has the longest chunk of each: 1 row of wq, wk and wv, 4 of gate and up, 8 of embed and head, and 8 rows of
   // an eighth of wo and down.
   CHECK(result.memory[0].parameter_bytes == 2 * (126 * (11 * width + width + 53248) + 16 * width + norms / 2048));
@@ -82,7 +80,7 @@ TEST_CASE("waste is pointed out") {
                                      "large": {"shape": [100000000], "placements": "S(0)"})json";
   std::string found;
   for (const Warning& warning : run_text(on_four_ranks(tensors, steps), {.shapes_only = true}).warnings)
-    found += warning.kind;
+    found += name_of(warning.kind);
   CHECK(found == kind);
 }
 

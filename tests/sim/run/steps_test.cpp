@@ -16,12 +16,6 @@ ScenarioResult run_steps(std::string_view steps, std::string_view more = "", Run
                   settings);
 }
 
-std::string first_failure(const ScenarioResult& result) {
-  return result.passed()
-             ? "none"
-             : fmt::format("{} at {}: {}", result.failures[0].kind, result.failures[0].at, result.failures[0].message);
-}
-
 /// Sums the squares of the per-rank tensor `y`, and expects that gradient for `x`.
 std::string then_backward(std::string_view gradient) {
   return fmt::format(R"json(, {{"op": "square", "in": "y", "out": "s"}}, {{"op": "sum", "in": "s", "out": "part"}},
@@ -119,9 +113,31 @@ TEST_CASE("a ring passes with non-blocking sends, and hangs with blocking ones")
 
 TEST_CASE("ranks may come to one collective by different steps") {
   const std::string steps = R"({"op": "all_reduce", "in": "own", "out": "y", "when": {"ranks": [0, 2]}},
-    {"op": "all_reduce", "in": "own", "args": {"reduce_op": "sum"}, "out": "y", "when": {"ranks": [1]}},
+    {"op": "neg", "in": "own", "out": "between"},
+    {"op": "all_reduce", "in": "own", "out": "y", "when": {"ranks": [1]}},
     {"op": "check", "in": "y", "expect": {"data": [9, 12]}})";
   CHECK(first_failure(run_steps(steps + then_backward("[54,72,54,72,54,72]"))) == "none");
+}
+
+TEST_CASE("bad input in a step is reported only if the step is reached") {
+  const std::string misspelt = R"({"op": "ngative", "in": "own", "out": "z"})";
+  const std::string early_read =
+      R"({"op": "irecv", "out": "y", "args": {"shift": 1, "shape": [1, 2]}}, {"op": "neg", "in": "y", "out": "y"}, )";
+  CHECK_THROWS_WITH(run_steps(misspelt), mentions("steps[1].op: unknown op"));
+  CHECK_THAT(first_failure(run_steps(early_read + misspelt)), mentions("collective_mismatch at y"));
+}
+
+TEST_CASE("expected values are flat, or nested as the shape is") {
+  const auto expecting = [](std::string_view data) {
+    return run_steps(fmt::format(R"({{"op": "check", "in": "x", "expect": {{"data": {}}}}})", data));
+  };
+  CHECK(expecting("[[1, 2], [3, 4], [5, 6]]").passed());
+  for (const char* data :
+       {"[[1, 2, 3], [4, 5, 6]]", "[[1], [2, 3, 4], [5, 6]]", "[1, 2, [3, 4, 5, 6]]", "[[[1, 2], [3, 4], [5, 6]]]"}) {
+    CHECK_THROWS_WITH(expecting(data), mentions("nested as shape [3, 2]"));
+  }
+  CHECK(run_steps(R"({"op": "check", "in": "own", "when": {"ranks": 1}, "expect": {"shards": [null, [3, 4], null]}})")
+            .passed());
 }
 
 TEST_CASE("a step that is written once for each rank is still checked, and one that cannot be is no pass") {

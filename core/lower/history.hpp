@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+#include <vector>
+
+#include "core/lower/tape.hpp"
+
+namespace shardsim::internal {
+
+/// The differentiable steps so far. A sweep visits only those that a gradient reaches, so one backward among many
+/// costs no more than it would alone.
+class History {
+ public:
+  /// Either function may be empty, where another node stands for the step in that sweep.
+  struct Node {
+    /// It runs if a gradient has reached any of these.
+    Values outputs;
+    std::function<void(ShardedSweep&)> sharded;
+    std::function<void(TrueSweep&)> truth;
+    Ranks ranks;
+    bool always_runs = false;
+    /// For an end of a message, its Post. The node then also runs if the other end sends a gradient back.
+    int post = -1;
+  };
+
+  void add(Node node);
+
+  /// A gradient goes back along a message only if both its ends are here.
+  bool has_message_end(int post) const { return by_post_.contains(post); }
+  /// Whether a sweep comes to that end, on `rank`, before the end of `other_post`.
+  bool is_swept_before(int post, int rank, int other_post) const;
+
+  /// From the last node to the first.
+  void run_backwards(ShardedSweep& sweep) const;
+  void run_backwards(TrueSweep& sweep) const;
+
+ private:
+  template <class SweepType>
+  void run(SweepType& sweep, std::function<void(SweepType&)> Node::* function) const;
+
+  std::vector<Node> nodes_;
+  /// These hold indices of nodes.
+  std::vector<int> always_run_;
+  std::unordered_multimap<const ValueData*, int> by_output_;
+  std::unordered_multimap<int, int> by_post_;
+};
+
+}  // namespace shardsim::internal

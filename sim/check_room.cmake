@@ -1,0 +1,18 @@
+# Usage: cmake -DROOM=FOLDER -DUSES=ROOM,... -DJSON=BOOL -P check_room.cmake
+# All rooms find their headers from the top of the checkout, so the compiler alone would let any include any other.
+cmake_minimum_required(VERSION 3.22)
+cmake_path(GET ROOM FILENAME name)
+string(REPLACE "," ";" allowed "${name},${USES}")
+file(GLOB_RECURSE files ${ROOM}/*.cpp ${ROOM}/*.hpp)
+foreach(path ${files})
+  file(STRINGS ${path} includes REGEX "^#include ")
+  foreach(line ${includes})
+    if(line MATCHES "[\"<]sim/([^/]+)/")
+      if(NOT CMAKE_MATCH_1 IN_LIST allowed)
+        message(SEND_ERROR "${path}: sim/${name} may not use sim/${CMAKE_MATCH_1}: ${line}")
+      endif()
+    elseif(line MATCHES "[\"<](nlohmann|rapidjson)/" AND NOT JSON)
+      message(SEND_ERROR "${path}: sim/${name} may not use JSON: ${line}")
+    endif()
+  endforeach()
+endforeach()

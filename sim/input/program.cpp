@@ -1,0 +1,111 @@
+#include "sim/input/program.hpp"
+
+#include <cmath>
+
+#include "core/ops/composition.hpp"
+#include "sim/input/steps.hpp"
+#include "sim/input/tensors.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+Links read_links(const Node& scenario, const Meshes& meshes) {
+  Links links;
+  if (!scenario.find("links")) return links;
+  for (const auto& [name, node] : scenario.at("links").members()) {
+    meshes.dims_named({name}, meshes.root(node), node);
+    node.allow_keys({"latency", "bandwidth"});
+    const Link link{node.at("latency").as_scalar().real(), node.at("bandwidth").as_scalar().real()};
+    if (!std::isfinite(link.latency_seconds) || link.latency_seconds < 0 || !(link.bytes_per_second >= 1)) {
+      node.fail("expected a latency of 0 or more seconds, and a bandwidth of 1 or more bytes a second");
+    }
+    links[name] = link;
+  }
+  return links;
+}
+
+StatedTolerance read_tolerance(const Node& tolerance) {
+  tolerance.allow_keys({"rtol", "atol"});
+  StatedTolerance stated;
+  for (const auto& [key, node] : tolerance.members()) {
+    const double value = node.as_scalar().real();
+    if (!std::isfinite(value) || value < 0) node.fail("expected a finite number that is not negative");
+    (key == "rtol" ? stated.relative : stated.absolute) = value;
+  }
+  return stated;
+}
+
+void read_steps(const Node& steps, const Meshes& meshes, const Registry& registry, Program& program) {
+  const std::vector<Node> items = steps.items();
+  program.steps.reserve(items.size());
+  for (const Node& item : items) {
+    const size_t first = program.steps.size();
+    if (!item.is_object() || !item.find("repeat")) {
+      program.steps.push_back(read_step(item, meshes, registry, program.iterations));
+      program.order.push_back({first});
+      continue;
+    }
+    item.allow_keys({"repeat", "steps", "description"});
+    const std::vector<Node> body = item.at("steps").items();
+    if (body.empty()) item.at("steps").fail("there is nothing to repeat");
+    const int count = read_repeat(item.at("repeat"), program.order.size(), body.size());
+    for (const Node& inner : body) {
+      if (inner.is_object() && inner.find("repeat")) inner.at("repeat").fail("a repeat cannot hold another");
+      program.steps.push_back(read_step(inner, meshes, registry, program.iterations));
+    }
+    for (int index = 0; index < count; ++index) {
+      for (size_t step = first; step < program.steps.size(); ++step) program.order.push_back({step, index});
+    }
+  }
+}
+
+int64_t calls_of(const Op& op) {
+  if (!op.composition) return 1;
+  int64_t calls = 0;
+  for (const Composition::Call& call : op.composition->calls) calls += calls_of(*call.op);
+  return std::max<int64_t>(calls, 1);
+}
+
+int64_t calls_of(const Step& step) {
+  if (const auto* call = std::get_if<operation::Call>(&step.operation)) return calls_of(*call->op);
+  const auto* each = std::get_if<operation::ForEach>(&step.operation);
+  return each != nullptr ? std::ssize(each->calls) * calls_of(*each->calls[0].op) : 1;
+}
+
+/// A user's op counts as its calls, and a `_foreach` once for each element.
+void check_length(const Program& program, const Origin& iterations) {
+  int64_t calls = 0;
+  for (const Occurrence& occurrence : program.order) {
+    const Step& step = program.steps[occurrence.step];
+    calls += calls_of(step);
+    if (program.iterations * calls <= most_steps) continue;
+    (calls > most_steps ? step.origin : iterations)
+        .fail(fmt::format("the program would take more than the limit of {} steps, with the calls inside them",
+                          most_steps));
+  }
+  if (program.iterations > 1 && program.iterations * std::ssize(program.tensors) > most_steps) {
+    iterations.fail(
+        fmt::format("each iteration renews every tensor, which is past the limit of {} in all", most_steps));
+  }
+}
+
+}  // namespace
+
+Program read_program(const Node& scenario, const Meshes& meshes, const Registry& registry) {
+  const Mesh& root = meshes.root(scenario);
+  const std::optional<Node> tensors = scenario.find("tensors");
+  const std::optional<Node> iterations = scenario.find("iterations");
+  Program program{.ranks = root.world_size(),
+                  .mesh = root,
+                  .links = read_links(scenario, meshes),
+                  .tensors_origin = tensors.value_or(scenario).origin(),
+                  .steps_origin = scenario.at("steps").origin()};
+  if (const std::optional<Node> tolerance = scenario.find("tolerance")) program.tolerance = read_tolerance(*tolerance);
+  if (iterations) program.iterations = static_cast<int>(iterations->as_integer(1, most_steps));
+  read_steps(scenario.at("steps"), meshes, registry, program);
+  if (tensors) program.tensors = read_tensors(*tensors, meshes);
+  check_length(program, iterations.value_or(scenario).origin());
+  return program;
+}
+
+}  // namespace shardsim::internal

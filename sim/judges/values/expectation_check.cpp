@@ -1,0 +1,206 @@
+#include "sim/judges/values/expectation_check.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "core/base/text.hpp"
+#include "sim/judges/call_counts.hpp"
+#include "sim/runtime/written_forms.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+/// For a literal that has as many values as `shape`.
+Tensor tensor_of(const Literal& literal, const Dims& shape, DType dtype) {
+  // Nothing shows how deep the lists inside an empty one would go.
+  const auto* end = std::ranges::find(shape, 0);
+  if (!literal.nesting.empty() &&
+      !std::ranges::equal(literal.nesting, std::span(shape.begin(), end == shape.end() ? end : end + 1))) {
+    literal.origin.fail(fmt::format("expected one flat list, or lists that are nested as shape {}", to_string(shape)));
+  }
+  // An expected value is not rounded to an integer type, or 2.5 would pass for 2.
+  if (!is_floating(dtype))
+    dtype = std::ranges::count(literal.values, DType::Float64, &Scalar::dtype) > 0 ? DType::Float64 : DType::Int64;
+  return Tensor::of(shape, dtype, literal.values);
+}
+
+std::string describe_miss(const Difference& difference, DType dtype, std::string_view where, std::string_view source) {
+  return fmt::format("element {} is {}{}, but {} {}\n{}", to_string(difference.element),
+                     to_string(difference.got, dtype), where, source, to_string(difference.wanted, dtype),
+                     describe_extent(difference));
+}
+
+std::string hint_at_tolerance(const Tensor& got, const Tensor& wanted) {
+  if (!is_floating(got.dtype())) return "";
+  const double few_roundings = 8 * epsilon(got.dtype());
+  if (first_difference(got, wanted, {few_roundings, few_roundings * typical_size(wanted)})) return "";
+  return R"(
+every difference is small enough to be rounding; the scenario's "tolerance" sets what "expect" allows)";
+}
+
+}  // namespace
+
+Tolerance ExpectationCheck::tolerance_for(DType dtype) const {
+  if (!is_floating(dtype)) return {};
+  const FloatFormat& format = facts_of(dtype).format;
+  return {tolerance_.relative.value_or(format.usual_rtol), tolerance_.absolute.value_or(format.usual_atol)};
+}
+
+void ExpectationCheck::fail(const std::string& at, std::string message) {
+  log_.fail(log_.next_place(), FailureKind::Expectation, std::move(message), false, at);
+}
+
+void ExpectationCheck::prepare(const std::optional<Expectations>& expect, std::optional<int> index) {
+  index_ = index;
+  earlier_.clear();
+  checker_.set_expected_result(nullptr);
+  if (!expect) return;
+  for (const Expectation& item : expect->items) {
+    if (!item.equals || !program_.names().has(with_index(item.equals->name, index))) continue;
+    checker_.set_expected_result(earlier_[item.equals->name] = program_.read(*item.equals, index));
+  }
+  first_instruction_ = code_.instructions.size();
+}
+
+void ExpectationCheck::add(const Expectations& expect, const Values& values) {
+  const size_t count = std::max<size_t>(values.size(), 1);
+  if (expect.is_by_result && expect.items.size() != count) {
+    expect.origin.fail(fmt::format("expected one entry for each of the step's {} tensor(s), and found {}",
+                                   values.size(), expect.items.size()));
+  }
+  for (size_t i = 0; i < count; ++i) {
+    const Expectation& item = expect.items[expect.is_by_result ? i : 0];
+    if (!values.empty()) {
+      add_for(item, values[i]);
+    } else if (item != Expectation{.calls = item.calls}) {
+      item.origin.fail(R"(this step has no result, so only its "collectives" can be expected)");
+    }
+    if (item.calls && (i == 0 || expect.is_by_result)) check_calls(*item.calls);
+  }
+}
+
+void ExpectationCheck::check_calls(const CallCounts& wanted) {
+  const std::span<const Instruction> instructions = std::span(code_.instructions).subspan(first_instruction_);
+  const Partition* classes = code_.ranks;
+  for (const Instruction& instruction : instructions) {
+    classes = code_.world.overlap(classes, code_.world.overlay(instruction.ranks, code_.ranks));
+  }
+  for (const int rank : classes->first_rank) {
+    CallCounts made;
+    for (const Instruction& instruction : instructions) {
+      const Collective* collective = instruction.collective();
+      if (!instruction.ranks->has(rank)) continue;
+      if (collective != nullptr && collective->communicates()) ++made[std::string(name_of(collective->kind))];
+      if (const auto* post = instruction.as<Post>()) ++made[post->message->is_send ? "send" : "recv"];
+    }
+    if (made == wanted) continue;
+    return fail("",
+                fmt::format("expected {}, but rank {} calls {}", describe_calls(wanted), rank, describe_calls(made)));
+  }
+}
+
+void ExpectationCheck::check_shapes(const Expectation& expect, const Value& value) {
+  const Register& local = *value->local;
+  if (expect.shape) {
+    for (const int rank : code_.world.overlap(local.shapes->classes, code_.ranks)->first_rank) {
+      const Dims& shape = value->is_placed() ? value->spec().shape() : local.shape_on(rank);
+      if (shape == *expect.shape) continue;
+      fail(value->name, fmt::format("expected shape {}, but it is {}", to_string(*expect.shape), to_string(shape)));
+      break;
+    }
+  }
+  if (expect.local_shapes.empty()) return;
+  for (const int rank : code_.ranks->ranks()) {
+    if (expect.local_shapes[rank] == local.shape_on(rank)) continue;
+    return fail(value->name, fmt::format("expected shape {} on rank {}, but it is {}",
+                                         to_string(expect.local_shapes[rank]), rank, to_string(local.shape_on(rank))));
+  }
+}
+
+void ExpectationCheck::add_for(const Expectation& expect, const Value& value) {
+  if (expect.placements) {
+    const Spec& spec = expect.placements->origin.blame([&]() -> const Spec& { return value->spec(); });
+    Placements wanted = placements_on(spec.mesh(), *expect.placements);
+    for (Placement& placement : wanted) {
+      if (placement.dim < 0 && placement.dim >= -spec.shape().size()) placement.dim += spec.shape().size();
+    }
+    if (wanted != spec.placements()) {
+      fail(value->name,
+           fmt::format("expected placements {}, but they are {}", to_string(wanted), to_string(spec.placements())));
+    }
+  }
+  if (expect.dtype && *expect.dtype != value->dtype()) {
+    fail(value->name, fmt::format("expected dtype {}, but it is {}", name_of(*expect.dtype), name_of(value->dtype())));
+  }
+  check_shapes(expect, value);
+  if (expect.data) {
+    const Dims& shape = value->is_placed() ? value->spec().shape() : value->local->shape_on(code_.ranks->low());
+    if (std::ssize(expect.data->values) == product(shape)) {
+      compare_whole(value, nullptr, tensor_of(*expect.data, shape, value->dtype()));
+    } else {
+      fail(value->name,
+           fmt::format("expected {} value(s), but its shape is {}", expect.data->values.size(), to_string(shape)));
+    }
+  }
+  if (expect.equals) {
+    const auto earlier = earlier_.find(expect.equals->name);
+    const Value other = earlier != earlier_.end() ? earlier->second : program_.read(*expect.equals, index_);
+    if (other == value) expect.equals->origin.fail("a tensor always equals itself; name another");
+    compare_whole(value, other, {});
+  }
+  if (!expect.shards.empty()) compare_shards(expect.shards, value);
+}
+
+void ExpectationCheck::compare_whole(const Value& value, const Value& other, const Tensor& data) {
+  const bool other_is_coarser = other && epsilon(other->dtype()) > epsilon(value->dtype());
+  const Tolerance tolerance = tolerance_for(other_is_coarser ? other->dtype() : value->dtype());
+  const std::string source = other ? other->name + " has" : "expected";
+  auto look = [&checker = checker_, &world = code_.world, &log = log_, tolerance, source, data, name = value->name](
+                  const std::vector<Observed>& seen, Checker::Place place, Ranks ranks) {
+    const Partition* classes = ranks;
+    for (const Observed& each : seen) classes = world.overlap(classes, each.classes());
+    checker.note_unchecked(ranks, classes, place);
+    for (const int rank : classes->first_rank) {
+      const Tensor got = seen[0].on(rank).value;
+      const Tensor wanted = seen.size() > 1 ? seen[1].on(rank).value : data;
+      std::string message;
+      if (!(got.shape() == wanted.shape())) {
+        message = fmt::format("its shape on rank {} is {}, but {} {}", rank, to_string(got.shape()), source,
+                              to_string(wanted.shape()));
+      } else if (const std::optional<Difference> difference = first_difference(got, wanted, tolerance)) {
+        const Value& checked = seen[0].value;
+        const int holder = checked->is_placed() ? holder_of(checked->spec(), difference->element, rank) : rank;
+        message = describe_miss(*difference, got.dtype(), fmt::format(" (rank {})", holder), source) +
+                  checker.diagnosis(seen[0], rank, wanted) + hint_at_tolerance(got, wanted);
+      }
+      if (!message.empty()) return log.fail(place, FailureKind::Expectation, message, false, name);
+    }
+  };
+  checker_.observe(other ? Values{value, other} : Values{value}, false, std::move(look));
+}
+
+void ExpectationCheck::compare_shards(const std::vector<Literal>& expected, const Value& value) {
+  std::map<int, Tensor> shards;
+  for (const int rank : code_.ranks->ranks()) {
+    const Dims& shape = value->local->shape_on(rank);
+    if (std::ssize(expected[rank].values) != product(shape)) {
+      return fail(value->name, fmt::format("expected {} value(s) on rank {}, but its shard has shape {}",
+                                           expected[rank].values.size(), rank, to_string(shape)));
+    }
+    shards[rank] = tensor_of(expected[rank], shape, value->dtype());
+  }
+  auto look = [&log = log_, shards, tolerance = tolerance_for(value->dtype()), name = value->name](
+                  const std::vector<Observed>& seen, Checker::Place place, Ranks /*ranks*/) {
+    for (const auto& [rank, wanted] : shards) {
+      const Tensor got = seen[0].shards.on(rank);
+      const std::optional<Difference> difference = first_difference(got, wanted, tolerance);
+      if (!difference) continue;
+      const std::string where = fmt::format(" in the shard of rank {}", rank);
+      return log.fail(place, FailureKind::Expectation, describe_miss(*difference, got.dtype(), where, "expected"),
+                      false, name);
+    }
+  };
+  checker_.observe({value}, false, std::move(look));
+}
+
+}  // namespace shardsim::internal

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+
+#include "sim/runtime/held_messages.hpp"
+#include "sim/runtime/names.hpp"
+#include "sim/runtime/step_lowering.hpp"
+
+namespace shardsim::internal {
+
+/// Lowers a program's steps, which refer to tensors and messages by name.
+class ProgramLowering {
+ public:
+  /// `on_named` is shown each result and gradient, once it has its name.
+  ProgramLowering(Code& code, Lowering& lowering, StepLowering& steps, std::function<void(const Value&)> on_named)
+      : code_(code),
+        lowering_(lowering),
+        steps_(steps),
+        on_named_(std::move(on_named)),
+        names_(code, lowering),
+        held_(code.world) {}
+
+  void declare(const std::string& name, const Value& value);
+  /// Ends an iteration: no gradient passes back into it. Each of `leaves` must then be renewed.
+  void cut_history();
+  void renew_leaf(size_t number);
+  /// This iteration's tensors that require a gradient, in the order of their declaration.
+  const Values& leaves() const { return leaves_; }
+
+  /// Gives the step's results, or the tensors that it checks. `index` is what `{i}` stands for.
+  Values lower(const Step& step, std::optional<int> index);
+
+  /// Throws InputError if some rank has no such tensor, and Fault if it is still being received.
+  Value read(const Operand& operand, std::optional<int> index);
+  const Names& names() const { return names_; }
+
+ private:
+  Values read(const std::vector<Operand>& operands, std::optional<int> index);
+  Values wait(const Step& step, std::optional<int> index);
+  /// False if nothing is held under the name.
+  bool wait_for(const std::string& name);
+  void backward(const Operand& loss, std::optional<int> index);
+  void bind(const std::string& name, const Value& value);
+
+  Code& code_;
+  Lowering& lowering_;
+  StepLowering& steps_;
+  std::function<void(const Value&)> on_named_;
+  Names names_;
+  HeldMessages held_;
+  Values leaves_;
+  std::vector<std::string> leaf_names_;
+};
+
+}  // namespace shardsim::internal
