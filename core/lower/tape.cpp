@@ -27,7 +27,7 @@ Spec gradient_spec(const Spec& spec) {
 }
 
 void Sweep::add(const Value& value, const Local& gradient, const std::optional<Spec>& spec) {
-  constexpr int64_t small_share = 16;
+  constexpr int64_t small_share = 64;
   if (!value->requires_grad) return;
   if (reached_.try_emplace(value.get()).second) newly_reached.push_back(value.get());
   const Ranks all = code.world.overlap(value->ranks, ranks);

@@ -84,7 +84,7 @@ TEST_CASE("merging does not hide a rank that leaves out its backward's collectiv
 }
 
 TEST_CASE("gradients from many ranks' own steps add up") {
-  constexpr int ranks = 40;
+  constexpr int ranks = 70;
   // Rank r has r * y + r * y, but for the last, which has 2 * y and so reaches `y` only once.
   const auto own = [](int rank) {
     return rank == ranks - 1
