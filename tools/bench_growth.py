@@ -22,7 +22,8 @@ def own_steps(ranks: int, *, alike: bool) -> Json:
     steps: list[Json] = [{"op": "to_local", "in": "x", "out": "y"}]
     for rank in range(ranks):
         scale = {"op": "mul", "args": {"other": 0.5 if alike else 1 / (rank + 2)}}
-        for call in [scale, {"op": "tanh"}, {"op": "neg"}, {"op": "all_reduce"}] * 10:
+        calls: list[Json] = [scale, {"op": "tanh"}, {"op": "neg"}, {"op": "all_reduce"}]
+        for call in calls * 10:
             steps.append({**call, "in": "y", "out": "y", "when": {"ranks": [rank]}})
     return on_ranks(ranks, {"x": {"shape": [4 * ranks], "placements": "S(0)"}}, steps)
 
@@ -55,7 +56,8 @@ def leaves(count: int, _folder: Path) -> Json:
 def stored_tensors(count: int, folder: Path) -> Json:
     size = 1024
     entries = {
-        f"w{i}": {"dtype": "F32", "shape": [size // 4], "data_offsets": [i * size, (i + 1) * size]} for i in range(count)
+        f"w{i}": {"dtype": "F32", "shape": [size // 4], "data_offsets": [i * size, (i + 1) * size]}
+        for i in range(count)
     }
     header = json.dumps(entries).encode()
     (folder / "w.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + bytes(count * size))
