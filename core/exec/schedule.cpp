@@ -51,7 +51,8 @@ class Walk {
         agenda_.insert(index);
         return;
       }
-      if ((passed_[index] += party.ranks->population[0]) == remaining_.at(index)->population[0]) agenda_.insert(index);
+      passed_[index] += party.ranks->population[0];
+      if (passed_[index] == remaining_.at(index)->population[0]) agenda_.insert(index);
     }
   }
 
