@@ -15,7 +15,7 @@ function(set_up_catch_test target)
   else()
     target_link_libraries(${target} PRIVATE Catch2::Catch2WithMain)
   endif()
-target_compile_definitions(${target} PRIVATE SHARDSIM_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  target_compile_definitions(${target} PRIVATE SHARDSIM_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   # Catch2's macros take long to optimise, and the time goes in the libraries anyway.
   target_compile_options(${target} PRIVATE -O0)
 endfunction()
@@ -31,6 +31,8 @@ target_link_libraries(shardsim_tests PRIVATE shardsim_sim)
 add_dependencies(shardsim_tests shardsim)
 
 add_test(NAME unit COMMAND shardsim_tests "~[cli]")
+# It takes longest, so the others run beside it.
+set_tests_properties(unit PROPERTIES COST 100)
 add_test(NAME cli COMMAND shardsim_tests "[cli]")
 if(NOT SHARDSIM_SANITIZE)
   add_test(NAME large_input COMMAND shardsim_tests "[large]")

@@ -17,7 +17,8 @@ compile_together(shardsim_cuda_host ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(shardsim_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
 target_link_libraries(shardsim_cuda_host PUBLIC shardsim_core)
 # A module exports its two entry points, and none of what it links statically.
-target_link_options(shardsim_cuda_host INTERFACE LINKER:--exclude-libs,ALL)
+target_link_options(shardsim_cuda_host INTERFACE
+                    $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,MODULE_LIBRARY>:LINKER:--exclude-libs,ALL>)
 if(NOT SHARDSIM_SANITIZE)
   # A sanitizer's own functions are in the program that loads the module.
   target_link_options(shardsim_cuda_host INTERFACE LINKER:--no-undefined)

@@ -1,9 +1,10 @@
 #include <rapidjson/encodedstream.h>
-#include <rapidjson/stringbuffer.h>
+#include <rapidjson/ostreamwrapper.h>
 
 #include <algorithm>
 #include <bit>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "core/base/text.hpp"
 #include "sim/input/json/document.hpp"
@@ -28,12 +29,13 @@ std::string decoded(std::string bytes) {
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(memory);
   // The parser checks the UTF-8 of strings, and says where it is broken. A comment may hold any bytes.
   if (input.GetType() == rapidjson::kUTF8) return std::move(bytes.erase(0, input.HasBOM() ? 3 : 0));
-  rapidjson::StringBuffer text;
+  std::ostringstream text;
+  rapidjson::OStreamWrapper output(text);
   while (input.Peek() != 0 || input.Tell() < bytes.size()) {
-    if (!rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(input, text))
+    if (!rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(input, output))
       refuse("the file holds broken UTF-16");
   }
-  return {text.GetString(), text.GetSize()};
+  return std::move(text).str();
 }
 
 /// The offset after the comment at `start`, which is `start` where there is none.
