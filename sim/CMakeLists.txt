@@ -31,7 +31,7 @@ endfunction()
 
 add_room(model)
 add_room(runtime USES model LIBRARIES TBB::tbb ${CMAKE_DL_LIBS})
-add_room(judges USES model runtime LIBRARIES TBB::tbb)
+add_room(judges USES model runtime)
 add_room(input USES model runtime JSON)
 add_room(report USES model runtime input JSON)
 add_room(run USES model runtime judges input JSON)
@@ -42,6 +42,11 @@ target_include_directories(shardsim_api PRIVATE include)
 foreach(room input report run)
   target_compile_options(shardsim_${room} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
+
+# Only this source uses oneTBB, whose own accesses look like races. The tasks that it runs are instrumented in full.
+if(SHARDSIM_SANITIZE MATCHES thread)
+  set_property(SOURCE runtime/threads.cpp PROPERTY COMPILE_OPTIONS -fno-sanitize=thread -DSHARDSIM_THREAD_SANITIZER)
+endif()
 
 embed(shardsim_input schema ${PROJECT_SOURCE_DIR}/scenarios/scenario.schema.json)
 set(scripts widgets layouts rules timeline usage main)

@@ -54,9 +54,11 @@ void Stream::copy(void* target, const void* source, size_t bytes, cudaMemcpyKind
 }
 
 void Stream::download(void* host_target, const void* source, size_t bytes) const {
-  copy(host_target, source, bytes, cudaMemcpyDeviceToHost);
+  // Nothing may throw between the copy and the wait, or the copy would be left to write to memory that is gone.
+  cudaStream_t handle = use();
+  if (bytes > 0) check(cudaMemcpyAsync(host_target, source, bytes, cudaMemcpyDeviceToHost, handle), "copying memory");
   // This cannot hang on a peer: Communicators leaves no unfinished NCCL work in a stream.
-  check(cudaStreamSynchronize(use()), "waiting for a result");
+  check(cudaStreamSynchronize(handle), "waiting for a result");
 }
 
 bool Stream::is_idle() const {

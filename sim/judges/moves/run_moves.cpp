@@ -1,12 +1,10 @@
 #include "sim/judges/moves/run_moves.hpp"
 
 #include <fmt/format.h>
-#include <tbb/blocked_range.h>
-#include <tbb/parallel_for.h>
-#include <tbb/task_arena.h>
 
 #include "core/tensor/host_device.hpp"
 #include "sim/judges/moves/move_runner.hpp"
+#include "sim/runtime/threads.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -17,7 +15,7 @@ bool can_run_side_by_side(const MoveEntry& entry, const Backend& backend, const 
   constexpr double bytes_an_element = 8.0 * 8;
   const Spec& spec = entry.sources[0];
   const double bytes = bytes_an_element * static_cast<double>(product(spec.shape())) * spec.mesh().world_size();
-  return settings.shapes_only || bytes * tbb::this_task_arena::max_concurrency() <= settings.max_memory;
+  return settings.shapes_only || bytes * thread_count() <= settings.max_memory;
 }
 
 void keep_pictures(const MoveEntry& entry, const std::vector<std::vector<Failure>>& failures,
@@ -52,10 +50,12 @@ void run_entry(const MoveEntry& entry, Backend& backend, const RunSettings& sett
     }
   };
   if (count > 1 && can_run_side_by_side(entry, backend, settings)) {
-    constexpr size_t moves_a_task = 8;
-    tbb::parallel_for(tbb::blocked_range<size_t>(0, count, moves_a_task), [&](const tbb::blocked_range<size_t>& range) {
+    constexpr int64_t least_moves_a_task = 8;
+    constexpr int64_t most_tasks_a_thread = 16;
+    const int64_t tasks = std::clamp<int64_t>(count / least_moves_a_task, 1, most_tasks_a_thread * thread_count());
+    parallel_for(tasks, [&](int64_t task) {
       HostBackend serial(serial_host());
-      run_range(range.begin(), range.end(), serial);
+      run_range(count * task / tasks, count * (task + 1) / tasks, serial);
     });
   } else {
     run_range(0, count, backend);

@@ -74,13 +74,15 @@ class Platform {
   void drain();
 
   /// Runs one call of a library. It gives `failure` where a test has asked for that, at a violation, and, as CUDA
-  /// does, at every call after one.
+  /// does, at every call after one. A call that `waits` runs the queued work first, and so leaves none when it fails.
   template <class Status, class Action>
-  Status call(const char* name, Status failure, const Action& action) {
+  Status call(const char* name, Status failure, const Action& action, bool waits = false) {
     const std::lock_guard lock(mutex_);
     if (records_calls) calls.emplace_back(name);
-    if (!violation.empty() || calls_until_failure-- == 0) return failure;
+    if (!violation.empty()) return failure;
     try {
+      if (waits) drain();
+      if (calls_until_failure-- == 0) return failure;
       if constexpr (std::is_void_v<decltype(action())>) {
         action();
         return Status{};

@@ -105,10 +105,10 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return call(__func__, [&] {
-    platform().drain();
+  const auto finished = [&] {
     require(platform().stream(stream).queue.empty(), "a wait for NCCL work with no time-out");
-  });
+  };
+  return platform().call(__func__, cudaErrorUnknown, finished, /*waits=*/true);
 }
 
 cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t stream) {
