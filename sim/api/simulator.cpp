@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include <shardsim/shardsim.hpp>
-
 #include <unordered_map>
+
 #include "sim/api/conversions.hpp"
 #include "sim/input/default_entry.hpp"
 #include "sim/input/rule_entry.hpp"
@@ -90,10 +90,8 @@ struct Simulator::State {
   }
 
   in::Operation operation_of(const std::string& op, const in::Values& operands, const Args& args,
-                             const std::string& rule) const {
-    const auto kind = in::step_kinds().find(op);
-    if (kind == in::step_kinds().end() || op == "check" || op == "backward") {
-      const std::shared_ptr<const in::Op> found = registry.get(op);
+                             const std::string& rule) {
+    if (const std::shared_ptr<const in::Op> found = op_called(op)) {
       in::operation::Call call{found, found->bind(in::to_args(args), static_cast<int>(operands.size()))};
       if (!rule.empty()) call.forced_rule = in::parse_rule(rule);
       return call;
@@ -102,8 +100,20 @@ struct Simulator::State {
     if (op == "isend" || op == "irecv" || op == "wait")
       in::refuse("{} needs named tensors, so only a scenario can use it", op);
     give_distinct_names(operands);
-    return kind->second.read(op, in::Node::object({{"args", in::Node::object(in::to_members(args), op)}}, op),
-                             operands.size(), meshes);
+    const in::Node step = in::Node::object({{"args", in::Node::object(in::to_members(args), op)}}, op);
+    return in::step_kinds().at(op).read(op, step, operands.size(), meshes);
+  }
+
+  /// Null for a step that is no call of an op.
+  std::shared_ptr<const in::Op> op_called(const std::string& name) {
+    if (const auto known = ops_by_name.find(name); known != ops_by_name.end()) return known->second;
+    if (in::step_kinds().contains(name) && name != "check" && name != "backward") return nullptr;
+    return ops_by_name.emplace(name, registry.get(name)).first->second;
+  }
+
+  const in::Placements& placements_of(const std::string& text) {
+    if (const auto known = placements_by_text.find(text); known != placements_by_text.end()) return known->second;
+    return placements_by_text.emplace(text, in::parse_placements(text)).first->second;
   }
 
   in::Code& code() { return checked.engine().code(); }
@@ -115,6 +125,9 @@ struct Simulator::State {
   in::Registry registry;
   in::CheckedRun checked;
   uint64_t tensor_count = 0;
+  /// A loop gives the same few again and again, and reading them is a tenth to a quarter of a small step.
+  std::unordered_map<std::string, std::shared_ptr<const in::Op>> ops_by_name;
+  std::unordered_map<std::string, in::Placements> placements_by_text;
 };
 
 struct Tensor::Data {
@@ -224,7 +237,7 @@ Tensor Simulator::from_local(const Tensor& local, const std::string& placements)
   State& state = *state_;
   const in::Values values = state.take_step("from_local", [&] {
     const in::Value& value = local.data_->value_in(state);
-    return state.checked.steps().lower(in::operation::FromLocal{state.root, in::parse_placements(placements)}, {value},
+    return state.checked.steps().lower(in::operation::FromLocal{state.root, state.placements_of(placements)}, {value},
                                        "from_local");
   });
   return wrap(values)[0];
