@@ -65,7 +65,7 @@ class ElementLayout {
   double divisor_ = 1;
 };
 
-inline double ElementLayout::reduce(std::span<const double> pieces) const {
+[[gnu::always_inline]] inline double ElementLayout::reduce(std::span<const double> pieces) const {
   double result = pieces.front();
   const std::span<const double> rest = pieces.subspan(1);
   switch (partial_.reduction) {

@@ -16,7 +16,7 @@ class Dice {
   explicit Dice(Random& random) : random_(random) {}
 
   /// In [0, bound), for a bound of at most 2^16.
-  int below(int bound) {
+  [[gnu::always_inline]] int below(int bound) {
     if (left_ == 0) {
       bits_ = random_.bits();
       left_ = 4;
