@@ -1,6 +1,7 @@
 """Times kinds of input at two sizes, ten times apart, and prints the table of growth in docs/performance.md."""
 
 import json
+import statistics
 import struct
 import sys
 import tempfile
@@ -8,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench_timing import as_time, whole_process
+from bench_timing import as_time, one_run
 
 Json = dict[str, Any]
 MOST_GROWTH = 15
@@ -75,20 +76,25 @@ CASES: list[tuple[str, int, Callable[[int, Path], Json]]] = [
 ]
 
 
+def times_at(sizes: tuple[int, int], make: Callable[[int, Path], Json]) -> list[float]:
+    """The medians of nine runs. The sizes take turns, so that a slow spell of the machine falls on both."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, str(size), "scenario.json") for size in sizes]
+        for size, path in zip(sizes, paths, strict=True):
+            path.parent.mkdir()
+            path.write_text(json.dumps(make(size, path.parent)))
+        rounds = [[one_run(path)[0] for path in paths] for _ in range(9)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
 def print_growth() -> bool:
     """Says whether every kind keeps to the bound."""
     print("| input | size | time | at ten times the size | growth |\n|---|---|---|---|---|")
     worst = 0.0
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "scenario.json")
-        for label, size, make in CASES:
-            times = []
-            for count in (size, 10 * size):
-                path.write_text(json.dumps(make(count, Path(folder))))
-                times.append(whole_process(path)[0])
-            small, large = times
-            print(f"| {label} | {size:,} | {as_time(small)} | {as_time(large)} | {large / small:.1f}x |", flush=True)
-            worst = max(worst, large / small)
+    for label, size, make in CASES:
+        small, large = times_at((size, 10 * size), make)
+        print(f"| {label} | {size:,} | {as_time(small)} | {as_time(large)} | {large / small:.1f}x |", flush=True)
+        worst = max(worst, large / small)
     print()
     return worst <= MOST_GROWTH
 

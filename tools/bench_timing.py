@@ -13,14 +13,16 @@ def as_time(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
+def one_run(scenario: Path, *flags: str) -> tuple[float, int]:
+    """The seconds and the peak MiB."""
+    start = time.perf_counter()
+    child = subprocess.Popen([ROOT / "build" / "shardsim", "run", scenario, *flags], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status != 0:
+        raise RuntimeError(f"{scenario} did not pass")
+    return time.perf_counter() - start, usage.ru_maxrss // 1024
+
+
 def whole_process(scenario: Path, *flags: str) -> tuple[float, int]:
-    """The least seconds of three runs, and the peak MiB."""
-    runs = []
-    for _ in range(3):
-        start = time.perf_counter()
-        child = subprocess.Popen([ROOT / "build" / "shardsim", "run", scenario, *flags], stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-        if status != 0:
-            raise RuntimeError(f"{scenario} did not pass")
-        runs.append((time.perf_counter() - start, usage.ru_maxrss // 1024))
-    return min(runs)
+    """The fastest of three runs."""
+    return min(one_run(scenario, *flags) for _ in range(3))

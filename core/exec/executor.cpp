@@ -79,9 +79,9 @@ void Executor::compute(const Turn& turn, const Kernel& kernel) {
   }
   const SlotMap* map = machine_.place(slots, blocks, elements);
 
-  std::vector<Shards> results(instruction.outputs.size(), Shards{map});
-  Tensors operands;
-  operands.reserve(instruction.inputs.size());
+  std::vector<Shards> results = std::move(spare_results_);
+  results.assign(instruction.outputs.size(), Shards{map});
+  Tensors operands = std::move(spare_operands_);
   for (int block = 0; block < map->blocks->count(); ++block) {
     const std::vector<int>& ranks = map->ranks_of_block[block];
     Device* device = machine_.device_of(ranks[0]);
@@ -104,6 +104,9 @@ void Executor::compute(const Turn& turn, const Kernel& kernel) {
     }
   }
   for (size_t i = 0; i < results.size(); ++i) store(instruction.outputs[i], std::move(results[i]));
+  operands.clear();
+  spare_operands_ = std::move(operands);
+  spare_results_ = std::move(results);
 }
 
 void Executor::communicate(const Action& action, const Collective& collective) {

@@ -46,6 +46,9 @@ class Executor {
   const Machine& machine_;
   /// A register that ranks write one by one is merged once, when it is read, and not at each write.
   std::unordered_map<Local, std::vector<Shards>> unmerged_;
+  /// They hold no data, only room, which spares a small computation two allocations.
+  Tensors spare_operands_;
+  std::vector<Shards> spare_results_;
 };
 
 }  // namespace shardsim::internal

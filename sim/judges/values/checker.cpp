@@ -167,7 +167,9 @@ std::optional<Checker::Mismatch> Checker::judge(const Observed& result, int rank
 }
 
 void Checker::computed(const Recorded& call, bool rule_was_forced) {
-  Values values = call.inputs;
+  Values values;
+  values.reserve(call.inputs.size() + call.outputs.size());
+  values.insert(values.end(), call.inputs.begin(), call.inputs.end());
   values.insert(values.end(), call.outputs.begin(), call.outputs.end());
   observe(std::move(values), true,
           [this, call, rule_was_forced](const std::vector<Observed>& seen, Place place, Ranks ranks) {
@@ -194,6 +196,7 @@ void Checker::check_call(const Recorded& call, bool rule_was_forced, const std::
 
   const auto operands_on = [&](int rank) {
     Tensors operands;
+    operands.reserve(inputs.size());
     for (const Observed& input : inputs) operands.push_back(input.on(rank).value);
     return operands;
   };
