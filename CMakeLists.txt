@@ -25,9 +25,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  # With paths taken from the checkout's top, a copy of it elsewhere, as pip makes, finds the same objects.
-  # The depend mode spares a miss a second run of the preprocessor.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_DEPEND=1 ${CCACHE})
+  # With relative paths, a copy of the checkout elsewhere, as pip makes, finds the same objects.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fno-semantic-interposition>")
@@ -59,11 +58,10 @@ function(compile_together target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${SHARDSIM_UNITY} UNITY_BUILD_MODE GROUP)
 endfunction()
 
-# A sanitized build is not optimised, except for the loops that the tests spend their time in.
+# A sanitized build is not optimised, except for the targets that the tests spend their time in.
 function(optimise_when_sanitized)
   if(SHARDSIM_SANITIZE)
-    file(GLOB_RECURSE hot ${ARGN})
-    set_property(SOURCE ${hot} APPEND PROPERTY COMPILE_OPTIONS -O1)
+    set_property(TARGET ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -O1)
   endif()
 endfunction()
 

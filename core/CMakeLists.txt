@@ -45,4 +45,4 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT SHARDSIM_SANITIZE)
   set_source_files_properties(tensor/host/vector_choice.cpp PROPERTIES COMPILE_DEFINITIONS SHARDSIM_WIDE_KERNELS)
 endif()
 
-optimise_when_sanitized(tensor/*.cpp layout/layout.cpp layout/mesh.cpp)
+optimise_when_sanitized(shardsim_core)

@@ -54,5 +54,4 @@ list(TRANSFORM scripts REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/report/page/\\0
 embed(shardsim_report page_script ${scripts})
 embed(shardsim_report page_style ${CMAKE_CURRENT_SOURCE_DIR}/report/page/page.css)
 
-optimise_when_sanitized(judges/rules/compare.cpp judges/rules/element_layout.cpp judges/rules/sweep.cpp
-                        judges/rules/trial.cpp judges/rules/values.cpp)
+optimise_when_sanitized(shardsim_runtime shardsim_judges)

@@ -30,9 +30,10 @@ target_link_libraries(shardsim_tests PRIVATE shardsim_sim)
 # The tests of the command line run the shardsim that lies beside them.
 add_dependencies(shardsim_tests shardsim)
 
-add_test(NAME unit COMMAND shardsim_tests "~[cli]")
-# It takes longest, so the others run beside it.
-set_tests_properties(unit PROPERTIES COST 100)
+add_test(NAME unit COMMAND shardsim_tests "~[cli]~[lower]")
+add_test(NAME lowering COMMAND shardsim_tests "[lower]")
+# These take longest, so they start first.
+set_tests_properties(unit lowering PROPERTIES COST 100)
 add_test(NAME cli COMMAND shardsim_tests "[cli]")
 if(NOT SHARDSIM_SANITIZE)
   add_test(NAME large_input COMMAND shardsim_tests "[large]")
