@@ -36,6 +36,7 @@ Annotation of_input_error(const std::string& error) {
     int line = 0;
     int column = 0;
     int length = 0;
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): nine digits always fit an int.
     if (std::sscanf(error.c_str() + colon, ":%9d:%9d:%*[ ]%n", &line, &column, &length) != 2 || length == 0) continue;
     annotation.source = {error.substr(0, colon), line};
     annotation.column = column;

@@ -70,7 +70,7 @@ void check_placements(Placements& placements, int dims, bool dims_vary, DType dt
          limits::rule_sweep);
 }
 
-std::vector<Placements> placement_lists(int mesh_dims, int dims, DType dtype, const std::vector<Reduction>& partials) {
+std::vector<Placements> placement_lists(int mesh_dims, int dims, DType dtype, std::span<const Reduction> partials) {
   Placements options{Placement::replicate()};
   for (int d = 0; d < dims; ++d) options.push_back(Placement::shard(d));
   for (const Reduction reduction : partials) {
@@ -177,10 +177,10 @@ Rule Validator::checked(Rule rule) const {
   return rule;
 }
 
-std::vector<std::vector<Placements>> Validator::choices(const std::vector<Reduction>& partials) const {
+std::vector<std::vector<Placements>> Validator::choices(std::span<const Reduction> partials) const {
   const int mesh_dims = problem_.meshes.front().size();
   std::vector<std::vector<Placements>> result;
-  const auto add = [&](int dims, DType dtype, const std::vector<Reduction>& allowed) {
+  const auto add = [&](int dims, DType dtype, std::span<const Reduction> allowed) {
     result.push_back(placement_lists(mesh_dims, dims, dtype, allowed));
     count_rules(result);
   };
@@ -191,9 +191,9 @@ std::vector<std::vector<Placements>> Validator::choices(const std::vector<Reduct
   return result;
 }
 
-void Validator::check_sweep(const std::vector<Reduction>& partials) const { choices(partials); }
+void Validator::check_sweep(std::span<const Reduction> partials) const { choices(partials); }
 
-std::vector<Rule> Validator::candidates(const std::vector<Reduction>& partials) const {
+std::vector<Rule> Validator::candidates(std::span<const Reduction> partials) const {
   const std::vector<std::vector<Placements>> lists = choices(partials);
   std::vector<Rule> rules(count_rules(lists));
   for (size_t index = 0; index < rules.size(); ++index) {

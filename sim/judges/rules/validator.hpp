@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <span>
 #include <vector>
@@ -9,7 +10,7 @@
 namespace shardsim::internal::rules {
 
 /// The Partials that discovery covers.
-inline const std::vector<Reduction> discovered_partials{Reduction::Sum, Reduction::Avg, Reduction::Max, Reduction::Min};
+inline constexpr std::array discovered_partials{Reduction::Sum, Reduction::Avg, Reduction::Max, Reduction::Min};
 
 /// Decides sharding rules for one call by running it. It knows nothing of JSON, and never reads `Op::rules`. It is
 /// immutable, so any threads may use it at once if the op allows that.
@@ -25,9 +26,9 @@ class Validator {
   /// `rule`, with its dimensions counted from 0. Refuses one that fits the call at no size.
   Rule checked(Rule rule) const;
   /// Every rule over `R`, `S(d)` and `partials` that the dtypes allow. Refuses more than the limit.
-  std::vector<Rule> candidates(const std::vector<Reduction>& partials) const;
+  std::vector<Rule> candidates(std::span<const Reduction> partials) const;
   /// Refuses what `candidates` refuses, and makes none.
-  void check_sweep(const std::vector<Reduction>& partials) const;
+  void check_sweep(std::span<const Reduction> partials) const;
 
   /// One decision for each of `rules`, which `checked` or `candidates` has given.
   std::vector<Decision> decide(std::span<const Rule> rules, uint64_t seed, bool special_values = false) const;
@@ -41,7 +42,7 @@ class Validator {
   };
 
   void survey_outputs();
-  std::vector<std::vector<Placements>> choices(const std::vector<Reduction>& partials) const;
+  std::vector<std::vector<Placements>> choices(std::span<const Reduction> partials) const;
   SizeCases size_cases_for(size_t outputs, int64_t split_factor) const;
 
   RuleProblem problem_;
