@@ -185,7 +185,7 @@ std::vector<std::vector<Placements>> Validator::choices(std::span<const Reductio
     count_rules(result);
   };
   for (const RuleInput& input : problem_.inputs) {
-    add(static_cast<int>(input.shape.size()), input.dtype, input.range ? std::vector<Reduction>() : partials);
+    add(static_cast<int>(input.shape.size()), input.dtype, input.range ? std::span<const Reduction>() : partials);
   }
   for (const OutputForm& form : forms_.at(usual_output_count_)) add(form.most_dims, form.dtype, partials);
   return result;
