@@ -19,6 +19,7 @@ Placements read_placements(const Node& node, const Mesh& mesh);
 Args read_args(const Node& call);
 /// The "args" of `call`, bound to `op`. A fault in one argument is reported at that argument.
 Args read_bound_args(const Node& call, const Op& op, int operand_count);
+Transport read_transport(const Node& node);
 CallCounts read_call_counts(const Node& node);
 
 }  // namespace shardsim::internal

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/ops/composition.hpp"
+#include "sim/input/fields.hpp"
 #include "sim/input/steps.hpp"
 #include "sim/input/tensors.hpp"
 
@@ -101,6 +102,7 @@ Program read_program(const Node& scenario, const Meshes& meshes, const Registry&
                   .tensors_origin = tensors.value_or(scenario).origin(),
                   .steps_origin = scenario.at("steps").origin()};
   if (const std::optional<Node> tolerance = scenario.find("tolerance")) program.tolerance = read_tolerance(*tolerance);
+  if (const std::optional<Node> transport = scenario.find("transport")) program.transport = read_transport(*transport);
   if (iterations) program.iterations = static_cast<int>(iterations->as_integer(1, most_steps));
   read_steps(scenario.at("steps"), meshes, registry, program);
   if (tensors) program.tensors = read_tensors(*tensors, meshes);

@@ -15,9 +15,10 @@ void check_header(const Node& node) {
   if (const auto version = node.find("version"); version && version->as_integer() != 1) {
     version->fail(fmt::format("this shardsim reads version 1 of the format, not version {}", version->as_integer()));
   }
-  node.allow_keys({"version", "name", "description", "$schema", "seed", "mesh", "meshes", "ops", "rules",
-                   "redistributions", "tensors", "steps", "iterations", "tolerance", "links", "shapes_only",
-                   "expect_failure", "expect_warnings"});
+  node.allow_keys({"version",     "name",   "description", "$schema",        "seed",
+                   "mesh",        "meshes", "ops",         "rules",          "redistributions",
+                   "tensors",     "steps",  "iterations",  "tolerance",      "links",
+                   "shapes_only", "strict", "transport",   "expect_failure", "expect_warnings"});
   for (const char* key : {"name", "description", "$schema"}) {
     if (const auto text = node.find(key); text && !text->is_string()) text->fail("expected a string");
   }
@@ -84,6 +85,7 @@ Scenario read_scenario(const Node& node, std::string name, ScenarioParts parts) 
   }
   refuse_nothing_to_check(node, scenario);
   if (const auto asked = node.find("shapes_only")) scenario.shapes_only = asked->as_bool();
+  if (const auto strict = node.find("strict")) scenario.strict = strict->as_bool();
   if (const auto moves = node.find("redistributions"); moves && parts.moves) {
     for (const Node& entry : moves->items()) scenario.moves.push_back(read_move_entry(entry, meshes));
   }

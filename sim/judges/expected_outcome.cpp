@@ -29,6 +29,10 @@ void judge_failures(const ExpectedOutcome& expected, ScenarioResult& result) {
     }
     instead = fmt::format("the first failure is {} at {}", name_of(first.kind), in_quotes(first.at));
   }
+  if (std::ranges::count(result.warnings, WarningKind::WeakCheck, &Warning::kind) > 0) {
+    instead += R"(
+a weak check is a failure only with "strict": true)";
+  }
   if (result.checks_not_run > 0) instead += "\nthe options of this run left out checks that might have found it";
   std::vector<std::string_view> kinds(expected.failure_kinds.size());
   std::ranges::transform(expected.failure_kinds, kinds.begin(), [](FailureKind kind) { return name_of(kind); });
@@ -38,12 +42,25 @@ void judge_failures(const ExpectedOutcome& expected, ScenarioResult& result) {
                              expected.failure_source});
 }
 
+/// They come after the other failures, which say more.
+void fail_weak_checks(ScenarioResult& result) {
+  const auto is_weak = [](const Warning& warning) { return warning.kind == WarningKind::WeakCheck; };
+  for (const Warning& warning : result.warnings) {
+    if (is_weak(warning))
+      result.failures.push_back({FailureKind::WeakCheck, warning.at, warning.message, warning.source});
+  }
+  std::erase_if(result.warnings, is_weak);
+}
+
 }  // namespace
 
-void judge_outcome(const ExpectedOutcome& expected, ScenarioResult& result) {
+void judge_outcome(const ExpectedOutcome& expected, bool is_strict, ScenarioResult& result) {
+  std::vector<WarningKind> missing = expected.warnings;
+  std::erase_if(missing,
+                [&](WarningKind kind) { return std::ranges::count(result.warnings, kind, &Warning::kind) > 0; });
+  if (is_strict) fail_weak_checks(result);
   if (!expected.failure_kinds.empty()) judge_failures(expected, result);
-  for (const WarningKind kind : expected.warnings) {
-    if (std::ranges::count(result.warnings, kind, &Warning::kind) > 0) continue;
+  for (const WarningKind kind : missing) {
     result.failures.push_back({FailureKind::Expectation, "expect_warnings",
                                fmt::format("the warning {} was expected, but was not raised", name_of(kind)),
                                expected.warnings_source});

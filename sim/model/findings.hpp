@@ -28,11 +28,12 @@ enum class FailureKind : uint8_t {
   GradientMismatch,
   CollectiveMismatch,
   Deadlock,
-  Expectation
+  Expectation,
+  WeakCheck
 };
 inline constexpr auto failure_kind_names = std::to_array<std::string_view>(
     {"invalid_rule", "missing_rule", "value_mismatch", "replica_mismatch", "shape_mismatch", "gradient_mismatch",
-     "collective_mismatch", "deadlock", "expectation"});
+     "collective_mismatch", "deadlock", "expectation", "weak_check"});
 
 enum class WarningKind : uint8_t {
   NamesDiffer,
@@ -41,11 +42,13 @@ enum class WarningKind : uint8_t {
   AssumedEvenSplit,
   GatheredThenSliced,
   ReducedTwice,
-  LargeImplicitMove
+  LargeImplicitMove,
+  WeakCheck,
+  MayHangOnNccl
 };
-inline constexpr auto warning_kind_names =
-    std::to_array<std::string_view>({"names_differ", "order_changed", "not_checked", "assumed_even_split",
-                                     "gathered_then_sliced", "reduced_twice", "large_implicit_move"});
+inline constexpr auto warning_kind_names = std::to_array<std::string_view>(
+    {"names_differ", "order_changed", "not_checked", "assumed_even_split", "gathered_then_sliced", "reduced_twice",
+     "large_implicit_move", "weak_check", "may_hang_on_nccl"});
 
 inline std::string_view name_of(FailureKind kind) { return failure_kind_names.at(static_cast<size_t>(kind)); }
 inline std::string_view name_of(WarningKind kind) { return warning_kind_names.at(static_cast<size_t>(kind)); }
@@ -60,8 +63,11 @@ struct Failure {
 };
 
 struct Warning {
-  WarningKind kind;
+  WarningKind kind{};
   std::string message;
+  /// As for a failure. A weak check has both, since a strict run makes it one.
+  std::string at;
+  SourceLine source;
 };
 
 /// A failure that shows while a step is being lowered, and that leaves the later steps without meaning.

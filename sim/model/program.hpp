@@ -9,6 +9,7 @@
 
 #include "core/layout/spec.hpp"
 #include "sim/model/operations.hpp"
+#include "sim/model/transport.hpp"
 
 namespace shardsim::internal {
 
@@ -75,6 +76,8 @@ struct Expectation {
   std::optional<Dims> shape;
   std::optional<Literal> data;
   std::optional<Operand> equals;
+  /// Whether it must be what the same program gives on a mesh of one rank.
+  bool as_one_rank = false;
   /// These two are by rank, or empty. Only the entries of the ranks that take the step count.
   std::vector<Dims> local_shapes;
   std::vector<Literal> shards;
@@ -155,6 +158,7 @@ struct Program {
   int iterations = 1;
   StatedTolerance tolerance;
   Links links;
+  std::optional<Transport> transport;
   /// Otherwise a check that has to be skipped makes the program bad input.
   bool may_skip_checks = false;
   Origin tensors_origin;

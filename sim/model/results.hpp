@@ -54,6 +54,7 @@ struct RuleVerdict {
 struct RuleOutcome {
   std::vector<RuleVerdict> verdicts;
   std::vector<Failure> failures;
+  std::vector<Warning> warnings;
 };
 
 struct MoveResult {

@@ -33,6 +33,7 @@ struct Scenario {
   SourceLine source;
   uint64_t seed = 0;
   bool shapes_only = false;
+  bool strict = false;
   std::vector<ExpectedGroups> groups;
   std::vector<RuleEntry> rules;
   std::vector<MoveEntry> moves;

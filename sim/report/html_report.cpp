@@ -41,7 +41,7 @@ class PageData {
   }
 
   static Json of(const Warning& warning) {
-    return {{"kind", name_of(warning.kind)}, {"message", text(warning.message)}};
+    return {{"kind", name_of(warning.kind)}, {"message", text(warning.message)}, {"place", place(warning.source)}};
   }
 
   Json of(const RuleVerdict& verdict) {

@@ -13,7 +13,12 @@ Json failure_json(const Failure& failure) {
           {"line", failure.source.line}};
 }
 
-Json warning_json(const Warning& warning) { return {{"kind", name_of(warning.kind)}, {"message", warning.message}}; }
+Json warning_json(const Warning& warning) {
+  Json json{{"kind", name_of(warning.kind)}, {"message", warning.message}};
+  if (!warning.at.empty())
+    json.update({{"at", warning.at}, {"file", warning.source.file}, {"line", warning.source.line}});
+  return json;
+}
 
 /// For the kinds that a report has thousands of. It is several times faster to fill than a list of pairs is to read.
 Json object_with_room(size_t members) {

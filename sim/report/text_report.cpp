@@ -36,11 +36,9 @@ std::string listed(const std::vector<Item>& items, std::string_view noun, const 
                             counted(static_cast<int64_t>(items.size() - most_listed), fmt::format("more {}", noun)));
 }
 
-std::string describe_failure(const Failure& failure, const TextStyle& style) {
-  const std::string_view message = failure.message;
+std::string describe_finding(std::string_view title, std::string_view message, const SourceLine& source) {
   const size_t headline_end = std::min(message.find('\n'), message.size());
-  return fmt::format("{}{}  {}{}{}\n", indent, painted(name_of(failure.kind), Colour::Red, style),
-                     printable(message.substr(0, headline_end)), place(failure.source),
+  return fmt::format("{}{}  {}{}{}\n", indent, title, printable(message.substr(0, headline_end)), place(source),
                      printable_lines(message.substr(headline_end), fmt::format("{}  ", indent)));
 }
 
@@ -103,11 +101,12 @@ std::string describe_scenario(const ScenarioResult& result, const TextStyle& sty
     const Failure& first = result.expected_failures.front();
     text += fmt::format("{}fails as expected: {} at {}\n", indent, name_of(first.kind), printable(first.at));
   }
-  text += listed(result.failures, "failure", [&](const Failure& failure) { return describe_failure(failure, style); });
+  text += listed(result.failures, "failure", [&](const Failure& failure) {
+    return describe_finding(painted(name_of(failure.kind), Colour::Red, style), failure.message, failure.source);
+  });
   text += listed(result.warnings, "warning", [&](const Warning& warning) {
-    return fmt::format("{}{}  {}\n", indent,
-                       painted(fmt::format("warning {}", name_of(warning.kind)), Colour::Yellow, style),
-                       printable_lines(warning.message, fmt::format("{}  ", indent)));
+    return describe_finding(painted(fmt::format("warning {}", name_of(warning.kind)), Colour::Yellow, style),
+                            warning.message, warning.source);
   });
   return text + describe_verdicts(notable_verdicts(result), indent) + describe_traffic(result.traffic) +
          describe_memory(result.memory);
@@ -134,6 +133,9 @@ std::string describe_checked(const ScenarioResult& result, const TextStyle& styl
   if (result.checks > 0) parts.push_back(counted(result.checks, "value check"));
   if (result.checks_not_run > 0) {
     parts.push_back(painted(counted(result.checks_not_run, "value check") + " NOT run", Colour::Yellow, style));
+  }
+  if (!result.warnings.empty()) {
+    parts.push_back(painted(counted(std::ssize(result.warnings), "warning"), Colour::Yellow, style));
   }
   return parts.empty() ? "" : fmt::format("({})", fmt::join(parts, ", "));
 }

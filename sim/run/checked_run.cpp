@@ -30,7 +30,7 @@ void CheckedRun::run(bool complete) {
     return one.collective() != nullptr || one.as<Post>() != nullptr;
   };
   if (std::ranges::any_of(code.instructions, communicates)) {
-    OrderFindings order = check_order(code, log_.steps, complete);
+    OrderFindings order = check_order(code, log_.steps, complete, transport_);
     for (Warning& warning : order.warnings) log_.warn(std::move(warning));
     if (order.failure) return log_.fail_first(std::move(*order.failure));
   }

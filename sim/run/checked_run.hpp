@@ -24,6 +24,7 @@ class CheckedRun final : private StepLowering::Supervisor {
   CheckedRun(int ranks, const std::optional<Mesh>& root, Backend& backend, const RunSettings& settings,
              bool checks_values = true);
 
+  void set_transport(std::optional<Transport> transport) { transport_ = transport; }
   /// What is lowered from now on belongs to this step.
   void begin_step(StepLabel label);
   Value load(const TensorDeclaration& tensor, uint64_t seed);
@@ -44,6 +45,7 @@ class CheckedRun final : private StepLowering::Supervisor {
   void warn(Warning warning) override { log_.warn(std::move(warning)); }
 
   bool has_data_;
+  std::optional<Transport> transport_;
   Engine engine_;
   FindingsLog log_;
   Checker checker_;

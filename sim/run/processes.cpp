@@ -39,7 +39,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RuleVerdict, op, call, rule, verdict, trials,
                                    explanation, is_blamed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SourceLine, file, line)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, kind, at, message, source)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RuleOutcome, verdicts, failures)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Warning, kind, message, at, source)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RuleOutcome, verdicts, failures, warnings)
 
 ScenarioSettings agree_on_inputs(const Inputs& inputs, Backend& backend, ScenarioSettings settings) {
   uint64_t digest = mix(settings.run.seed, inputs.errors.size());

@@ -160,6 +160,7 @@ ScenarioResult run_assigned(const Program& program, const std::vector<Assignment
   ScenarioResult result;
   std::vector<const Origin*> origins;
   bool is_complete = false;
+  run.set_transport(program.transport);
   {
     ProgramWalk walk(program, run, settings, result, origins);
     is_complete = walk.lower(assignments);
@@ -167,7 +168,8 @@ ScenarioResult run_assigned(const Program& program, const std::vector<Assignment
   }
   FindingsLog& log = run.log();
   result.traffic = traffic_of(run.engine().code(), program.links);
-  if (settings.pictures) result.timeline = draw_timeline(run.engine().code(), log.steps, is_complete);
+  if (settings.pictures)
+    result.timeline = draw_timeline(run.engine().code(), log.steps, is_complete, program.transport);
   try {
     run.run(is_complete);
   } catch (const StepRefusal& refusal) {

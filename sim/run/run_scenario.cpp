@@ -39,6 +39,7 @@ void check_rules(const Scenario& scenario, const std::vector<RuleCheck>& checks,
   for (RuleOutcome& outcome : outcomes) {
     append(result.rules, std::move(outcome.verdicts));
     append(result.failures, std::move(outcome.failures));
+    append(result.warnings, std::move(outcome.warnings));
   }
 }
 
@@ -74,7 +75,7 @@ ScenarioResult run_scenario(const Scenario& scenario, Backend& backend, const Sc
     check_rules(scenario, rules, backend, settings, decided, result);
   append(result.failures, std::move(moves.failures));
   append(result.failures, std::move(program_failures));
-  judge_outcome(scenario.expected, result);
+  judge_outcome(scenario.expected, settings.strict || scenario.strict, result);
   return result;
 }
 

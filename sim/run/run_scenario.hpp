@@ -15,6 +15,8 @@ struct ScenarioSettings {
   RunSettings run;
   bool all_counterexamples = false;
   bool special_values = false;
+  /// Makes every weak check a failure, as if each scenario said so.
+  bool strict = false;
   /// For a caller that wants only the program's pictures, and no verdict.
   bool program_only = false;
   /// Called from any thread.

@@ -27,6 +27,7 @@ void add_common(CLI::App& command, CommonOptions& options) {
   command.add_option("--threads", options.threads, "Threads to use (default one a core); no result depends on it")
       ->check(CLI::Range(1, most_threads).description(""))
       ->type_name("N");
+  command.add_flag("--strict", options.strict, "Make every weak check a failure");
   command.add_flag("--counterexamples", options.counterexamples, "Give every verdict below always a counterexample");
   command.add_flag("--special-values", options.special_values,
                    "Also try rules on NaN, infinities and extreme integers");

@@ -30,7 +30,8 @@ ScenarioSettings settings_for(const RunOptions& options, const CommonOptions& co
                   .max_memory = options.max_memory.empty() ? default_memory() : parse_memory(options.max_memory),
                   .pictures = common.format == "html"},
           .all_counterexamples = common.counterexamples,
-          .special_values = common.special_values};
+          .special_values = common.special_values,
+          .strict = common.strict};
 }
 
 std::string rerun_flags(const RunOptions& options, const CommonOptions& common) {
@@ -41,6 +42,7 @@ std::string rerun_flags(const RunOptions& options, const CommonOptions& common) 
   if (options.shapes_only) flags += " --shapes-only";
   if (options.no_reference) flags += " --no-reference";
   if (common.special_values) flags += " --special-values";
+  if (common.strict) flags += " --strict";
   return flags;
 }
 

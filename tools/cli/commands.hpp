@@ -22,6 +22,7 @@ struct CommonOptions {
   int threads = 0;
   bool counterexamples = false;
   bool special_values = false;
+  bool strict = false;
 };
 
 struct RunOptions {

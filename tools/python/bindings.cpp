@@ -72,7 +72,11 @@ std::string check_kernel(const std::string& entry_json, const nb::callable& kern
   RuleEntry question = read_rule_entry(entry, registry);
   question.problem.accepts_abstract = false;
   RuleOutcome outcome = RuleCheck(std::move(question)).run({seed, counterexamples});
-  return json_report({"sim", seed, {{.failures = std::move(outcome.failures), .rules = std::move(outcome.verdicts)}}});
+  return json_report({"sim",
+                      seed,
+                      {{.failures = std::move(outcome.failures),
+                        .warnings = std::move(outcome.warnings),
+                        .rules = std::move(outcome.verdicts)}}});
 }
 
 nb::list tensors_of(const std::string& scenario_json) {

@@ -305,7 +305,8 @@ class Rehearsal {
 
 }  // namespace
 
-OrderFindings check_order(const Code& code, const std::vector<StepLabel>& steps, bool complete) {
+OrderFindings check_order(const Code& code, const std::vector<StepLabel>& steps, bool complete,
+                          std::optional<Transport> /*transport*/) {
   const auto doubtful = std::ranges::find_if(code.instructions, [&](const Instruction& instruction) {
     return involves_others(instruction) && !meets_itself(code.world, instruction);
   });

@@ -5,6 +5,7 @@
 
 #include "core/exec/code.hpp"
 #include "sim/model/findings.hpp"
+#include "sim/model/transport.hpp"
 
 namespace shardsim::internal {
 
@@ -34,6 +35,7 @@ struct OrderFindings {
 
 /// Matches all ranks' collectives and messages, from the instructions alone. If the code is not `complete`, ranks
 /// that are left waiting may yet be met, and are no deadlock.
-OrderFindings check_order(const Code& code, const std::vector<StepLabel>& steps, bool complete);
+OrderFindings check_order(const Code& code, const std::vector<StepLabel>& steps, bool complete,
+                          std::optional<Transport> transport = {});
 
 }  // namespace shardsim::internal

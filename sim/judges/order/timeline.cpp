@@ -18,8 +18,9 @@ constexpr size_t most_calls = 200'000;
 
 class TimelineMaker {
  public:
-  TimelineMaker(const Code& code, const std::vector<StepLabel>& steps, bool complete)
-      : calls_(code, steps, 0), stops_(explain_stops(calls_, check_order(code, steps, complete))) {}
+  TimelineMaker(const Code& code, const std::vector<StepLabel>& steps, bool complete,
+                std::optional<Transport> transport)
+      : calls_(code, steps, 0), stops_(explain_stops(calls_, check_order(code, steps, complete, transport))) {}
 
   Timeline make() && {
     std::vector<std::vector<int>> lanes = ranks_by_lane();
@@ -111,8 +112,9 @@ class TimelineMaker {
 
 }  // namespace
 
-Timeline draw_timeline(const Code& code, const std::vector<StepLabel>& steps, bool complete) {
-  return TimelineMaker(code, steps, complete).make();
+Timeline draw_timeline(const Code& code, const std::vector<StepLabel>& steps, bool complete,
+                       std::optional<Transport> transport) {
+  return TimelineMaker(code, steps, complete, transport).make();
 }
 
 }  // namespace shardsim::internal

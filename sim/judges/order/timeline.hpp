@@ -6,6 +6,7 @@
 namespace shardsim::internal {
 
 /// Of code that has not run yet. Its arguments are those of `check_order`, whose findings it marks.
-Timeline draw_timeline(const Code& code, const std::vector<StepLabel>& steps, bool complete);
+Timeline draw_timeline(const Code& code, const std::vector<StepLabel>& steps, bool complete,
+                       std::optional<Transport> transport);
 
 }  // namespace shardsim::internal
