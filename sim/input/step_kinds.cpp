@@ -121,6 +121,8 @@ Operation read_identity(const StepArgs& args) {
 
 Operation read_coordinate(const StepArgs& args) { return operation::Coordinate{args.axes()}; }
 
+Operation read_group_size(const StepArgs& args) { return operation::GroupSize{args.axes()}; }
+
 Operation read_message_end(const StepArgs& args) {
   const MeshAxes axes = args.axes();
   operation::MessageEnd end{
@@ -176,6 +178,7 @@ const std::map<std::string, StepKind, std::less<>>& step_kinds() {
       {"permute_ranks", {read_collective, 1, 1, "self", {"mesh_dim", "shift", "pairs", "tag"}}},
       {"identity", {read_identity, 1, 1, "self", {"mesh_dim", "backward"}}},
       {"coordinate", {read_coordinate, 0, 0, "", {"mesh_dim"}}},
+      {"group_size", {read_group_size, 0, 0, "", {"mesh_dim"}}},
       {"send", send},
       {"isend", send},
       {"recv", receive},

@@ -131,6 +131,12 @@ struct Coordinate {
   bool operator==(const Coordinate&) const = default;
 };
 
+struct GroupSize {
+  Group group;
+
+  bool operator==(const GroupSize&) const = default;
+};
+
 /// A send or a receive. One that does not block is held under the step's output name, until a wait names that.
 struct MessageEnd {
   bool is_send;
@@ -175,7 +181,7 @@ struct Unreadable {
 
 using Operation = std::variant<operation::Call, operation::ForEach, operation::Redistribute, operation::ToLocal,
                                operation::FromLocal, operation::Unshard, operation::Reshard, operation::Collective,
-                               operation::Identity, operation::Coordinate, operation::MessageEnd, operation::Wait,
-                               operation::Backward, operation::Check, operation::Unreadable>;
+                               operation::Identity, operation::Coordinate, operation::GroupSize, operation::MessageEnd,
+                               operation::Wait, operation::Backward, operation::Check, operation::Unreadable>;
 
 }  // namespace shardsim::internal

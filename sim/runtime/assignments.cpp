@@ -45,10 +45,16 @@ bool expect_the_same(std::optional<Expectations> a, std::optional<Expectations> 
   return a == b;
 }
 
+bool have_one_operation(const Assignment& a, const Assignment& b) {
+  const std::optional<Operation> x = indexed(a.step->operation, a.index);
+  const std::optional<Operation> y = indexed(b.step->operation, b.index);
+  return (x ? *x : a.step->operation) == (y ? *y : b.step->operation);
+}
+
 bool do_the_same(const Assignment& a, const Assignment& b) {
   const Step& x = *a.step;
   const Step& y = *b.step;
-  return x.operation == y.operation && x.when.iterations == y.when.iterations && x.outputs.size() == y.outputs.size() &&
+  return have_one_operation(a, b) && x.when.iterations == y.when.iterations && x.outputs.size() == y.outputs.size() &&
          x.operands.size() == y.operands.size() && names_in(a) == names_in(b) && expect_the_same(x.expect, y.expect);
 }
 
@@ -81,7 +87,8 @@ bool may_be_shared(const Assignment& assignment) {
   return std::holds_alternative<operation::Call>(operation) || std::holds_alternative<operation::ForEach>(operation) ||
          std::holds_alternative<operation::ToLocal>(operation) ||
          std::holds_alternative<operation::Identity>(operation) ||
-         std::holds_alternative<operation::Coordinate>(operation);
+         std::holds_alternative<operation::Coordinate>(operation) ||
+         std::holds_alternative<operation::GroupSize>(operation);
 }
 
 /// The steps of one set of ranks, among steps whose sets are all equal or apart.

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "core/base/text.hpp"
+#include "core/lower/local_ops.hpp"
 #include "sim/runtime/step_lowering.hpp"
 
 namespace shardsim::internal {
@@ -110,6 +111,12 @@ Values StepLowering::apply(const operation::Identity& identity, const Values& op
 
 Values StepLowering::apply(const operation::Coordinate& coordinate, const Values& /*operands*/) {
   return {lowering_.coordinate(engine_.groups_of(coordinate.group))};
+}
+
+Values StepLowering::apply(const operation::GroupSize& size, const Values& /*operands*/) {
+  const int64_t members = engine_.groups_of(size.group)->size;
+  return {std::make_shared<ValueData>(
+      ValueData{emit_full(code_, DType::Int64, code_.world.uniform({}), members), std::nullopt, code_.ranks})};
 }
 
 Pending StepLowering::post(const operation::MessageEnd& end, const Values& operands, const std::string& name) {

@@ -49,19 +49,21 @@ Values ProgramLowering::read(const std::vector<Operand>& operands, std::optional
 
 Values ProgramLowering::lower(const Step& step, std::optional<int> index) {
   const std::string first_output = step.outputs.empty() ? "" : with_index(step.outputs[0], index);
-  if (const auto* end = std::get_if<operation::MessageEnd>(&step.operation); end != nullptr && !end->blocks) {
+  const std::optional<Operation> settled = indexed(step.operation, index);
+  const Operation& operation = settled ? *settled : step.operation;
+  if (const auto* end = std::get_if<operation::MessageEnd>(&operation); end != nullptr && !end->blocks) {
     held_.hold(first_output, code_.ranks, steps_.post(*end, read(step.operands, index), first_output));
     return {};
   }
   Values results;
-  if (std::holds_alternative<operation::Wait>(step.operation)) {
+  if (std::holds_alternative<operation::Wait>(operation)) {
     results = wait(step, index);
-  } else if (std::holds_alternative<operation::Backward>(step.operation)) {
+  } else if (std::holds_alternative<operation::Backward>(operation)) {
     backward(step.operands[0], index);
   } else {
-    results = steps_.lower(step.operation, read(step.operands, index), first_output);
+    results = steps_.lower(operation, read(step.operands, index), first_output);
   }
-  if (std::holds_alternative<operation::Check>(step.operation)) return results;
+  if (std::holds_alternative<operation::Check>(operation)) return results;
   if (step.outputs.size() != results.size()) {
     refuse(R"({} gives {} result(s) here, but "out" names {})", step.op, results.size(), step.outputs.size());
   }

@@ -51,6 +51,7 @@ class StepLowering {
   Values apply(const operation::Collective& collective, const Values& operands);
   Values apply(const operation::Identity& identity, const Values& operands);
   Values apply(const operation::Coordinate& coordinate, const Values& operands);
+  Values apply(const operation::GroupSize& size, const Values& operands);
 
   void emit_outline(const RankCollective& call, const operation::Collective::Outline& outline);
   SplitSizes split_sizes(const RankCollective& call, const Value& data, const Value& sizes);
