@@ -95,18 +95,16 @@ class FloatSplitter {
     pieces[0] = sign * left;
   }
 
+  /// Each pair of pieces adds up to twice the value, exactly, and one of the two lies on the other side of zero.
   void split_average(double value, std::span<double> pieces) {
     std::ranges::fill(pieces, value);
-    if (!std::isfinite(value)) return;
-    const Grid grid = grid_of(value);
-    // A value whose last bit is clear stays exact in the next binade too.
-    const bool roomy = std::abs(value) < largest_ / 4 && cut_to(std::abs(value), 2 * grid.unit) == std::abs(value);
-    const double reach = roomy ? size_of(value) : grid.headroom;
-    const double step = std::max(2 * grid.unit, power_below(size_of(value)) / 8);
+    if (!(std::abs(value) < largest_ / 2)) return;
+    const Grid grid = grid_of(2 * value);
+    const double sign = value < 0 ? -1 : 1;
     for (size_t i = 0; i + 1 < pieces.size(); i += 2) {
-      const double offset = cut_to(reach * random_.uniform(), step);
-      pieces[i] += offset;
-      pieces[i + 1] -= offset;
+      const double opposed = cut_to(grid.headroom * (1 - 0.75 * random_.uniform()), grid.step);
+      pieces[i] = 2 * value + sign * opposed;
+      pieces[i + 1] = -sign * opposed;
     }
   }
 

@@ -7,6 +7,7 @@
 #include "sim/input/default_entry.hpp"
 #include "sim/input/rule_entry.hpp"
 #include "sim/input/step_kinds.hpp"
+#include "sim/judges/values/assembly.hpp"
 #include "sim/report/formats.hpp"
 #include "sim/run/checked_run.hpp"
 #include "sim/run/runner.hpp"
@@ -82,6 +83,8 @@ struct Simulator::State {
       checked.drop_finished_steps();
       throw;
     }
+    checked.checker().comparer().warn_of_weak_checks({}, "only a scenario can be run again in float64 to settle it",
+                                                     checked.log());
     const std::vector<in::Failure> failures = checked.log().take_failures();
     checked.drop_finished_steps();
     if (failures.empty()) return;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,12 @@ class FindingsLog {
     failures_.emplace_back(place, Failure{kind, at.empty() ? step.at : at, std::move(message), step.source});
     if (is_fatal) fatal_ = std::min(fatal_, place);
   }
+  /// For a failure that another run of the program found at the same place.
+  void fail_unless_known(Place place, const Failure& failure) {
+    const auto is_same = [&](const auto& known) { return known.first == place && known.second.at == failure.at; };
+    if (std::ranges::none_of(failures_, is_same)) failures_.emplace_back(place, failure);
+    if (failure.kind != FailureKind::Expectation) fatal_ = std::min(fatal_, place);
+  }
   /// A failure that comes before all others, as it is found before any data moves.
   void fail_first(Failure failure) {
     failures_.emplace_back(start_of(-1), std::move(failure));
@@ -41,6 +48,18 @@ class FindingsLog {
     if (std::ranges::count(warnings, warning.kind, &Warning::kind) == 0) warnings.push_back(std::move(warning));
   }
 
+  /// Once for each line and name, however often it runs, and not for a check that has failed or means nothing.
+  void warn_of_weak_check(Place place, std::string_view reason, const std::string& at = {}) {
+    const StepLabel& step = steps[place.step];
+    const std::string& name = at.empty() ? step.at : at;
+    const auto is_here = [&](const auto& failure) { return failure.first == place; };
+    if (is_moot(place) || std::ranges::any_of(failures_, is_here) ||
+        !weak_lines_.emplace(step.source.line, name).second)
+      return;
+    warnings.push_back({WarningKind::WeakCheck, name + ": " + std::string(reason), name, step.source});
+  }
+
+  const std::vector<std::pair<Place, Failure>>& failures() const { return failures_; }
   bool is_moot(Place place) const { return place > fatal_; }
   bool has_fatal_failure() const { return fatal_ != never; }
   int first_fatal_step() const { return fatal_.step; }
@@ -66,6 +85,7 @@ class FindingsLog {
   static constexpr Place never{INT_MAX, 0};
 
   std::vector<std::pair<Place, Failure>> failures_;
+  std::set<std::pair<int, std::string>> weak_lines_;
   int64_t places_ = 0;
   Place fatal_ = never;
 };

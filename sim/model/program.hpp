@@ -23,7 +23,10 @@ struct Range {
   int64_t low;
   int64_t high;
 };
-struct Arange {};
+/// Each element's row-major index, but for the first.
+struct Arange {
+  int64_t first = 0;
+};
 /// Each rank's shard, by rank, on the host.
 struct Shards {
   Tensors by_rank;

@@ -3,10 +3,10 @@
 namespace shardsim::internal {
 
 CheckedRun::CheckedRun(int ranks, const std::optional<Mesh>& root, Backend& backend, const RunSettings& settings,
-                       bool checks_values)
+                       bool checks_values, Hearing hearing)
     : has_data_(!settings.shapes_only),
       engine_(ranks, backend, settings, settings.reference ? Comparison::WithOneDevice : Comparison::None),
-      checker_(engine_, root, settings, log_),
+      checker_(engine_, root, settings, log_, hearing),
       advisor_(checker_, log_),
       lowering_(engine_.code(), !checks_values ? nullptr
                                 : has_data_    ? static_cast<Observer*>(&checker_)

@@ -22,7 +22,7 @@ class CheckedRun final : private StepLowering::Supervisor {
  public:
   /// Without `checks_values`, only the order is checked.
   CheckedRun(int ranks, const std::optional<Mesh>& root, Backend& backend, const RunSettings& settings,
-             bool checks_values = true);
+             bool checks_values = true, Hearing hearing = {});
 
   void set_transport(std::optional<Transport> transport) { transport_ = transport; }
   /// What is lowered from now on belongs to this step.

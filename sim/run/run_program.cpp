@@ -1,216 +1,113 @@
 #include "sim/run/run_program.hpp"
 
-#include "sim/judges/order/timeline.hpp"
-#include "sim/judges/usage.hpp"
-#include "sim/judges/values/expectation_check.hpp"
-#include "sim/run/checked_run.hpp"
-#include "sim/runtime/assignments.hpp"
-#include "sim/runtime/written_forms.hpp"
+#include "sim/run/one_rank_twin.hpp"
+#include "sim/run/program_run.hpp"
 
 namespace shardsim::internal {
 namespace {
 
-/// Lowers a whole program, and sets up its checks. It holds every named value, so it must go before they are run: each
-/// is then freed after its last use.
-class ProgramWalk {
+/// Runs a program as often as it takes to settle its doubts. See sim/judges/values/doubts.hpp.
+class Inquiry {
  public:
-  ProgramWalk(const Program& program, CheckedRun& run, const RunSettings& settings, ScenarioResult& result,
-              std::vector<const Origin*>& origins)
-      : program_(program),
-        run_(run),
-        settings_(settings),
-        result_(result),
-        origins_(origins),
-        lowering_(run.engine().code(), run.lowering(), run.steps(),
-                  [this](const Value& value) { keep_picture(value, false); }),
-        expectations_(run.engine().code(), lowering_, run.checker(), run.log(), program.tolerance) {}
-  ProgramWalk(const ProgramWalk&) = delete;
-  ProgramWalk& operator=(const ProgramWalk&) = delete;
-  ~ProgramWalk() {
-    run_.lowering().clear_history();
-    run_.checker().set_expected_result(nullptr);
+  Inquiry(const Program& program, const Flow& flow, Backend& backend, const RunSettings& settings, bool may_merge)
+      : program_(program), flow_(flow), backend_(backend), settings_(settings), may_merge_(may_merge) {
+    start();
   }
 
-  /// False if a fault cut it short.
-  bool lower(const std::vector<Assignment>& assignments) {
-    is_merged_ = std::ranges::any_of(assignments, [](const Assignment& assignment) { return assignment.count > 1; });
-    try {
-      load_tensors();
-      for (int iteration = 0; iteration < program_.iterations; ++iteration) {
-        if (iteration > 0) renew_leaves(iteration);
-        for (const Assignment& assignment : assignments) {
-          if (assignment.is_in(iteration)) assignment.step->origin.blame([&] { take(assignment, iteration); });
-        }
-      }
-      return true;
-    } catch (const IncompleteGroup& incomplete) {
-      // The ranks may well meet, by different steps, so this is no deadlock that can be vouched for.
-      if (count_all_to_alls(assignments, incomplete.present) == count_all_to_alls(assignments, incomplete.absent)) {
-        origins_.back()->fail(
-            "an all_to_all with split sizes must be one step for its whole group; give its operands the same names on "
-            "every rank");
-      }
-      stop(incomplete.kind(), incomplete.what());
-    } catch (const Fault& fault) {
-      stop(fault.kind(), fault.what());
-    } catch (const ShapeMismatch& mismatch) {
-      stop(FailureKind::ShapeMismatch, mismatch.what());
-    }
-    return false;
-  }
+  bool is_merged() const { return run_->is_merged(); }
 
-  std::vector<RankMemory> memory() {
-    // The tensors' latest values and their gradients are kept for the next training step.
-    Locals kept;
-    for (const TensorDeclaration& tensor : program_.tensors) {
-      for (const std::string& name : {tensor.name, tensor.name + ".grad"}) {
-        std::ranges::move(lowering_.names().registers_of(name), std::back_inserter(kept));
-      }
+  ScenarioResult result() {
+    for (;; start()) {
+      run_->run(flow_, twin_);
+      // Only process 0 has doubts, and it settles them alone.
+      const bool must_repeat = settle(run_->comparer().doubts);
+      if (backend_.share(must_repeat ? "again" : "", "the end of a program")[0].empty())
+        return run_->take_result(settlement_, unsettled_);
     }
-    return memory_by_rank(run_.engine().code(), kept, locals_of(lowering_.leaves()), program_.links);
   }
 
  private:
-  void begin(const Origin& origin, StepLabel label) {
-    origins_.push_back(&origin);
-    run_.begin_step(std::move(label));
+  void start() {
+    run_.emplace(program_, backend_, settings_, may_merge_,
+                 Hearing{.settlement = &settlement_, .is_simulated = backend_.name() == "sim"});
   }
 
-  void stop(FailureKind kind, std::string message) {
-    run_.log().fail(run_.log().next_place(), kind, std::move(message), true);
-  }
-
-  /// One for each layout that each name takes.
-  void keep_picture(const Value& value, bool is_declared) {
-    if (!settings_.pictures || !value->is_placed()) return;
-    std::vector<Spec>& known = pictured_[value->name];
-    if (std::ranges::find(known, value->spec()) != known.end()) return;
-    known.push_back(value->spec());
-    result_.tensors.push_back({value->name, value->spec(), origins_.back()->source().line, is_declared});
-  }
-
-  void load_tensors() {
-    for (const TensorDeclaration& tensor : program_.tensors) {
-      begin(tensor.origin, {tensor.name, tensor.origin.source()});
-      const Value value = tensor.origin.blame([&] { return run_.load(tensor, mix(settings_.seed, tensor.name)); });
-      lowering_.declare(tensor.name, value);
-      keep_picture(value, true);
+  /// Says whether the rulings may change what the run as declared has found.
+  bool settle(const Doubts& doubts) {
+    bool has_news = false;
+    if (!has_run_in_float64_ && (doubts.suspects_in_float64 || !doubts.by_subject.empty())) {
+      has_run_in_float64_ = true;
+      constexpr double small = 64 << 20;
+      const auto may_wait = [](const auto& entry) { return entry.second.need == Doubt::Need::IfSmall; };
+      const bool only_if_small = !doubts.suspects_in_float64 && std::ranges::all_of(doubts.by_subject, may_wait);
+      settlement_.in_float64 = run_tracked(Tracker::Rounding::OfFloat64, only_if_small ? small : HUGE_VAL);
+      has_news = doubts.suspects_in_float64 || !settlement_.in_float64.failures.empty();
     }
-  }
-
-  void renew_leaves(int iteration) {
-    lowering_.cut_history();
-    size_t number = 0;
-    for (const TensorDeclaration& tensor : program_.tensors) {
-      if (!tensor.requires_grad) continue;
-      begin(tensor.origin, {tensor.name, tensor.origin.source(), iteration});
-      tensor.origin.blame([&] { lowering_.renew_leaf(number++); });
+    if (!has_run_as_declared_ && doubts.suspects_as_declared) {
+      has_run_as_declared_ = has_news = true;
+      settlement_.as_declared = run_tracked(Tracker::Rounding::OfDeclaredTypes, HUGE_VAL);
     }
+    return has_news;
   }
 
-  void take(const Assignment& assignment, int iteration) {
-    const Step& step = *assignment.step;
-    const Recording recorded = lowering_.leaves().empty() ? Recording::Ops : Recording::OpsAndReceives;
-    run_.lowering().set_recording(assignment.is_recorded ? recorded : Recording::Nothing);
-    const OnRanks takers(run_.engine().code(), assignment.ranks);
-    begin(step.origin,
-          {with_index(step.subject, assignment.index), step.source ? *step.source : step.origin.source(), iteration});
-    result_.steps += assignment.count;
-    expectations_.prepare(step.expect, assignment.index);
-    const Values values = lowering_.lower(step, assignment.index);
-    // What can be checked of a placed step that only some ranks take depends on which steps made its operands.
-    const bool is_for_some = assignment.count > 1 || assignment.ranks != run_.engine().world().everyone();
-    if (is_merged_ && is_for_some && std::ranges::any_of(values, &ValueData::is_placed))
-      refuse("this program must be run as it was written");
-    if (step.expect) expectations_.add(*step.expect, values);
-  }
-
-  int64_t count_all_to_alls(const std::vector<Assignment>& assignments, int rank) const {
-    int64_t count = 0;
-    for (const Assignment& assignment : assignments) {
-      if (assignment.step->op != "all_to_all" || !assignment.ranks->has(rank)) continue;
-      const std::vector<int>& iterations = assignment.step->when.iterations;
-      count += iterations.empty() ? program_.iterations : std::ssize(iterations);
+  Rulings run_tracked(Tracker::Rounding rounding, double most_bytes) {
+    // The rest is for tensors as they are loaded, and for freed memory that the host keeps.
+    Tracker tracker(backend_.host(), rounding, std::min(most_bytes, 0.6 * settings_.max_memory));
+    HostBackend backend(&tracker);
+    const bool is_in_float64 = rounding == Tracker::Rounding::OfFloat64;
+    RunSettings settings = settings_;
+    settings.pictures = false;
+    settings.reference = settings.reference && is_in_float64;
+    Twin twin = twin_;
+    ProgramRun run(program_, backend, settings, may_merge_, {&tracker, is_in_float64});
+    try {
+      if (settings.reference) run_twin(program_, settings, tracker, twin);
+      run.run(flow_, twin);
+    } catch (const OverBudget&) {
+      if (is_in_float64) unsettled_ = "a run in float64 would settle it, but needs more than --max-memory";
+    } catch (const InputError& error) {
+      if (is_in_float64) unsettled_ = fmt::format("a run in float64 would settle it, but is refused: {}", error.what());
     }
-    return count;
+    return run.take_rulings();
   }
 
   const Program& program_;
-  CheckedRun& run_;
+  const Flow& flow_;
+  Backend& backend_;
   const RunSettings& settings_;
-  ScenarioResult& result_;
-  /// Of each of the run's steps.
-  std::vector<const Origin*>& origins_;
-  ProgramLowering lowering_;
-  ExpectationCheck expectations_;
-  std::map<std::string, std::vector<Spec>> pictured_;
-  bool is_merged_ = false;
+  bool may_merge_;
+  Twin twin_;
+  Settlement settlement_;
+  bool has_run_in_float64_ = false;
+  bool has_run_as_declared_ = false;
+  std::string unsettled_ = "a run in float64 would settle it, but does not get that far";
+  std::optional<ProgramRun> run_;
 };
 
-/// A skipped check is no pass, unless the scenario says that it expects one.
-void refuse_unchecked(const Program& program, const ScenarioResult& result) {
-  const auto skipped = std::ranges::find(result.warnings, WarningKind::NotChecked, &Warning::kind);
-  if (skipped == result.warnings.end() || !result.failures.empty() || program.may_skip_checks) return;
-  program.steps_origin.fail(skipped->message +
-                            R"(; make it one step for the whole mesh, or put "not_checked" in "expect_warnings")");
-}
-
-ScenarioResult run_assigned(const Program& program, const std::vector<Assignment>& assignments, CheckedRun& run,
-                            const RunSettings& settings) {
-  ScenarioResult result;
-  std::vector<const Origin*> origins;
-  bool is_complete = false;
-  run.set_transport(program.transport);
-  {
-    ProgramWalk walk(program, run, settings, result, origins);
-    is_complete = walk.lower(assignments);
-    if (settings.shapes_only || settings.pictures) result.memory = walk.memory();
-  }
-  FindingsLog& log = run.log();
-  result.traffic = traffic_of(run.engine().code(), program.links);
-  if (settings.pictures)
-    result.timeline = draw_timeline(run.engine().code(), log.steps, is_complete, program.transport);
-  try {
-    run.run(is_complete);
-  } catch (const StepRefusal& refusal) {
-    origins[refusal.step()]->fail(refusal.what());
-  } catch (const Refusal& refusal) {
-    program.tensors_origin.fail(refusal.what());
-  }
-  result.failures = log.take_failures();
-  result.warnings = std::move(log.warnings);
-  result.checks = log.checks;
-  result.checks_not_run = log.checks_not_run;
-  refuse_unchecked(program, result);
-  return result;
-}
-
-/// Nothing, in every process, unless the run has nothing to report.
-std::optional<ScenarioResult> clean_result(const Program& program, const std::vector<Assignment>& assignments,
-                                           CheckedRun& run, const RunSettings& settings) {
+/// Nothing, in every process, if the run has anything to report but weak checks.
+std::optional<ScenarioResult> clean_result(Inquiry& inquiry, Backend& backend) {
   std::optional<ScenarioResult> result;
   try {
-    result = run_assigned(program, assignments, run, settings);
-    if (!result->failures.empty() || !result->warnings.empty()) result.reset();
+    result = inquiry.result();
+    const auto is_weak = [](const Warning& warning) { return warning.kind == WarningKind::WeakCheck; };
+    if (!result->failures.empty() || !std::ranges::all_of(result->warnings, is_weak)) result.reset();
   } catch (const InputError&) {
     result.reset();
   }
-  if (run.engine().from_first_process(result ? "clean" : "", "the end of a program").empty()) return std::nullopt;
+  if (backend.share(result ? "clean" : "", "the end of a program")[0].empty()) return std::nullopt;
   return result;
 }
 
 }  // namespace
 
 ScenarioResult run_program(const Program& program, Backend& backend, const RunSettings& settings) {
+  const Flow flow = settings.shapes_only ? Flow() : Flow(program);
   // Pictures and each rank's memory are of the program as it was written. So are findings, which name the lines of
   // single ranks: where the merged program has any, it is run again as written.
   for (bool may_merge = !settings.shapes_only && !settings.pictures;; may_merge = false) {
-    CheckedRun run(program.ranks, program.mesh, backend, settings);
-    std::vector<Assignment> assignments = assign_steps(program, run.engine().world());
-    if (!may_merge || !merge_alike_ranks(assignments, run.engine().world()))
-      return run_assigned(program, assignments, run, settings);
-    if (std::optional<ScenarioResult> result = clean_result(program, assignments, run, settings))
-      return std::move(*result);
+    Inquiry inquiry(program, flow, backend, settings, may_merge);
+    if (!inquiry.is_merged()) return inquiry.result();
+    if (std::optional<ScenarioResult> result = clean_result(inquiry, backend)) return std::move(*result);
   }
 }
 

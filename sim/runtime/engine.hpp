@@ -31,6 +31,7 @@ class Engine {
   World& world() { return world_; }
   const Groups* groups_of(const Group& group);
   void allow_for_scratch(double bytes) { guard_.allow_for_scratch(bytes); }
+  double spare_bytes() const { return guard_.spare_bytes(); }
 
   /// Runs all that can run; ranks may be left waiting for later instructions. It may leave out the steps after
   /// `last_step()`. Every process is given the first refusal of any. Refuses code that needs too much memory, and

@@ -134,8 +134,8 @@ class Leaf {
       const auto low = static_cast<uint64_t>(range->low);
       const __uint128_t width = static_cast<uint64_t>(range->high) - low;
       write([=](int64_t index) { return static_cast<int64_t>(low + ((mix(seed, index) * width) >> 64U)); });
-    } else if (std::holds_alternative<fill::Arange>(fill_)) {
-      write([](int64_t index) { return index; });
+    } else if (const auto* arange = std::get_if<fill::Arange>(&fill_)) {
+      write([first = arange->first](int64_t index) { return index == 0 ? first : index; });
     } else {
       static const NormalTable table = make_normal_table();
       write([seed](int64_t index) { return normal_from(table, mix(seed, index)); });

@@ -90,6 +90,7 @@ void MemoryGuard::admit(const Code& code) {
     // A checked value is also held whole, and once more while one device computes it.
     needed = std::max({needed, shards / processes_ + 2 * shards, scratch});
   }
+  spare_bytes_ = limit_ - needed;
   if (needed <= limit_) return;
   refuse("this needs about {} of memory, and the limit is {}; use --shapes-only, or raise --max-memory",
          describe_bytes(needed), describe_bytes(limit_));

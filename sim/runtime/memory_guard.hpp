@@ -28,6 +28,8 @@ class MemoryGuard {
   /// Of a tensor inside an op, over all ranks, which no instruction shows. It counts in the next `admit`.
   void allow_for_scratch(double bytes) { scratch_bytes_ = std::max(scratch_bytes_, bytes); }
   void admit(const Code& code);
+  /// What the code that was admitted last leaves of the limit.
+  double spare_bytes() const { return spare_bytes_; }
 
  private:
   /// Of all ranks at once, with equal shards stored once. Where that is plainly harmless, it is a rougher bound.
@@ -38,6 +40,7 @@ class MemoryGuard {
   int processes_;
   Comparison comparison_;
   double scratch_bytes_ = 0;
+  double spare_bytes_ = 0;
 };
 
 }  // namespace shardsim::internal

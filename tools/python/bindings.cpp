@@ -13,6 +13,7 @@
 #include "sim/input/recorded_calls.hpp"
 #include "sim/input/rule_entry.hpp"
 #include "sim/input/tensors.hpp"
+#include "sim/judges/values/assembly.hpp"
 #include "sim/report/formats.hpp"
 #include "sim/run/checked_run.hpp"
 #include "sim/run/run_program.hpp"

@@ -18,7 +18,7 @@ double rounding_allowed(const Spec& from, const Spec& to) {
   };
   if (std::ranges::none_of(from.placements(), rounds) && std::ranges::none_of(to.placements(), rounds)) return 0;
   const double relative = 8 * epsilon(to.dtype()) + to.mesh().size() * epsilon(compute_type(to.dtype()));
-  return relative * static_cast<double>(product(to.shape()));
+  return relative * static_cast<double>(marked_elements(to).first);
 }
 
 /// The flat position of the first element where two tensors of one shape and dtype differ.
@@ -63,19 +63,23 @@ int first_holder(const Spec& spec, const Dims& index) {
   return rank;
 }
 
+/// The index of the element that holds `value`, if one does.
+std::optional<Dims> element_holding(const Spec& spec, Scalar value) {
+  const int64_t flat = value.integer() == marked_elements(spec).first ? 0 : value.integer();
+  if (static_cast<double>(value.integer()) != value.real() || value.real() <= 0 || flat >= product(spec.shape()))
+    return std::nullopt;
+  return unravel(flat, spec.shape());
+}
+
 std::string describe_origin(const Spec& from, Scalar value) {
   const std::string text = to_string(value, from.dtype());
   if (!from.layout().pending().empty()) {
     return fmt::format("the source is pending a reduction, so {} may be a piece that was not reduced, or reduced twice",
                        text);
   }
-  const int64_t flat = value.integer();
-  if (static_cast<double>(flat) != value.real() || flat < 0 || flat >= product(from.shape())) {
-    return fmt::format("{} is no element of the tensor", text);
-  }
-  const Dims index = unravel(flat, from.shape());
-  return fmt::format("{} is {}element {}, which started on rank {}", text, flat == 0 ? "padding, or " : "",
-                     to_string(index), first_holder(from, index));
+  const std::optional<Dims> index = element_holding(from, value);
+  if (!index) return fmt::format("{} is {}no element of the tensor", text, value.real() == 0 ? "padding, and " : "");
+  return fmt::format("{} is element {}, which started on rank {}", text, to_string(*index), first_holder(from, *index));
 }
 
 std::string describe_place(const Spec& to, int rank, int64_t position) {
@@ -96,8 +100,7 @@ std::optional<Failure> check_replicas(World& world, const Spec& from, const Spec
     if (!position) continue;
     const Scalar theirs = shards.on(first).at(*position);
     const Scalar ours = shards.on(rank).at(*position);
-    const bool ours_is_right = ours.real() >= 0 && ours.integer() < product(to.shape()) &&
-                               unravel(ours.integer(), to.shape()) == whole_index(to, rank, *position);
+    const bool ours_is_right = element_holding(to, ours) == whole_index(to, rank, *position);
     return Failure{FailureKind::ReplicaMismatch, "",
                    fmt::format("rank {} has {} {}, but its replica on rank {} has {}\n{}", rank,
                                to_string(ours, to.dtype()), describe_place(to, rank, *position), first,
@@ -120,7 +123,7 @@ std::optional<Failure> check_values(World& world, const Spec& from, const Spec& 
   const Groups& pending = *world.groups(to.mesh(), to.layout().pending());
   Placements reduced = to.placements();
   for (const int dim : pending.axes->dims) reduced[dim] = Placement::replicate();
-  const LeafSource belongs = leaf_source(world, to.with(reduced), fill::Arange{});
+  const LeafSource belongs = leaf_source(world, to.with(reduced), marked_elements(to));
   const double allowed = rounding_allowed(from, to);
   for (const int rank : world.overlap(world.alike_groups(shards.map->slots, pending), belongs.varies)->first_rank) {
     const Tensor found = value_on(to, pending, shards, rank);
@@ -141,7 +144,7 @@ std::optional<Failure> check_values(World& world, const Spec& from, const Spec& 
 }  // namespace
 
 bool tells_elements_apart(const Spec& from, const Spec& to) {
-  const auto largest = static_cast<double>(product(to.shape()) - 1);
+  const auto largest = static_cast<double>(marked_elements(to).first);
   if (is_floating(to.dtype())) return largest <= 2 / epsilon(to.dtype()) && rounding_allowed(from, to) < 0.5;
   return to.dtype() != DType::Bool && largest <= static_cast<double>(facts_of(to.dtype()).highest);
 }

@@ -58,7 +58,7 @@ std::pair<MoveResult, std::vector<Failure>> MoveRunner::run(const Spec& from, co
   const Plan plan = options.plan ? Plan{} : make_plan(from.layout(), to.layout());
   Local moved;
   try {
-    moved = lower(from, plan, options);
+    moved = lower(from, marked_elements(from), plan, options);
   } catch (const ShapeMismatch& mismatch) {
     return {result, {{FailureKind::ShapeMismatch, "", mismatch.what()}}};
   }
@@ -68,16 +68,17 @@ std::pair<MoveResult, std::vector<Failure>> MoveRunner::run(const Spec& from, co
   std::optional<Failure> failure = check_shapes(world, to, *moved->shapes);
   result.checked = !failure && !settings_.shapes_only;
   if (result.checked) {
-    execute(std::move(moved), [&](const Shards& shards) {
-      failure = check_elements(world, from, to, shards);
-      if (!failure && options.expected_shards)
-        failure = check_expected_shards(from, to, shards, *options.expected_shards);
-    });
+    execute(std::move(moved), [&](const Shards& shards) { failure = check_elements(world, from, to, shards); });
   }
   // Only process 0 sees a wrong element, so what runs must not depend on one.
+  if (result.checked && options.expected_shards) {
+    execute(lower(from, {}, plan, options), [&](const Shards& shards) {
+      if (!failure) failure = check_expected_shards(from, to, shards, *options.expected_shards);
+    });
+  }
   if (result.checked && !tells_elements_apart(from, to)) {
     const DType wide = is_floating(from.dtype()) ? DType::Float64 : DType::Int64;
-    execute(lower(in_dtype(from, wide), plan, options), [&](const Shards& shards) {
+    execute(lower(in_dtype(from, wide), marked_elements(from), plan, options), [&](const Shards& shards) {
       // Where both fail, this one can say which element went astray.
       if (auto exact = check_elements(world, in_dtype(from, wide), in_dtype(to, wide), shards))
         failure = std::move(exact);
@@ -89,10 +90,10 @@ std::pair<MoveResult, std::vector<Failure>> MoveRunner::run(const Spec& from, co
   return {std::move(result), std::move(failures)};
 }
 
-Local MoveRunner::lower(const Spec& from, const Plan& plan, const MoveOptions& options) {
+Local MoveRunner::lower(const Spec& from, fill::Arange elements, const Plan& plan, const MoveOptions& options) {
   engine_.discard_code();
   Code& code = engine_.code();
-  LeafSource leaf = leaf_source(code.world, from, fill::Arange{}, settings_.seed);
+  LeafSource leaf = leaf_source(code.world, from, elements, settings_.seed);
   Local value = Lowering(code, nullptr).load(from, leaf.varies, std::move(leaf.load))->local;
   if (!options.plan) return emit_plan(code, from.mesh(), plan, value, "the tensor");
   for (size_t i = 0; i < options.plan->size(); ++i) {

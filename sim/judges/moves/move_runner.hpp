@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/plan/plan.hpp"
+#include "sim/model/program.hpp"
 #include "sim/model/results.hpp"
 #include "sim/runtime/engine.hpp"
 
@@ -18,7 +19,7 @@ class MoveRunner {
  private:
   /// Replaces the engine's code, and gives the register of the result. Throws ShapeMismatch where a step of a user's
   /// plan is given shapes that it cannot take.
-  Local lower(const Spec& from, const Plan& plan, const MoveOptions& options);
+  Local lower(const Spec& from, fill::Arange elements, const Plan& plan, const MoveOptions& options);
   void execute(Local result, const std::function<void(const Shards&)>& look);
 
   RunSettings settings_;

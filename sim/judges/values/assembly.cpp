@@ -4,7 +4,7 @@
 #include <set>
 
 #include "core/exec/folding.hpp"
-#include "sim/judges/values/rounding.hpp"
+#include "core/tensor/device.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -41,7 +41,8 @@ Whole reduce_pending(const Spec& spec, const Shards& shards, int rank) {
   pieces.reserve(members.size());
   for (const int member : members) pieces.push_back(shards.on(member));
   Whole whole{cast(fold_pieces(pieces, partial, divisor), spec.dtype())};
-  if (partial.is_linear_partial() && is_floating(spec.dtype())) {
+  // A Tracker carries the pieces' rounding itself.
+  if (partial.is_linear_partial() && is_floating(spec.dtype()) && pieces[0].device()->is_host()) {
     for (Tensor& piece : pieces) piece = abs(piece);
     whole.spread = fold_pieces(pieces, partial, divisor);
   }
@@ -66,24 +67,19 @@ Whole assemble(const Spec& spec, const Shards& shards, int rank) {
   return whole;
 }
 
-std::optional<ReplicaFault> compare_replicas(World& world, const Spec& spec, const Shards& shards) {
+std::vector<std::pair<int, int>> replicas_to_compare(World& world, const Spec& spec, const Shards& shards) {
   const Partition* slots = shards.map->slots;
-  const Groups& groups = *world.groups(spec.mesh(), replicated_dims(spec));
-  const Partition* replicas = world.overlap(groups.partition, world.support(slots));
-  std::set<std::pair<int, int>> compared;
-  for (const int other :
-       world.overlap(replicas, slots) == replicas ? std::vector<int>{} : world.overlap(replicas, slots)->first_rank) {
+  const Partition* replicas =
+      world.overlap(world.groups(spec.mesh(), replicated_dims(spec))->partition, world.support(slots));
+  std::vector<std::pair<int, int>> pairs;
+  if (world.overlap(replicas, slots) == replicas) return pairs;
+  std::set<std::pair<int, int>> slot_pairs;
+  for (const int other : world.overlap(replicas, slots)->first_rank) {
     const int rank = replicas->first_rank[replicas->class_of[other]];
-    if (rank == other || !compared.emplace(slots->class_of[rank], slots->class_of[other]).second) continue;
-    // Ranks that add the same terms in different orders, as round a ring, differ by rounding.
-    Tolerance tolerance = rounding_tolerance(spec.dtype(), groups.size, {});
-    if (!first_difference(shards.on(other), shards.on(rank), tolerance)) continue;
-    tolerance.absolute += tolerance.relative * typical_size(shards.on(rank));
-    if (const auto difference = first_difference(shards.on(other), shards.on(rank), tolerance)) {
-      return ReplicaFault{rank, other, *difference};
-    }
+    if (rank != other && slot_pairs.emplace(slots->class_of[rank], slots->class_of[other]).second)
+      pairs.emplace_back(rank, other);
   }
-  return std::nullopt;
+  return pairs;
 }
 
 int holder_of(const Spec& spec, const Dims& element, int rank) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "core/lower/value.hpp"
-#include "sim/judges/values/difference.hpp"
 
 // Puts the ranks' shards of a placed tensor, on the host, back together.
 namespace shardsim::internal {
@@ -9,15 +8,9 @@ namespace shardsim::internal {
 /// The whole value in the copy of the mesh that `rank` is in, taken from the first replica of each shard.
 Whole assemble(const Spec& spec, const Shards& shards, int rank);
 
-/// Two ranks that should hold the same, and do not.
-struct ReplicaFault {
-  int rank;
-  int other;
-  /// `got` is the other's.
-  Difference difference;
-};
-
-std::optional<ReplicaFault> compare_replicas(World& world, const Spec& spec, const Shards& shards);
+/// Pairs of ranks that should hold the same, and are not known to by sharing a slot. If each pair does, all replicas
+/// do.
+std::vector<std::pair<int, int>> replicas_to_compare(World& world, const Spec& spec, const Shards& shards);
 
 /// The first rank in the mesh copy of `rank` that holds `element`, or a piece of it.
 int holder_of(const Spec& spec, const Dims& element, int rank);

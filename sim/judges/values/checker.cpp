@@ -2,19 +2,14 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-
 #include "core/base/text.hpp"
 #include "core/layout/pieces.hpp"
-#include "core/tensor/host_device.hpp"
 #include "core/tensor/math.hpp"
+#include "sim/judges/values/assembly.hpp"
 #include "sim/judges/values/diagnosis.hpp"
-#include "sim/judges/values/rounding.hpp"
 
 namespace shardsim::internal {
 namespace {
-
-const Groups& copies_of(World& world, const Spec& spec) { return *world.groups(spec.mesh(), spec.mesh().all_dims()); }
 
 std::string heading(const Recorded& call, const Value& output) {
   Rule rule;
@@ -23,52 +18,10 @@ std::string heading(const Recorded& call, const Value& output) {
   return fmt::format("{}, run as {}: ", call.op->name, to_string(rule));
 }
 
-/// Nudges what rounding could have made differ between the two runs. A half operand that is not a Partial is the
-/// same in both, to the bit, and the arithmetic on it is in float32.
-Tensors noise_of(const Recorded& call, const std::vector<Whole>& operands, int64_t terms, uint64_t samples) {
-  const bool rounds_halves = std::ranges::any_of(operands, [&](const Whole& operand) {
-    return is_half(operand.value.dtype()) && (operand.spread.defined() || call.op->composition);
-  });
-  const auto run = [&](double steps, uint64_t seed) {
-    Tensors inputs;
-    for (const auto& [value, spread] : operands) {
-      inputs.push_back(nudged(rounds_halves ? value : widened(value), spread, steps, mix(seed, inputs.size())));
-    }
-    return call.op->forward(inputs, call.args);
-  };
-  Tensors noise = measure_noise(run, terms, rounds_halves, samples);
-  if (!call.op->pointwise || std::ranges::any_of(operands, [](const Whole& one) { return one.spread.defined(); })) {
-    return noise;
-  }
-  // Both runs have the very same operands, so a jump that a nudge crosses, as that of 1 % 1, is no rounding error.
-  double most = 0;
-  for (const Whole& operand : operands) most = std::max(most, typical_size(operand.value));
-  noise[0] = combine(
-      Fold::Min, noise[0],
-      full({}, most * std::sqrt(epsilon(compute_type(call.outputs[0]->dtype()))), DType::Float64, serial_host()));
-  return noise;
-}
-
 }  // namespace
 
-Observed::Observed(World& world, const Value& value, const Shards& shards) : value(value), shards(shards) {
-  classes_ = shards.map != nullptr ? shards.map->slots : world.nobody();
-  if (!value->is_placed()) return;
-  classes_ = world.alike_groups(classes_, copies_of(world, value->spec()));
-  wholes_ = value->wholes;
-  if (!wholes_ || wholes_->from != shards.map) {
-    value->wholes = wholes_ = std::make_shared<Wholes>(Wholes{shards.map, std::vector<Whole>(classes_->count())});
-  }
-}
-
-Whole Observed::on(int rank) const {
-  if (!wholes_) return {shards.on(rank)};
-  Whole& whole = wholes_->by_class[classes_->class_of[rank]];
-  if (!whole.value.defined()) whole = assemble(value->spec(), shards, rank);
-  return whole;
-}
-
 void Checker::observe(Values values, bool needs_reference, Look look) {
+  const Place place = log_.next_place();
   if (settings_.shapes_only || (needs_reference && !settings_.reference)) {
     ++log_.checks_not_run;
     return;
@@ -82,14 +35,14 @@ void Checker::observe(Values values, bool needs_reference, Look look) {
     needed = world.unite(needed, world.touched_groups(ranks, copies_of(world, value->spec())));
   }
   Locals inputs = locals_of(values);
-  auto run = [this, values = std::move(values), look = std::move(look), ranks,
-              place = log_.next_place()](std::span<const Shards> shards) {
+  auto run = [this, values = std::move(values), look = std::move(look), ranks, place](std::span<const Shards> shards) {
     if (log_.is_moot(place)) return;
     std::vector<Observed> seen;
     seen.reserve(values.size());
     for (size_t i = 0; i < values.size(); ++i) seen.emplace_back(code_.world, values[i], shards[i]);
     ++log_.checks;
     look(seen, place, ranks);
+    comparer_.conclude(place, log_);
   };
   const OnRanks all(code_, needed);
   code_.emit(Observe{std::move(run)}, std::move(inputs), {});
@@ -107,39 +60,49 @@ std::string Checker::diagnosis(const Observed& result, int rank, const Tensor& w
   if (!result.value->is_placed() || !result.classes()->has(rank) || !(wanted.shape() == result.value->spec().shape())) {
     return "";
   }
-  return diagnose(result.value->spec(), result.shards, rank, wanted, root_.value_or(result.value->spec().mesh()));
+  const Spec& declared = result.value->spec();
+  Shards shards = result.shards;
+  for (Tensor& block : shards.blocks) block = comparer_.on_host(block);
+  const Spec spec(declared.mesh(), declared.shape(), shards.blocks[0].dtype(), declared.placements());
+  return diagnose(spec, shards, rank, comparer_.on_host(wanted), root_.value_or(spec.mesh()));
 }
 
-std::optional<Checker::Mismatch> Checker::judge_replicas(const Observed& result,
-                                                         const std::function<Tensor(int rank)>& wanted) const {
+std::string Checker::spelt(const Scalar& number, DType dtype) const {
+  return to_string(number, comparer_.hearing().is_in_float64 ? DType::Float64 : dtype);
+}
+
+std::optional<Checker::Mismatch> Checker::judge_replicas(const Subject& subject, const Observed& result,
+                                                         const std::function<Tensor(int rank)>& wanted) {
   const Spec& spec = result.value->spec();
-  const std::optional<ReplicaFault> fault = compare_replicas(code_.world, spec, result.shards);
-  if (!fault) return std::nullopt;
-  const auto& [rank, other, difference] = *fault;
-  const Tensor truth = wanted(rank);
-  std::string cause = truth.defined() ? diagnosis(result, rank, truth) : "";
-  if (!truth.defined()) cause = "\nif the ranks hold parts of a sum, all_reduce them or declare P(sum)";
-  return Mismatch{FailureKind::ReplicaMismatch,
-                  fmt::format("replicas differ under {}: element {} is {} on rank {} and {} on rank {}\n{}{}",
-                              to_string(spec.placements()), to_string(whole_element(spec, difference.element, rank)),
-                              to_string(difference.wanted, spec.dtype()), rank, to_string(difference.got, spec.dtype()),
-                              other, describe_extent(difference), cause)};
+  for (const auto& [rank, other] : replicas_to_compare(code_.world, spec, result.shards)) {
+    const std::optional<Difference> difference = comparer_.compare(
+        subject, {Basis::Replicas, {result.shards.on(other)}, result.shards.on(rank), spec.mesh().size()});
+    if (!difference) continue;
+    const Tensor truth = wanted(rank);
+    const std::string cause = truth.defined() ? diagnosis(result, rank, truth)
+                                              : "\nif the ranks hold parts of a sum, all_reduce them or declare P(sum)";
+    return Mismatch{FailureKind::ReplicaMismatch,
+                    fmt::format("replicas differ under {}: element {} is {} on rank {} and {} on rank {}\n{}{}{}",
+                                to_string(spec.placements()), to_string(whole_element(spec, difference->element, rank)),
+                                spelt(difference->wanted, spec.dtype()), rank, spelt(difference->got, spec.dtype()),
+                                other, describe_extent(*difference), comparer_.remark(), cause)};
+  }
+  return std::nullopt;
 }
 
-std::optional<Checker::Mismatch> Checker::judge(const Observed& result, int rank, Ranks ranks,
-                                                const Reference& reference) const {
+std::optional<Checker::Mismatch> Checker::judge(const Subject& subject, const Observed& result, int rank, Ranks ranks,
+                                                const Question& reference) {
   const Spec& spec = result.value->spec();
   const Mesh& mesh = spec.mesh();
   const auto differs = [&](const Whole& got, const std::function<Tensor(const Tensor&)>& part_of) {
-    Tolerance tolerance = rounding_tolerance(spec.dtype(), reference.terms, got.spread);
-    tolerance.merges_non_finite = reference.merges_non_finite;
-    std::optional<Difference> difference = first_difference(got.value, part_of(reference.value), tolerance);
-    for (const uint64_t samples : noise_samples) {
-      if (!difference || !reference.noise || !is_floating(spec.dtype())) break;
-      tolerance.noise = part_of(reference.noise(samples));
-      difference = first_difference(got.value, part_of(reference.value), tolerance);
-    }
-    return difference;
+    Question question = reference;
+    question.got = got;
+    question.wanted = part_of(reference.wanted);
+    question.errors = [&] {
+      std::optional<Tensor> errors = reference.errors();
+      return errors && errors->defined() ? part_of(*errors) : errors;
+    };
+    return comparer_.compare(subject, question);
   };
 
   std::optional<Difference> difference;
@@ -161,12 +124,17 @@ std::optional<Checker::Mismatch> Checker::judge(const Observed& result, int rank
       fmt::format("{} {}", pieces.size() > 1 ? "when reduced over" : "on", describe_ranks(pieces));
   return Mismatch{
       FailureKind::ValueMismatch,
-      fmt::format("element {} is {} {}; one device gives {}\n{}{}", to_string(difference->element),
-                  to_string(difference->got, spec.dtype()), where, to_string(difference->wanted, spec.dtype()),
-                  describe_extent(*difference), diagnosis(result, rank, reference.value))};
+      fmt::format("element {} is {} {}; one device gives {}\n{}{}{}", to_string(difference->element),
+                  spelt(difference->got, spec.dtype()), where, spelt(difference->wanted, spec.dtype()),
+                  describe_extent(*difference), comparer_.remark(), diagnosis(result, rank, reference.wanted))};
+}
+
+std::optional<Tensors> Checker::errors_of(const Computation& computation, int64_t terms) {
+  return rounding_errors(computation, terms, engine_.host_machine().backend.host(), engine_.spare_bytes());
 }
 
 void Checker::computed(const Recorded& call, bool rule_was_forced) {
+  has_claims_ = has_claims_ || rule_was_forced;
   Values values;
   values.reserve(call.inputs.size() + call.outputs.size());
   values.insert(values.end(), call.inputs.begin(), call.inputs.end());
@@ -200,33 +168,63 @@ void Checker::check_call(const Recorded& call, bool rule_was_forced, const std::
     for (const Observed& input : inputs) operands.push_back(input.on(rank).value);
     return operands;
   };
-  const auto fail = [&](const Observed& output, const Mismatch& mismatch) {
-    log_.fail(place, mismatch.kind, heading(call, output.value) + mismatch.message, true);
+  const Subject subject{place};
+  const auto fail = [&](const Observed& output, const Mismatch& mismatch, std::string_view cause = {}) {
+    log_.fail(place, mismatch.kind, fmt::format("{}{}{}", heading(call, output.value), mismatch.message, cause), true);
   };
   for (size_t i = 0; i < outputs.size(); ++i) {
     const auto wanted = [&](int rank) {
       return classes->has(rank) ? call.op->forward(operands_on(rank), call.args)[i] : Tensor{};
     };
-    if (const std::optional<Mismatch> mismatch = judge_replicas(outputs[i], wanted)) return fail(outputs[i], *mismatch);
+    if (const std::optional<Mismatch> mismatch = judge_replicas(subject, outputs[i], wanted))
+      return fail(outputs[i], *mismatch);
   }
   for (const int rank : classes->first_rank) {
     const Tensors operands = operands_on(rank);
     const Tensors wanted = call.op->forward(operands, call.args);
     const int64_t length = call.op->reduction_length ? call.op->reduction_length({operands, wanted, call.args}) : 1;
     const int64_t terms = std::max(length, pieces);
-    std::map<uint64_t, Tensors> noise;
+    // Both runs have the very same operands, but for the rounding of a Partial's pieces.
+    const Computation again = [&](const Lift& lift, Device* /*device*/) {
+      Tensors lifted;
+      for (const Observed& input : inputs) lifted.push_back(lift(input.on(rank).value, input.on(rank).spread));
+      return call.op->forward(lifted, call.args);
+    };
+    std::optional<Tensors> errors;
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const auto measure = [&](uint64_t samples) {
-        std::vector<Whole> wholes;
-        for (const Observed& input : inputs) wholes.push_back(input.on(rank));
-        if (!noise.contains(samples)) noise[samples] = noise_of(call, wholes, terms, samples);
-        return noise[samples][i];
+      const auto errors_of_output = [&]() -> std::optional<Tensor> {
+        if (!errors) errors = errors_of(again, terms);
+        return errors ? std::optional((*errors)[i]) : std::nullopt;
       };
-      if (const auto mismatch = judge(outputs[i], rank, ranks, {wanted[i], terms, measure, !rule_was_forced})) {
-        return fail(outputs[i], *mismatch);
-      }
+      const Question reference{Basis::OneStep,  {}, wanted[i], terms, rule_was_forced, !rule_was_forced,
+                               errors_of_output};
+      const std::optional<Mismatch> mismatch = judge(subject, outputs[i], rank, ranks, reference);
+      if (!mismatch) continue;
+      return fail(
+          outputs[i], *mismatch,
+          outputs[i].classes()->has(rank) ? repeated_operand(call, operands, i, outputs[i].on(rank).value) : "");
     }
   }
+}
+
+std::string Checker::repeated_operand(const Recorded& call, const Tensors& operands, size_t output,
+                                      const Tensor& got) const {
+  const Spec& result = call.outputs[output]->spec();
+  for (size_t i = 0; i < operands.size(); ++i) {
+    int64_t times = 1;
+    for (int dim = 0; dim < result.mesh().ndim(); ++dim) {
+      if (result.placements()[dim].is_partial(Reduction::Sum) &&
+          call.inputs[i]->spec().placements()[dim].is_replicate())
+        times *= result.mesh().shape()[dim];
+    }
+    if (times == 1 || !is_floating(operands[i].dtype())) continue;
+    Tensors scaled = operands;
+    scaled[i] = operands[i] * times;
+    if (!is_roughly(comparer_.on_host(got), comparer_.on_host(call.op->forward(scaled, call.args)[output]))) continue;
+    return fmt::format("\na replicated term was summed {} times: every piece holds all of {}", times,
+                       call.inputs[i]->name);
+  }
+  return "";
 }
 
 void Checker::moved(const Value& from, const Value& to, double /*bytes*/) {
@@ -244,19 +242,20 @@ void Checker::moved(const Value& from, const Value& to, double /*bytes*/) {
     note_unchecked(ranks, classes, place);
 
     std::optional<Mismatch> mismatch =
-        judge_replicas(after, [&](int rank) { return classes->has(rank) ? before.on(rank).value : Tensor{}; });
+        judge_replicas({place}, after, [&](int rank) { return classes->has(rank) ? before.on(rank).value : Tensor{}; });
     const int64_t terms = source.mesh().group_size(source.layout().pending());
     const bool to_norm =
         std::ranges::any_of(target.placements(), [](const Placement& one) { return one.is_partial(Reduction::Norm); });
     for (const int rank : classes->first_rank) {
       if (mismatch) break;
       const Whole wanted = before.on(rank);
-      const auto noise = [&](uint64_t) {
-        return wanted.spread * rounding_tolerance(source.dtype(), terms, {}).relative;
+      const auto errors = [&] {
+        return wanted.spread.defined() ? wanted.spread * rounding_tolerance(source.dtype(), terms, {}).relative
+                                       : Tensor{};
       };
-      Reference reference{to_norm ? abs(wanted.value) : wanted.value, terms, nullptr, terms > 1};
-      if (wanted.spread.defined()) reference.noise = noise;
-      mismatch = judge(after, rank, ranks, reference);
+      mismatch =
+          judge({place}, after, rank, ranks,
+                {Basis::OneStep, {}, to_norm ? abs(wanted.value) : wanted.value, terms, false, terms > 1, errors});
     }
     if (!mismatch) return;
     log_.fail(place, mismatch->kind,
@@ -267,6 +266,7 @@ void Checker::moved(const Value& from, const Value& to, double /*bytes*/) {
 }
 
 void Checker::declared(const Value& value) {
+  has_claims_ = true;
   const Spec& spec = value->spec();
   if (std::ranges::none_of(spec.placements(), &Placement::is_replicate)) return;
   Values values{value};
@@ -275,7 +275,7 @@ void Checker::declared(const Value& value) {
     const auto wanted = [&](int rank) {
       return seen.size() > 1 && seen[1].classes()->has(rank) ? seen[1].on(rank).value : Tensor{};
     };
-    if (const auto mismatch = judge_replicas(seen[0], wanted))
+    if (const auto mismatch = judge_replicas({place}, seen[0], wanted))
       log_.fail(place, mismatch->kind, mismatch->message, true);
   });
 }

@@ -2,28 +2,13 @@
 
 #include "core/lower/lowering.hpp"
 #include "sim/judges/findings_log.hpp"
-#include "sim/judges/values/assembly.hpp"
+#include "sim/judges/values/comparer.hpp"
+#include "sim/judges/values/observed.hpp"
+#include "sim/judges/values/rounding.hpp"
 #include "sim/model/settings.hpp"
 #include "sim/runtime/engine.hpp"
 
 namespace shardsim::internal {
-
-/// A value as a check sees it: whole in each copy of its mesh if it is placed, else as each rank has it.
-class Observed {
- public:
-  Observed(World& world, const Value& value, const Shards& shards);
-
-  /// Ranks of one class see the same. Those in a copy of the mesh that lacks a shard are left out.
-  const Partition* classes() const { return classes_; }
-  Whole on(int rank) const;
-
-  const Value value;
-  const Shards shards;
-
- private:
-  const Partition* classes_;
-  std::shared_ptr<Wholes> wholes_;
-};
 
 /// Compares each placed result with one device's. The reference is given the reassembled operands of the sharded
 /// run, so rounding does not pile up or flip a mask; it reads no rule and no plan.
@@ -33,8 +18,13 @@ class Checker final : public Observer {
   using Look = std::function<void(const std::vector<Observed>& values, Place place, Ranks ranks)>;
 
   /// `root` is the mesh that the others are derived from, which helps to explain a failure.
-  Checker(Engine& engine, std::optional<Mesh> root, const RunSettings& settings, FindingsLog& log)
-      : engine_(engine), code_(engine.code()), root_(std::move(root)), settings_(settings), log_(log) {}
+  Checker(Engine& engine, std::optional<Mesh> root, const RunSettings& settings, FindingsLog& log, Hearing hearing)
+      : engine_(engine),
+        code_(engine.code()),
+        root_(std::move(root)),
+        settings_(settings),
+        log_(log),
+        comparer_(hearing) {}
 
   void computed(const Recorded& call, bool rule_was_forced) override;
   void moved(const Value& from, const Value& to, double bytes) override;
@@ -44,6 +34,11 @@ class Checker final : public Observer {
   /// Emits a check of `values` for the current ranks, unless the settings leave it out.
   void observe(Values values, bool needs_reference, Look look);
   std::string diagnosis(const Observed& result, int rank, const Tensor& wanted) const;
+  /// A number of a difference, in as many digits as this run has of it.
+  std::string spelt(const Scalar& number, DType dtype) const;
+  World& world() { return code_.world; }
+  FindingsLog& log() { return log_; }
+  Comparer& comparer() { return comparer_; }
   /// Warns, unless `checked` has all of `ranks`.
   void note_unchecked(Ranks ranks, const Partition* checked, Place place);
 
@@ -51,20 +46,19 @@ class Checker final : public Observer {
   void set_expected_result(Value value) { expected_result_ = std::move(value); }
 
  private:
-  struct Reference {
-    Tensor value;
-    int64_t terms;
-    /// Undefined if nothing but the result's own rounding is allowed.
-    std::function<Tensor(uint64_t samples)> noise;
-    bool merges_non_finite;
-  };
   struct Mismatch {
     FailureKind kind;
     std::string message;
   };
 
-  std::optional<Mismatch> judge(const Observed& result, int rank, Ranks ranks, const Reference& reference) const;
-  std::optional<Mismatch> judge_replicas(const Observed& result, const std::function<Tensor(int rank)>& wanted) const;
+  /// `reference` lacks only what was got.
+  std::optional<Mismatch> judge(const Subject& subject, const Observed& result, int rank, Ranks ranks,
+                                const Question& reference);
+  std::optional<Mismatch> judge_replicas(const Subject& subject, const Observed& result,
+                                         const std::function<Tensor(int rank)>& wanted);
+  std::optional<Tensors> errors_of(const Computation& computation, int64_t terms);
+  /// Names a replicated operand that `got` counts once for each of its pieces, if there is one.
+  std::string repeated_operand(const Recorded& call, const Tensors& operands, size_t output, const Tensor& got) const;
   void check_call(const Recorded& call, bool rule_was_forced, const std::vector<Observed>& values, Place place,
                   Ranks ranks);
   void check_gradients(TrueGradients& truth, const std::vector<Observed>& values, Place place, Ranks ranks);
@@ -74,7 +68,10 @@ class Checker final : public Observer {
   std::optional<Mesh> root_;
   RunSettings settings_;
   FindingsLog& log_;
+  Comparer comparer_;
   Value expected_result_;
+  /// Whether a rule has been forced, or per-rank code has given a placed tensor.
+  bool has_claims_ = false;
 };
 
 }  // namespace shardsim::internal

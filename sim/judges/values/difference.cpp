@@ -2,10 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
+#include "core/base/random.hpp"
+#include "core/tensor/element.hpp"
 #include "core/tensor/math.hpp"
+#include "sim/judges/values/tracking/tracker.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -28,29 +32,37 @@ std::optional<Difference> compare_as(DType dtype, const Tensor& got, const Tenso
   const Elements<T> ours(got, dtype);
   const Elements<T> theirs(wanted, dtype);
   const Elements<T> spread(tolerance.spread, dtype);
-  const Elements<double> noise(tolerance.noise, DType::Float64);
+  const Elements<double> errors(tolerance.errors, DType::Float64);
   const int64_t total = wanted.numel();
   std::optional<Difference> first;
   for (int64_t i = 0; i < total; ++i) {
+    const auto a = static_cast<double>(ours[i]);
+    const auto b = static_cast<double>(theirs[i]);
     double allowed = 0;
     if constexpr (std::is_integral_v<T>) {
       if (ours[i] == theirs[i]) continue;
-    } else {
+    } else if (std::isfinite(a) && std::isfinite(b)) {
       // Equality is not tried first: it holds for about every other element, which no branch predictor can follow.
-      const double a = ours[i];
-      const double b = theirs[i];
-      if (std::isfinite(a) && std::isfinite(b)) {
-        allowed = tolerance.relative * (std::abs(b) + spread[i]) + tolerance.absolute + noise[i];
-        if (std::abs(a - b) <= allowed || a == b) continue;
-      } else if (a == b || (tolerance.merges_non_finite ? !std::isfinite(a) && !std::isfinite(b)
-                                                        : std::isnan(a) && std::isnan(b))) {
-        continue;
-      }
+      allowed = tolerance.relative * (std::abs(b) + spread[i]) + tolerance.absolute + errors[i];
+      if (std::abs(a - b) <= allowed || a == b) continue;
+    } else if (a == b || errors[i] >= unbounded_error ||
+               (tolerance.merges_non_finite ? !std::isfinite(a) && !std::isfinite(b)
+                                            : std::isnan(a) && std::isnan(b))) {
+      continue;
     }
     if (!first) first = Difference{unravel(i, wanted.shape()), got.at(i), wanted.at(i), allowed, 0, total};
     ++first->count;
+    if (std::isfinite(a - b)) first->largest_gap = std::max(first->largest_gap, std::abs(a - b));
+    if (!std::isfinite(a) && std::abs(b) < 0.9 * facts_of(got.dtype()).format.largest) first->overflows = true;
   }
   return first;
+}
+
+void look_at(double wanted, double spread, double error, const Tolerance& tolerance, Sight& sight) {
+  if (std::isnan(wanted)) ++sight.nans;
+  if (wanted == 0 || !std::isfinite(wanted)) return;
+  const double allowed = tolerance.relative * (std::abs(wanted) + spread) + tolerance.absolute + error;
+  ++(allowed < std::abs(wanted) / 10 ? sight.seen : sight.unseen);
 }
 
 }  // namespace
@@ -67,19 +79,43 @@ std::optional<Difference> first_difference(const Tensor& got, const Tensor& want
   return compare_as<double>(dtype, got, wanted, tolerance);
 }
 
+Sight sight_of(const Tensor& wanted, const Tolerance& tolerance, int64_t enough) {
+  Sight sight;
+  if (!is_floating(wanted.dtype()) || wanted.numel() == 0) return sight;
+  // The first element is most often enough, and can be read with no copy.
+  const auto first = [](const Tensor& x) { return x.defined() ? x.at(0).real() : 0; };
+  look_at(first(wanted), first(tolerance.spread), first(tolerance.errors), tolerance, sight);
+  if (sight.seen >= enough) return sight;
+  visit_compute_type(compute_type(wanted.dtype()), [&]<class T>(T) {
+    const Elements<T> values(wanted, compute_type(wanted.dtype()));
+    const Elements<T> spread(tolerance.spread, compute_type(wanted.dtype()));
+    const Elements<double> errors(tolerance.errors, DType::Float64);
+    for (int64_t i = 1, count = wanted.numel(); i < count && sight.seen < enough; ++i) {
+      look_at(static_cast<double>(values[i]), static_cast<double>(spread[i]), errors[i], tolerance, sight);
+    }
+  });
+  return sight;
+}
+
 double typical_size(const Tensor& x) {
-  const Elements<double> elements(x, DType::Float64);
+  constexpr int64_t enough = 64;
   const int64_t count = x.numel();
-  double largest = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    if (std::isfinite(elements[i])) largest = std::max(largest, std::abs(elements[i]));
+  std::vector<double> sizes;
+  const auto take = [&](int64_t index) {
+    const double size = std::abs(x.at(index).real());
+    if (size > 0 && std::isfinite(size)) sizes.push_back(size);
+  };
+  // A regular step could fall in with the rows, and meet one column alone.
+  Random random(0);
+  for (int64_t drawn = 0; count > enough && drawn < enough; ++drawn) take(random.below(count));
+  if (std::ssize(sizes) < enough / 4) {
+    sizes.clear();
+    for (int64_t index = 0; index < count && std::ssize(sizes) < enough; ++index) take(index);
   }
-  if (largest == 0) return 0;
-  double squares = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    if (std::isfinite(elements[i])) squares += (elements[i] / largest) * (elements[i] / largest);
-  }
-  return largest * std::sqrt(squares / static_cast<double>(count));
+  if (sizes.empty()) return 0;
+  const auto quartile = sizes.begin() + std::ssize(sizes) / 4;
+  std::ranges::nth_element(sizes, quartile);
+  return *quartile;
 }
 
 std::string describe_extent(const Difference& difference) {

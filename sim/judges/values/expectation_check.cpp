@@ -3,8 +3,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "core/base/text.hpp"
+#include "core/tensor/math.hpp"
 #include "sim/judges/call_counts.hpp"
+#include "sim/judges/values/assembly.hpp"
 #include "sim/runtime/written_forms.hpp"
 
 namespace shardsim::internal {
@@ -21,37 +25,56 @@ Tensor tensor_of(const Literal& literal, const Dims& shape, DType dtype) {
   // An expected value is not rounded to an integer type, or 2.5 would pass for 2.
   if (!is_floating(dtype))
     dtype = std::ranges::count(literal.values, DType::Float64, &Scalar::dtype) > 0 ? DType::Float64 : DType::Int64;
-  return Tensor::of(shape, dtype, literal.values);
-}
-
-std::string describe_miss(const Difference& difference, DType dtype, std::string_view where, std::string_view source) {
-  return fmt::format("element {} is {}{}, but {} {}\n{}", to_string(difference.element),
-                     to_string(difference.got, dtype), where, source, to_string(difference.wanted, dtype),
-                     describe_extent(difference));
+  const Tensor rounded = Tensor::of(shape, dtype, literal.values);
+  if (!is_floating(dtype) || dtype == DType::Float64) return rounded;
+  // Nor is a finite one rounded to an infinity, or any large number would pass for an overflow.
+  Tensor wide = cast(rounded, DType::Float64);
+  for (int64_t i = 0; i < wide.numel(); ++i) {
+    if (std::isinf(wide.data<double>()[i])) wide.data<double>()[i] = literal.values[i].real();
+  }
+  return wide;
 }
 
 std::string hint_at_tolerance(const Tensor& got, const Tensor& wanted) {
   if (!is_floating(got.dtype())) return "";
   const double few_roundings = 8 * epsilon(got.dtype());
-  if (first_difference(got, wanted, {few_roundings, few_roundings * typical_size(wanted)})) return "";
+  if (first_difference(got, wanted, {few_roundings, 3 * few_roundings * typical_size(wanted)})) return "";
   return R"(
-every difference is small enough to be rounding; the scenario's "tolerance" sets what "expect" allows)";
+every difference is small enough to be rounding, which is allowed for if the scenario states no "tolerance")";
 }
 
 }  // namespace
 
-Tolerance ExpectationCheck::tolerance_for(DType dtype) const {
-  if (!is_floating(dtype)) return {};
-  const FloatFormat& format = facts_of(dtype).format;
-  return {tolerance_.relative.value_or(format.usual_rtol), tolerance_.absolute.value_or(format.usual_atol)};
+std::optional<Difference> ExpectationCheck::Yardstick::compare(const Subject& subject, Basis basis, const Whole& got,
+                                                               const Tensor& wanted) const {
+  if (!tolerance.relative && !tolerance.absolute) return checker.comparer().compare(subject, {basis, got, wanted});
+  const Tolerance stated = usual_tolerance(coarser(got.value.dtype(), wanted.dtype()), tolerance);
+  return checker.comparer().compare_within(subject, got.value, wanted, stated);
+}
+
+std::string ExpectationCheck::Yardstick::describe(const Difference& difference, const Tensor& got, const Tensor& wanted,
+                                                  std::string_view where, std::string_view source) const {
+  // A number that the dtype cannot hold is shown as it was written.
+  const bool fits = std::abs(difference.wanted.real()) <= facts_of(got.dtype()).format.largest;
+  return fmt::format("element {} is {}{}, but {} {}\n{}{}{}", to_string(difference.element),
+                     checker.spelt(difference.got, got.dtype()), where, source,
+                     checker.spelt(difference.wanted, fits ? got.dtype() : DType::Float64), describe_extent(difference),
+                     checker.comparer().remark(),
+                     tolerance.relative || tolerance.absolute ? hint_at_tolerance(got, wanted) : "");
 }
 
 void ExpectationCheck::fail(const std::string& at, std::string message) {
   log_.fail(log_.next_place(), FailureKind::Expectation, std::move(message), false, at);
 }
 
-void ExpectationCheck::prepare(const std::optional<Expectations>& expect, std::optional<int> index) {
-  index_ = index;
+void ExpectationCheck::weaken(std::string reason) {
+  checker_.comparer().weaken({log_.next_place()}, std::move(reason));
+}
+
+void ExpectationCheck::prepare(const StepTaken& taken) {
+  const std::optional<Expectations>& expect = taken.step->expect;
+  const std::optional<int> index = taken.index;
+  taken_ = taken;
   earlier_.clear();
   checker_.set_expected_result(nullptr);
   if (!expect) return;
@@ -62,7 +85,28 @@ void ExpectationCheck::prepare(const std::optional<Expectations>& expect, std::o
   first_instruction_ = code_.instructions.size();
 }
 
-void ExpectationCheck::add(const Expectations& expect, const Values& values) {
+void ExpectationCheck::add(const Values& values) {
+  const Step& step = *taken_.step;
+  if (step.expect) add_stated(*step.expect, values);
+  if (std::holds_alternative<operation::Check>(step.operation) && !step.expect)
+    weaken(R"(this check has no "expect", so it cannot fail)");
+  if (flow_.needs_twin(step, taken_.index)) check_against_twin(checker_, twin_, taken_, 0, values[0], false);
+  if (flow_.is_dead_end(step) && !values.empty() && !values[0]->is_placed()) {
+    weaken(R"(this result of per-rank code is compared with nothing
+pass it to from_local, or give it an "expect" with "equals", "data" or "shards")");
+  }
+}
+
+void ExpectationCheck::add_stated(const Expectations& expect, const Values& values) {
+  const auto says_nothing = [](const Expectation& item) { return item == Expectation{}; };
+  const auto expects_no_calls = [](const Expectation& item) { return item.calls && item.calls->empty(); };
+  if (std::ranges::all_of(expect.items, says_nothing)) {
+    weaken(R"(this "expect" says nothing, so it cannot fail)");
+  } else if (std::holds_alternative<operation::Check>(taken_.step->operation) &&
+             std::ranges::any_of(expect.items, expects_no_calls)) {
+    weaken(R"(a check makes no calls, so its "collectives" cannot fail
+expect them of the step that makes the tensor)");
+  }
   const size_t count = std::max<size_t>(values.size(), 1);
   if (expect.is_by_result && expect.items.size() != count) {
     expect.origin.fail(fmt::format("expected one entry for each of the step's {} tensor(s), and found {}",
@@ -72,6 +116,7 @@ void ExpectationCheck::add(const Expectations& expect, const Values& values) {
     const Expectation& item = expect.items[expect.is_by_result ? i : 0];
     if (!values.empty()) {
       add_for(item, values[i]);
+      if (item.as_one_rank) check_against_twin(checker_, twin_, taken_, i, values[i], true);
     } else if (item != Expectation{.calls = item.calls}) {
       item.origin.fail(R"(this step has no result, so only its "collectives" can be expected)");
     }
@@ -144,7 +189,7 @@ void ExpectationCheck::add_for(const Expectation& expect, const Value& value) {
   }
   if (expect.equals) {
     const auto earlier = earlier_.find(expect.equals->name);
-    const Value other = earlier != earlier_.end() ? earlier->second : program_.read(*expect.equals, index_);
+    const Value other = earlier != earlier_.end() ? earlier->second : program_.read(*expect.equals, taken_.index);
     if (other == value) expect.equals->origin.fail("a tensor always equals itself; name another");
     compare_whole(value, other, {});
   }
@@ -152,28 +197,30 @@ void ExpectationCheck::add_for(const Expectation& expect, const Value& value) {
 }
 
 void ExpectationCheck::compare_whole(const Value& value, const Value& other, const Tensor& data) {
-  const bool other_is_coarser = other && epsilon(other->dtype()) > epsilon(value->dtype());
-  const Tolerance tolerance = tolerance_for(other_is_coarser ? other->dtype() : value->dtype());
+  const Basis basis = other && !flow_.equals_recorded(*taken_.step, taken_.index) ? Basis::SameInputs : Basis::Recorded;
   const std::string source = other ? other->name + " has" : "expected";
-  auto look = [&checker = checker_, &world = code_.world, &log = log_, tolerance, source, data, name = value->name](
+  auto look = [yardstick = Yardstick{checker_, tolerance_}, basis, source, data, name = value->name](
                   const std::vector<Observed>& seen, Checker::Place place, Ranks ranks) {
+    Checker& checker = yardstick.checker;
+    World& world = checker.world();
     const Partition* classes = ranks;
     for (const Observed& each : seen) classes = world.overlap(classes, each.classes());
     checker.note_unchecked(ranks, classes, place);
     for (const int rank : classes->first_rank) {
-      const Tensor got = seen[0].on(rank).value;
+      const Whole whole = seen[0].on(rank);
+      const Tensor& got = whole.value;
       const Tensor wanted = seen.size() > 1 ? seen[1].on(rank).value : data;
       std::string message;
       if (!(got.shape() == wanted.shape())) {
         message = fmt::format("its shape on rank {} is {}, but {} {}", rank, to_string(got.shape()), source,
                               to_string(wanted.shape()));
-      } else if (const std::optional<Difference> difference = first_difference(got, wanted, tolerance)) {
+      } else if (const auto difference = yardstick.compare({place, name}, basis, whole, wanted)) {
         const Value& checked = seen[0].value;
         const int holder = checked->is_placed() ? holder_of(checked->spec(), difference->element, rank) : rank;
-        message = describe_miss(*difference, got.dtype(), fmt::format(" (rank {})", holder), source) +
-                  checker.diagnosis(seen[0], rank, wanted) + hint_at_tolerance(got, wanted);
+        message = yardstick.describe(*difference, got, wanted, fmt::format(" (rank {})", holder), source) +
+                  checker.diagnosis(seen[0], rank, wanted);
       }
-      if (!message.empty()) return log.fail(place, FailureKind::Expectation, message, false, name);
+      if (!message.empty()) return checker.log().fail(place, FailureKind::Expectation, message, false, name);
     }
   };
   checker_.observe(other ? Values{value, other} : Values{value}, false, std::move(look));
@@ -189,14 +236,14 @@ void ExpectationCheck::compare_shards(const std::vector<Literal>& expected, cons
     }
     shards[rank] = tensor_of(expected[rank], shape, value->dtype());
   }
-  auto look = [&log = log_, shards, tolerance = tolerance_for(value->dtype()), name = value->name](
+  auto look = [&log = log_, shards, yardstick = Yardstick{checker_, tolerance_}, name = value->name](
                   const std::vector<Observed>& seen, Checker::Place place, Ranks /*ranks*/) {
     for (const auto& [rank, wanted] : shards) {
       const Tensor got = seen[0].shards.on(rank);
-      const std::optional<Difference> difference = first_difference(got, wanted, tolerance);
+      const std::optional<Difference> difference = yardstick.compare({place, name}, Basis::Recorded, {got}, wanted);
       if (!difference) continue;
       const std::string where = fmt::format(" in the shard of rank {}", rank);
-      return log.fail(place, FailureKind::Expectation, describe_miss(*difference, got.dtype(), where, "expected"),
+      return log.fail(place, FailureKind::Expectation, yardstick.describe(*difference, got, wanted, where, "expected"),
                       false, name);
     }
   };

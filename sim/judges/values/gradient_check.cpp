@@ -1,66 +1,75 @@
 // The checker's comparison of the sharded gradients with the true ones.
-#include <fmt/format.h>
-
 #include "core/exec/executor.hpp"
+#include "core/tensor/math.hpp"
 #include "sim/judges/values/checker.hpp"
-#include "sim/judges/values/rounding.hpp"
 
 namespace shardsim::internal {
 namespace {
 
-/// Runs the code for the true gradients on the host, as often as the noise needs.
+/// Runs the code for the true gradients on the host, once for their values and again for their errors.
 class TrueRun {
  public:
   TrueRun(TrueGradients& truth, std::span<const Observed> saved, const Machine& host)
-      : truth_(truth), saved_(saved), machine_(host), scheduler_(truth.code), actions_(scheduler_.advance()) {}
+      : truth_(truth),
+        saved_(saved),
+        world_(host.world),
+        maps_(host.maps),
+        scheduler_(truth.code),
+        actions_(scheduler_.advance()) {}
 
   /// False if some ranks that it needs are not in this backward, or lack a whole value.
   bool is_possible() const {
-    World& world = machine_.world;
     for (size_t i = 0; i < saved_.size(); ++i) {
-      if (!world.covers(world.support(saved_[i].classes()), truth_.saved[i].copy->ranks)) return false;
+      if (!world_.covers(world_.support(saved_[i].classes()), truth_.saved[i].copy->ranks)) return false;
     }
     return scheduler_.is_finished();
   }
 
-  /// The gradient of each leaf, with what it is computed from, and each result on the way, nudged by `steps`.
-  std::vector<Shards> run(double steps, uint64_t seed) {
-    for (const Instruction& instruction : truth_.code.instructions) {
-      for (const Local& output : instruction.outputs) output->data = {};
-    }
-    for (size_t i = 0; i < saved_.size(); ++i) truth_.saved[i].copy->data = copy_of(saved_[i], steps, mix(seed, i));
-    Executor executor(truth_.code, machine_);
+  /// The gradient of each leaf, on `device`, from what `lift` makes of the saved values.
+  std::vector<Shards> run(const Lift& lift, Device* device) {
+    HostBackend backend(device);
+    const Machine machine(world_, maps_, backend);
+    forget_results();
+    for (size_t i = 0; i < saved_.size(); ++i) truth_.saved[i].copy->data = copy_of(saved_[i], lift);
+    Executor executor(truth_.code, machine);
     executor.keeps_instructions = true;
-    uint64_t results = saved_.size();
-    const Disturbance nudge = [&](const Tensor& x) { return nudged(x, {}, steps, mix(seed, results++)); };
-    if (steps > 0) executor.disturbance = &nudge;
     for (const Action& action : actions_) executor.run(action);
     executor.settle();
     if (executor.refusal) throw Refusal(executor.refusal->cause);
     std::vector<Shards> gradients;
     gradients.reserve(truth_.leaves.size());
     for (const TrueGradients::Leaf& leaf : truth_.leaves) gradients.push_back(leaf.truth->data);
+    forget_results();
     return gradients;
   }
 
  private:
-  Shards copy_of(const Observed& value, double steps, uint64_t seed) const {
+  void forget_results() {
+    for (const TrueGradients::Saved& saved : truth_.saved) saved.copy->data = {};
+    for (const Instruction& instruction : truth_.code.instructions) {
+      for (const Local& output : instruction.outputs) output->data = {};
+    }
+  }
+
+  /// The sharded run reads its own results where this one computes them again, so each counts as rounded once.
+  Shards copy_of(const Observed& value, const Lift& lift) const {
     Shards copy = value.shards;
     if (!value.value->is_placed()) {
-      for (Tensor& block : copy.blocks) block = steps > 0 ? nudged(block, {}, steps, seed) : block;
+      for (Tensor& block : copy.blocks) block = lift(block, block);
       return copy;
     }
-    copy = {machine_.maps.get(value.classes(), value.classes())};
+    copy = {maps_.get(value.classes(), value.classes())};
     for (const int rank : value.classes()->first_rank) {
       const Whole whole = value.on(rank);
-      copy.blocks.push_back(steps > 0 ? nudged(whole.value, whole.spread, steps, seed) : whole.value);
+      copy.blocks.push_back(lift(whole.value, whole.spread.defined() ? whole.spread : whole.value));
     }
     return copy;
   }
 
   TrueGradients& truth_;
   std::span<const Observed> saved_;
-  Machine machine_;
+  World& world_;
+  SlotMaps& maps_;
   Scheduler scheduler_;
   std::vector<Action> actions_;
 };
@@ -71,6 +80,15 @@ Tensor sum_of_copies(World& world, const Mesh& mesh, const Shards& wholes) {
     sum = sum.defined() ? sum + widened(wholes.on(rank)) : widened(wholes.on(rank));
   }
   return sum;
+}
+
+/// Whether `got` is nearer to `one` than to `other`, in most of the elements that tell.
+bool is_nearer(const Tensor& got, const Tensor& one, const Tensor& other) {
+  const auto distance = [&](const Tensor& x) { return abs(cast(got, DType::Float64) - cast(x, DType::Float64)); };
+  const Tensor lead = contiguous(distance(other) - distance(one));
+  const std::span leads(lead.data<double>(), lead.numel());
+  return std::ranges::count_if(leads, [](double x) { return x > 0; }) >
+         std::ranges::count_if(leads, [](double x) { return x < 0; });
 }
 
 /// The longest dimension stands for the longest sum in the backward, and the ranks for the longest across them.
@@ -102,7 +120,8 @@ void Checker::check_gradients(TrueGradients& truth, const std::vector<Observed>&
   const std::span<const Observed> sharded = std::span(values).subspan(truth.saved.size());
   TrueRun true_run(truth, saved, engine_.host_machine());
   if (!true_run.is_possible()) return note_unchecked(ranks, world.nobody(), place);
-  const std::vector<Shards> wanted = true_run.run(0, 0);
+  const std::vector<Shards> wanted =
+      true_run.run([](const Tensor& value, const Tensor&) { return value; }, engine_.host_machine().backend.host());
 
   // One entry for each leaf and each copy of its mesh that differs.
   std::vector<std::pair<size_t, int>> cases;
@@ -112,38 +131,44 @@ void Checker::check_gradients(TrueGradients& truth, const std::vector<Observed>&
     for (const int rank : classes->first_rank) cases.emplace_back(leaf, rank);
   }
   const int64_t terms = longest_sum(truth);
-  std::map<uint64_t, Tensors> noise;
-  const auto measure_all = [&](uint64_t samples) {
-    const auto run = [&](double steps, uint64_t seed) {
-      const std::vector<Shards> gradients = true_run.run(steps, seed);
-      Tensors results;
-      for (const auto& [leaf, rank] : cases) results.push_back(gradients[leaf].on(rank));
-      return results;
-    };
-    return measure_noise(run, terms,
-                         std::ranges::any_of(values, [](const Observed& one) { return is_half(one.value->dtype()); }),
-                         samples);
+  const Computation again = [&](const Lift& lift, Device* device) {
+    const std::vector<Shards> gradients = true_run.run(lift, device);
+    Tensors results;
+    for (const auto& [leaf, rank] : cases) results.push_back(gradients[leaf].on(rank));
+    return results;
   };
+  std::optional<Tensors> errors;
+  bool has_tried = false;
 
   for (size_t leaf = 0, next = 0; leaf < sharded.size(); ++leaf) {
-    std::optional<Mismatch> mismatch = judge_replicas(sharded[leaf], [&](int rank) { return wanted[leaf].on(rank); });
+    const Subject subject{place, sharded[leaf].value->name};
+    std::optional<Mismatch> mismatch =
+        judge_replicas(subject, sharded[leaf], [&](int rank) { return wanted[leaf].on(rank); });
+    const Mesh& mesh = sharded[leaf].value->spec().mesh();
+    const int copies = world.size() / mesh.size();
+    const bool may_be_tied = copies != truth.loss_copies && ranks == world.everyone();
     for (; next < cases.size() && cases[next].first == leaf; ++next) {
       if (mismatch) continue;
-      const auto measure = [&](uint64_t samples) {
-        if (!noise.contains(samples)) noise[samples] = measure_all(samples);
-        return noise[samples][next];
-      };
       const int rank = cases[next].second;
-      mismatch = judge(sharded[leaf], rank, ranks, {wanted[leaf].on(rank), terms, measure, true});
-      const Mesh& mesh = sharded[leaf].value->spec().mesh();
-      const int copies = world.size() / mesh.size();
-      if (!mismatch || copies == truth.loss_copies || ranks != world.everyone()) continue;
+      Question reference{Basis::OneStep, {}, wanted[leaf].on(rank), terms, has_claims_, true, {}, !has_claims_};
+      int scale = 1;
+      reference.errors = [&]() -> std::optional<Tensor> {
+        if (!std::exchange(has_tried, true)) errors = errors_of(again, terms);
+        if (!errors) return std::nullopt;
+        return (*errors)[next].defined() ? (*errors)[next] * scale : Tensor{};
+      };
       // With the leaf and the loss on different meshes, the program may as well mean the copies of each as one.
-      const Tensor tied = sum_of_copies(world, mesh, wanted[leaf]) / Scalar(truth.loss_copies);
-      const auto tied_noise = [&](uint64_t samples) { return measure(samples) * copies; };
-      if (!judge(sharded[leaf], rank, ranks, {tied, terms, tied_noise, true})) mismatch.reset();
+      if (may_be_tied && sharded[leaf].classes()->has(rank)) {
+        const Tensor tied = sum_of_copies(world, mesh, wanted[leaf]) / Scalar(truth.loss_copies);
+        if (is_nearer(comparer_.on_host(sharded[leaf].on(rank).value), comparer_.on_host(tied),
+                      comparer_.on_host(reference.wanted))) {
+          reference.wanted = cast(tied, reference.wanted.dtype());
+          scale = copies;
+        }
+      }
+      mismatch = judge(subject, sharded[leaf], rank, ranks, reference);
     }
-    if (mismatch) log_.fail(place, FailureKind::GradientMismatch, mismatch->message, true, sharded[leaf].value->name);
+    if (mismatch) log_.fail(place, FailureKind::GradientMismatch, mismatch->message, true, subject.at);
   }
 }
 

@@ -5,31 +5,42 @@
 #include "core/base/random.hpp"
 #include "core/tensor/host_device.hpp"
 #include "core/tensor/math.hpp"
+#include "sim/judges/values/tracking/tracker.hpp"
 
 namespace shardsim::internal {
 namespace {
 
-Tensor as_doubles(const Tensor& x) { return contiguous(cast(x, DType::Float64)); }
-
-template <class T>
-Tensor nudged_as(const Tensor& x, const Tensor& spread, double reach, uint64_t seed) {
-  const DType dtype = compute_type(x.dtype());
-  const Tensor values = contiguous(cast(x, dtype));
-  const Tensor extra = spread.defined() ? contiguous(cast(spread, dtype)) : spread;
-  Tensor result = Tensor::empty(x.shape(), dtype, serial_host(), x.batch());
-  const T* from = values.data<T>();
-  const T* more = extra.data<T>();
-  T* to = result.data<T>();
-  Random random(seed);
-  uint64_t bits = 0;
-  for (int64_t i = 0, count = x.numel() * x.batch(); i < count; ++i) {
-    // A byte is enough for one direction, which is between 1 and 1.5 either way.
-    bits = i % 8 == 0 ? random.bits() : bits >> 8U;
-    const double draw = (static_cast<double>(bits & 0xFFU) - 127.5) / 256;
-    const double size = std::abs(static_cast<double>(from[i])) + (more != nullptr ? more[i] : 0);
-    to[i] = std::isfinite(size) ? static_cast<T>(from[i] + reach * size * (draw + std::copysign(1.0, draw))) : from[i];
+/// `x`, with each float moved either way by one to one and a half times `steps` units in its last place.
+Tensor nudged(const Tensor& x, double steps, Random& random) {
+  if (!is_floating(x.dtype())) return x;
+  const Tensor factors = Tensor::empty(x.shape(), DType::Float64, serial_host(), x.batch());
+  for (double& factor : std::span(factors.data<double>(), x.numel() * x.batch())) {
+    const double draw = random.uniform() - 0.5;
+    factor = 1 + steps * epsilon(x.dtype()) * (draw + std::copysign(1.0, draw));
   }
-  return result;
+  return cast(cast(x, DType::Float64) * factors, x.dtype());
+}
+
+/// Raises `errors` to a multiple of how far the results move when the operands are nudged. Two nudges the same way are
+/// compared with each other, so that a jump just at the operands, such as a tie, is not taken for rounding.
+void add_sensitivity(const Computation& computation, int64_t terms, Device* host, Tensors& errors) {
+  constexpr uint64_t samples = 8;
+  for (uint64_t sample = 0; sample < samples; ++sample) {
+    const auto run = [&](double steps) {
+      Random random(sample);
+      return computation([&](const Tensor& operand, const Tensor&) { return nudged(operand, steps, random); }, host);
+    };
+    const Tensors near = run(1);
+    const Tensors far = run(4);
+    for (size_t i = 0; i < errors.size(); ++i) {
+      if (!is_floating(near[i].dtype())) continue;
+      // A half type rounds only where a result is stored. Elsewhere every addition does.
+      const double margin = is_half(near[i].dtype()) ? 1 : 3 * std::sqrt(static_cast<double>(terms));
+      const Tensor moved = contiguous(abs(cast(far[i], DType::Float64) - cast(near[i], DType::Float64)) * margin);
+      for (double& gap : std::span(moved.data<double>(), moved.numel())) gap = std::isfinite(gap) ? gap : 0;
+      errors[i] = errors[i].defined() ? combine(Fold::Max, errors[i], moved) : moved;
+    }
+  }
 }
 
 }  // namespace
@@ -42,37 +53,19 @@ Tolerance rounding_tolerance(DType dtype, int64_t terms, const Tensor& spread) {
   return {relative, underflow * std::sqrt(static_cast<double>(terms)), spread};
 }
 
-Tensor nudged(const Tensor& x, const Tensor& spread, double steps, uint64_t seed) {
-  if (!is_floating(x.dtype())) return x;
-  const double reach = steps * epsilon(x.dtype());
-  return cast(x.dtype() == DType::Float64 ? nudged_as<double>(x, spread, reach, seed)
-                                          : nudged_as<float>(x, spread, reach, seed),
-              x.dtype());
-}
-
-Tensors measure_noise(const NudgedRun& run, int64_t terms, bool nudges_halves, uint64_t samples) {
-  Tensors noise;
-  for (uint64_t sample = 0; sample < samples; ++sample) {
-    const Tensors near = run(1, sample);
-    const Tensors far = run(4, sample);
-    for (size_t i = 0; i < near.size(); ++i) {
-      if (sample == 0) noise.push_back(contiguous(full(near[i].shape(), 0.0, DType::Float64, serial_host())));
-      const Tensor from = as_doubles(near[i]);
-      const Tensor to = as_doubles(far[i]);
-      auto* most = noise[i].data<double>();
-      for (int64_t k = 0, count = from.numel(); k < count; ++k) {
-        const double per_step = std::abs(to.data<double>()[k] - from.data<double>()[k]) * (1.0 / 3);
-        most[k] = std::max(most[k], std::isfinite(per_step) ? per_step : 0);
-      }
-    }
+std::optional<Tensors> rounding_errors(const Computation& computation, int64_t terms, Device* host, double budget) {
+  Tracker tracker(host, Tracker::Rounding::OfDeclaredTypes, budget);
+  Tensors errors;
+  try {
+    const auto lift = [&](const Tensor& operand, const Tensor& rounded_at) {
+      return tracker.adopt(operand, rounded_at);
+    };
+    for (const Tensor& result : computation(lift, &tracker)) errors.push_back(tracker.read(result).errors);
+  } catch (const OverBudget&) {
+    return std::nullopt;
   }
-  // A half type rounds only where a result is stored, which the nudges model in full. Elsewhere every addition does.
-  const double margin = nudges_halves ? 1.5 : 8 * std::sqrt(static_cast<double>(terms));
-  for (Tensor& each : noise) {
-    // A few samples can miss one element's noise by chance.
-    each = combine(Fold::Max, each, full({}, typical_size(each) / 2, DType::Float64, serial_host())) * margin;
-  }
-  return noise;
+  if (tracker.has_lost_track()) add_sensitivity(computation, terms, host, errors);
+  return errors;
 }
 
 }  // namespace shardsim::internal

@@ -1,30 +1,24 @@
 #pragma once
 
-#include <array>
 #include <functional>
 
+#include "core/lower/value.hpp"
 #include "sim/judges/values/difference.hpp"
 
-// How far rounding alone can take a sharded result from one device's. A worst-case bound would pass a product with a
-// whole rank's terms left out, so there are two parts instead: the result's own rounding, and, only where that is not
-// enough, the *noise*: how much one device's result moves when its operands move by a rounding error.
+// How far rounding alone can take a sharded result from one device's, where both start from the same operands.
 namespace shardsim::internal {
 
-/// For a result of `dtype` that adds up `terms` terms, in pieces whose absolute values total `spread`.
+/// The result's own rounding, which is quick to check and most often enough. The result is of `dtype`, and adds up
+/// `terms` terms, in pieces whose absolute values total `spread`.
 Tolerance rounding_tolerance(DType dtype, int64_t terms, const Tensor& spread);
 
-/// `x`, with each float moved by about `steps` units in the last place of its size plus `spread`. The directions
-/// depend on the seed alone.
-Tensor nudged(const Tensor& x, const Tensor& spread, double steps, uint64_t seed);
+/// Puts an operand on the device, as one that has been rounded once at the size of `rounded_at`, if that is defined.
+using Lift = std::function<Tensor(const Tensor& operand, const Tensor& rounded_at)>;
+/// What one device computes. It must lift each operand, in the same order every time.
+using Computation = std::function<Tensors(const Lift& lift, Device* device)>;
 
-/// Runs a computation with its operands nudged by `steps`.
-using NudgedRun = std::function<Tensors(double steps, uint64_t seed)>;
-
-/// For each result of `run`, what to allow for its noise. Two nudges the same way are compared with each other, not
-/// with no nudge, so a jump just at the operands (a tie, `floor` of an integer) is not mistaken for noise.
-Tensors measure_noise(const NudgedRun& run, int64_t terms, bool nudges_halves, uint64_t samples);
-
-/// More samples never allow less, so a result that passes on the first count would pass on the last.
-inline constexpr std::array<uint64_t, 2> noise_samples{1, 8};
+/// For each element of each result, what the terms that made it allow. A result that is exact has none. Gives nothing
+/// if that would take more than `budget` bytes. `terms` serves only for a user's kernel, whose own cannot be seen.
+std::optional<Tensors> rounding_errors(const Computation& computation, int64_t terms, Device* host, double budget);
 
 }  // namespace shardsim::internal

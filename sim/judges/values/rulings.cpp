@@ -1,0 +1,91 @@
+// The comparisons of a run on a Tracker.
+#include <fmt/format.h>
+
+#include "core/tensor/math.hpp"
+#include "sim/judges/values/comparer.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+/// An error's square underflows below this, so smaller values carry none.
+constexpr double smallest_tracked = 1e-150;
+
+Tensor total_errors(const Tracked& a, const Tracked& b) {
+  if (!a.errors.defined() || !b.errors.defined()) return a.errors.defined() ? a.errors : b.errors;
+  return a.errors + b.errors;
+}
+
+double largest_error(const Tensor& errors) {
+  return errors.defined() ? fold_dim(Fold::Max, reshape(errors, {errors.numel()}), 0).at(0).real() : 0;
+}
+
+std::string describe_in_float64(const Difference& difference) {
+  return fmt::format("in float64, element {} is {} on one side and {} on the other", to_string(difference.element),
+                     to_string(difference.got), to_string(difference.wanted));
+}
+
+}  // namespace
+
+std::optional<Difference> Comparer::rule_in_float64(const Subject& subject, const Question& question) {
+  if (question.basis == Basis::Recorded) return std::nullopt;
+  Tracker& tracker = *hearing_.tracker;
+  const DType dtype = question.got.value.dtype();
+  const Tracked got = tracker.read(question.got.value);
+  const Tracked wanted = tracker.read(question.wanted);
+  const Tolerance tolerance{.absolute = smallest_tracked,
+                            .errors = total_errors(got, wanted),
+                            .merges_non_finite = question.merges_non_finite};
+  const std::optional<Difference> difference = first_difference(got.values, wanted.values, tolerance);
+  Ruling& ruling = rulings.by_subject[subject];
+  if (!is_floating(dtype) && !is_floating(question.wanted.dtype())) {
+    // Integers that agree as declared and differ only here have met a tie, so this confirms a failure and finds none.
+    ruling.differs = ruling.differs || difference.has_value();
+    return question.is_asked_only_in_float64 ? difference : std::nullopt;
+  }
+  ruling.reach = std::max(ruling.reach, largest_error(tolerance.errors) * tracker.coarseness());
+
+  if (difference && question.basis == Basis::SameInputs && !question.is_asked_only_in_float64) {
+    // Two formulas may be meant to agree only as far as their dtype shows, as with and without a norm's epsilon.
+    Tolerance meant = tolerance;
+    meant.relative = usual_tolerance(dtype == DType::Float64 ? dtype : DType::Float32).relative;
+    meant.absolute += meant.relative * 8 * typical_size(wanted.values);
+    if (!first_difference(got.values, wanted.values, meant)) {
+      ruling.weakness = describe_in_float64(*difference) +
+                        "\nthat is no rounding, but is too little to fail; if it is meant, state a \"tolerance\"";
+      return std::nullopt;
+    }
+  }
+  if (difference) {
+    ruling.differs = true;
+    if (dtype != DType::Float64)
+      remark_ = fmt::format("\nthese are the values in float64, as {} is too coarse to tell", name_of(dtype));
+    return difference;
+  }
+
+  // A value that is truly zero is left as a trace of its terms, on both sides.
+  const Tolerance close{.relative = 0.01, .absolute = 0x1p-30 * tracker.largest(), .merges_non_finite = true};
+  if (const std::optional<Difference> apart = first_difference(got.values, wanted.values, close)) {
+    ruling.weakness = describe_in_float64(*apart) +
+                      "\nrounding could do that even there: the values lie at a jump or a pole, or are ill-conditioned";
+  } else if (const Sight sight = sight_of(wanted.values, {}, 1); sight.is_blind()) {
+    ruling.weakness = only_nans;
+  }
+  return std::nullopt;
+}
+
+void Comparer::rule_as_declared(const Subject& subject, const Question& question) {
+  const Tracked got = hearing_.tracker->read(question.got.value);
+  const Tracked wanted = hearing_.tracker->read(question.wanted);
+  const DType dtype = question.got.value.dtype();
+  Tolerance tolerance = usual_tolerance(coarser(dtype, question.wanted.dtype()));
+  tolerance.errors = total_errors(got, wanted);
+  Ruling& ruling = rulings.by_subject[subject];
+  ruling.differs = ruling.differs || first_difference(got.values, wanted.values, tolerance).has_value();
+  ruling.reach = std::max(ruling.reach, largest_error(tolerance.errors) + tolerance.absolute);
+  if (sight_of(wanted.values, tolerance, 1).is_blind()) {
+    ruling.weakness =
+        fmt::format("the values differ, and rounding in {} could be as large as they are", name_of(dtype));
+  }
+}
+
+}  // namespace shardsim::internal

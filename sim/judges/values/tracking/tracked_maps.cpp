@@ -1,0 +1,166 @@
+// The tracker's pointwise kernels. An operand's error is passed on by running the functor again with that operand
+// moved, which needs no derivative and also sees a jump that lies within the error.
+#include <algorithm>
+
+#include "core/tensor/functors/all.hpp"
+#include "sim/judges/values/tracking/tracker.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+template <class... Functor>
+bool is_any_of(int functor) {
+  return ((functor == functor_id<Functor>) || ...);
+}
+
+/// These only pick, or give whole numbers. Leaving one out is safe, and makes its errors a little larger.
+bool never_rounds(int functor) {
+  using namespace functors;
+  return is_any_of<Neg, Sign, Abs, Relu, Threshold, Floor, Ceil, Trunc, Maximum, Minimum, Clamp, ClampByNumbers, Where,
+                   MaskedFill, DivTrunc, DivFloor>(functor);
+}
+
+/// Whether terms of the size of the first input may cancel inside the functor, as in `1 + erf(x)`.
+bool may_cancel(const MapCall& call) {
+  using namespace functors;
+  if (call.derivative >= 0) return is_any_of<Tanh, Sigmoid, Silu, Gelu, GeluTanh>(call.functor);
+  if (is_any_of<Add, Sub>(call.functor)) return std::abs(call.inputs[2].real) != 1;
+  return is_any_of<Gelu, GeluTanh, Lerp, Addcmul, Addcdiv>(call.functor);
+}
+
+bool fits_exactly(const View& source, DType dtype) {
+  if (source.data == nullptr) return source.real == 0 || source.real == 1;
+  return source.dtype == dtype || size_of(source.dtype) < size_of(dtype);
+}
+
+/// Cuts the outermost dimension that can be cut.
+std::array<MapCall, 2> halves_of(const MapCall& call) {
+  int dim = 0;
+  while (call.extent.sizes[dim] == 1) ++dim;
+  const int64_t size = call.extent.sizes[dim];
+  std::array halves{call, call};
+  halves[0].extent.sizes[dim] = size / 2;
+  halves[1].extent.sizes[dim] = size - size / 2;
+  for (MapCall& half : halves) half.extent.count = call.extent.count / size * half.extent.sizes[dim];
+  const auto advance = [&](View& view) {
+    if (view.data != nullptr) view.data += size / 2 * view.strides[dim] * size_of(view.dtype);
+  };
+  advance(halves[1].output);
+  std::for_each_n(halves[1].inputs.begin(), call.input_count, advance);
+  return halves;
+}
+
+View constant_view(double value) { return {.data = nullptr, .real = value}; }
+
+}  // namespace
+
+void Tracker::map(const MapCall& call) {
+  constexpr int64_t most_at_once = 1 << 16;
+  if (!is_floating(call.output.dtype)) {
+    MapCall wide = call;
+    if (is_floating(call.compute)) wide.compute = DType::Float64;
+    for (int i = 0; i < call.input_count; ++i) wide.inputs[i] = values_of(call.inputs[i]);
+    return host_->map(wide);
+  }
+  if (call.functor == functor_id<functors::Copy> &&
+      (rounding_ == Rounding::OfFloat64 || fits_exactly(call.inputs[0], call.output.dtype))) {
+    return copy_floats(call);
+  }
+  if (call.extent.count <= most_at_once) return map_floats(call);
+  for (const MapCall& half : halves_of(call)) map(half);
+}
+
+void Tracker::copy_floats(const MapCall& call) {
+  const View& source = call.inputs[0];
+  const View& target = call.output;
+  copy_elements(host_, call.extent, values_of(target), values_of(source));
+  const bool has_shadow = source.data != nullptr && is_floating(source.dtype);
+  const double* errors = has_shadow ? memory_.errors_if_any(source.data, source.dtype) : nullptr;
+  if (errors == nullptr && memory_.errors_if_any(target.data, target.dtype) == nullptr) return;
+  copy_elements(host_, call.extent, shadow_view(target, memory_.errors(target.data, target.dtype)),
+                errors != nullptr ? shadow_view(source, errors) : constant_view(0));
+}
+
+void Tracker::map_floats(const MapCall& call) {
+  const Extent& extent = call.extent;
+  const DType dtype = call.output.dtype;
+  const Tensor results = scratch(extent.count);
+  const Tensor variance = scratch(extent.count);
+  const std::span errors(variance.data<double>(), extent.count);
+  std::ranges::fill(errors, 0);
+
+  MapCall wide = call;
+  wide.compute = DType::Float64;
+  wide.output = dense_view(results.data<double>(), extent);
+  for (int i = 0; i < call.input_count; ++i) wide.inputs[i] = values_of(call.inputs[i]);
+  host_->map(wide);
+  for (int i = 0; i < call.input_count; ++i) {
+    const View& input = call.inputs[i];
+    if (input.data == nullptr || !is_floating(input.dtype)) continue;
+    if (const double* own = memory_.errors_if_any(input.data, input.dtype)) {
+      add_effect_of(i, wide, shadow_view(input, own), results.data<double>(), errors.data());
+    }
+  }
+  if (!never_rounds(call.functor)) add_own_rounding(call, wide, results.data<double>(), errors.data());
+  std::ranges::transform(errors, errors.begin(), error_from);
+
+  View computed = wide.output;
+  if (rounding_ == Rounding::OfDeclaredTypes && is_half(dtype)) {
+    // Half types tie and cross thresholds often, so later masks must be made from the values as they are stored.
+    copy_elements(host_, extent, call.output, computed);
+    computed = call.output;
+  }
+  copy_elements(host_, extent, values_of(call.output), computed);
+  copy_elements(host_, extent, shadow_view(call.output, memory_.errors(call.output.data, dtype)),
+                dense_view(errors.data(), extent));
+}
+
+void Tracker::add_effect_of(int input, MapCall wide, const View& errors, const double* results, double* variance) {
+  const Extent& extent = wide.extent;
+  const View values = wide.inputs[input];
+  const std::array moved{scratch(extent.count), scratch(extent.count)};
+  for (size_t side = 0; side < moved.size(); ++side) {
+    wide.inputs[input] = wide.output = dense_view(moved[side].data<double>(), extent);
+    host_->map({functor_id<functors::Add>,
+                -1,
+                DType::Float64,
+                3,
+                extent,
+                wide.output,
+                {values, errors, constant_view(side == 0 ? 1 : -1)}});
+    host_->map(wide);
+  }
+  const auto gap = [](double result, double other) {
+    if (result == other || (std::isnan(result) && std::isnan(other))) return 0.0;
+    const double distance = std::abs(result - other);
+    return distance < unbounded_error ? distance : unbounded_error;
+  };
+  const double* above = moved[0].data<double>();
+  const double* below = moved[1].data<double>();
+  for (int64_t i = 0; i < extent.count; ++i) {
+    const double effect = std::max(gap(results[i], above[i]), gap(results[i], below[i]));
+    variance[i] += effect * effect;
+  }
+}
+
+void Tracker::add_own_rounding(const MapCall& call, const MapCall& wide, const double* results, double* variance) {
+  const DType dtype = call.output.dtype;
+  const int64_t count = call.extent.count;
+  const double underflow = rounding_ == Rounding::OfFloat64 ? 0 : smallest_normal(dtype);
+  // Below float16's smallest normal number, its steps stay the same size. Other types may be flushed to zero.
+  const double least = dtype == DType::Float16 ? unit(dtype) * underflow : underflow;
+  for (int64_t i = 0; i < count; ++i) {
+    if (results[i] == 0 || !std::isfinite(results[i])) continue;
+    const double size = std::abs(results[i]);
+    const double error = unit(dtype) * size + least;
+    variance[i] += error * error;
+    largest_ = std::max(largest_, size);
+  }
+  if (!may_cancel(call)) return;
+  const Tensor terms = scratch(count);
+  copy_elements(host_, call.extent, dense_view(terms.data<double>(), call.extent), wide.inputs[0]);
+  const double inside = sum_variance(compute_type(dtype), 1);
+  for (int64_t i = 0; i < count; ++i) variance[i] += inside * finite_square(terms.data<double>()[i]);
+}
+
+}  // namespace shardsim::internal

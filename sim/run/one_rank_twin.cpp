@@ -1,0 +1,179 @@
+#include "sim/run/one_rank_twin.hpp"
+
+#include <fmt/format.h>
+
+#include <unordered_map>
+
+#include "core/tensor/math.hpp"
+#include "sim/judges/values/assembly.hpp"
+#include "sim/run/checked_run.hpp"
+#include "sim/runtime/program_lowering.hpp"
+#include "sim/runtime/written_forms.hpp"
+
+namespace shardsim::internal {
+namespace {
+
+Mesh on_one_rank(const Mesh& mesh) { return Mesh(Dims::filled(mesh.ndim(), 1), mesh.names()); }
+
+void shrink(MeshAxes& axes) { axes.mesh = on_one_rank(axes.mesh); }
+
+void shrink(Group& group) {
+  if (auto* axes = std::get_if<MeshAxes>(&group)) return shrink(*axes);
+  refuse("its group is a list of ranks");
+}
+
+template <class Part>
+void shrink(std::optional<Part>& part) {
+  if (part) shrink(*part);
+}
+
+/// Refuses a step that tells ranks apart.
+Step on_one_rank(Step step) {
+  if (!step.when.ranks.empty() || !step.when.coordinates.empty()) refuse(R"(it has a "when")");
+  std::visit(
+      [](auto& operation) {
+        if constexpr (requires { operation.group; }) shrink(operation.group);
+        if constexpr (requires { operation.axes; }) shrink(operation.axes);
+        if constexpr (requires { operation.mesh; }) operation.mesh = on_one_rank(operation.mesh);
+      },
+      step.operation);
+  if (auto* call = std::get_if<operation::Call>(&step.operation)) call->forced_rule.reset();
+  if (auto* collective = std::get_if<operation::Collective>(&step.operation)) {
+    // Whatever its source, pairs or split sizes, it gives its operand.
+    collective->call.source = 0;
+    if (!collective->call.sources.empty()) collective->call.sources = {0};
+    if (step.operands.size() == 2) step.operands.pop_back();
+  }
+  if (const auto* end = std::get_if<operation::MessageEnd>(&step.operation); end != nullptr && end->peer)
+    refuse("it names a peer");
+  return step;
+}
+
+class TwinRun {
+ public:
+  TwinRun(const Program& program, const RunSettings& settings, Tracker& tracker, Twin& twin)
+      : program_(program),
+        seed_(settings.seed),
+        tracker_(tracker),
+        twin_(twin),
+        backend_(&tracker),
+        run_(1, std::nullopt, backend_, settings, false) {}
+
+  void run() {
+    lower();
+    try {
+      run_.run(true);
+    } catch (const Refusal& refusal) {
+      return give_up(refusal.what());
+    }
+    const std::vector<Failure> failures = run_.log().take_failures();
+    if (!failures.empty()) give_up(failures[0].message.substr(0, failures[0].message.find('\n')));
+  }
+
+ private:
+  void give_up(const std::string& cause) {
+    for (auto& [taken, result] : twin_) {
+      if (result.values.empty() && result.obstacle.empty()) result.obstacle = cause;
+    }
+  }
+
+  /// The names go out of scope before the run, so that each value is freed after its last use.
+  void lower() {
+    ProgramLowering names(run_.engine().code(), run_.lowering(), run_.steps(), [](const Value& /*named*/) {});
+    const auto is_backward = [](const Step& step) {
+      return std::holds_alternative<operation::Backward>(step.operation);
+    };
+    const bool records = std::ranges::any_of(program_.steps, is_backward);
+    run_.lowering().set_recording(records ? Recording::OpsAndReceives : Recording::Nothing);
+    for (const TensorDeclaration& tensor : program_.tensors) names.declare(tensor.name, load(tensor));
+    for (int iteration = 0; iteration < program_.iterations; ++iteration) {
+      if (iteration > 0) names.cut_history();
+      for (size_t leaf = 0; iteration > 0 && leaf < names.leaves().size(); ++leaf) names.renew_leaf(leaf);
+      for (const auto& [number, index] : program_.order) {
+        const Step& step = program_.steps[number];
+        const std::vector<int>& iterations = step.when.iterations;
+        if (iterations.empty() || std::ranges::count(iterations, iteration) > 0) take({&step, index, iteration}, names);
+      }
+    }
+    run_.lowering().clear_history();
+  }
+
+  Value load(const TensorDeclaration& tensor) {
+    run_.begin_step({tensor.name});
+    const Spec& spec = tensor.spec;
+    const Spec whole(on_one_rank(spec.mesh()), spec.shape(), spec.dtype(), spec.placements());
+    const auto* given = std::get_if<fill::Shards>(&tensor.fill);
+    if (given == nullptr)
+      return run_.steps().load({tensor.name, whole, tensor.fill, tensor.requires_grad}, mix(seed_, tensor.name));
+    // The pieces are added on the tracker, where their sum is not rounded to their dtype.
+    World world(program_.ranks);
+    SlotMaps maps(world);
+    Shards shards{maps.get(world.each_alone(), world.each_alone())};
+    for (const Tensor& shard : given->by_rank) shards.blocks.push_back(tracker_.adopt(shard));
+    const auto source = [value = contiguous(assemble(spec, shards, 0).value)](std::span<const int> /*ranks*/) {
+      return value;
+    };
+    Value value = run_.lowering().load(whole, run_.engine().world().everyone(), {source});
+    value->requires_grad = tensor.requires_grad;
+    return value;
+  }
+
+  void take(const StepTaken& taken, ProgramLowering& names) {
+    const Step& step = *taken.step;
+    std::string obstacle = inherited_obstacle(step, taken.index);
+    Values values;
+    const auto stop = [&](const std::exception& error) {
+      const SourceLine source = step.source.value_or(step.origin.source());
+      obstacle = fmt::format("{}{} cannot: {}", step.op, source.line > 0 ? fmt::format(" on line {}", source.line) : "",
+                             error.what());
+    };
+    try {
+      run_.begin_step({with_index(step.subject, taken.index)});
+      if (obstacle.empty()) values = names.lower(on_one_rank(step), taken.index);
+    } catch (const Refusal& error) {
+      stop(error);
+    } catch (const InputError& error) {
+      stop(error);
+    } catch (const Fault& error) {
+      stop(error);
+    } catch (const ShapeMismatch& error) {
+      stop(error);
+    }
+    for (const std::string& output : step.outputs) obstacles_[with_index(output, taken.index)] = obstacle;
+    if (std::holds_alternative<operation::Backward>(step.operation)) {
+      for (const TensorDeclaration& tensor : program_.tensors) obstacles_[tensor.name + ".grad"] = obstacle;
+    }
+    const auto wanted = twin_.find(taken);
+    if (wanted == twin_.end()) return;
+    wanted->second.obstacle = obstacle;
+    const auto keep = [&kept = wanted->second.values](std::span<const Shards> inputs) {
+      for (const Shards& input : inputs) kept.push_back(input.on(0));
+    };
+    run_.engine().code().emit(Observe{keep}, locals_of(values), {});
+  }
+
+  std::string inherited_obstacle(const Step& step, std::optional<int> index) const {
+    for (const Operand& operand : step.operands) {
+      const auto found = obstacles_.find(with_index(operand.name, index));
+      if (found != obstacles_.end() && !found->second.empty()) return found->second;
+    }
+    return "";
+  }
+
+  const Program& program_;
+  uint64_t seed_;
+  Tracker& tracker_;
+  Twin& twin_;
+  HostBackend backend_;
+  CheckedRun run_;
+  /// By name, why the twin has no such tensor; empty if it has.
+  std::unordered_map<std::string, std::string> obstacles_;
+};
+
+}  // namespace
+
+void run_twin(const Program& program, const RunSettings& settings, Tracker& tracker, Twin& twin) {
+  if (!twin.empty()) TwinRun(program, settings, tracker, twin).run();
+}
+
+}  // namespace shardsim::internal
