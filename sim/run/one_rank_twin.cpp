@@ -28,7 +28,7 @@ void shrink(std::optional<Part>& part) {
 }
 
 /// Refuses a step that tells ranks apart.
-Step on_one_rank(Step step) {
+Step on_one_rank(Step step, const std::string& message_obstacle) {
   if (!step.when.ranks.empty() || !step.when.coordinates.empty()) refuse(R"(it has a "when")");
   std::visit(
       [](auto& operation) {
@@ -44,39 +44,39 @@ Step on_one_rank(Step step) {
     if (!collective->call.sources.empty()) collective->call.sources = {0};
     if (step.operands.size() == 2) step.operands.pop_back();
   }
-  if (const auto* end = std::get_if<operation::MessageEnd>(&step.operation); end != nullptr && end->peer)
-    refuse("it names a peer");
+  if (const auto* end = std::get_if<operation::MessageEnd>(&step.operation)) {
+    if (end->peer) refuse("it names a peer");
+    if (!message_obstacle.empty()) refuse("{}", message_obstacle);
+  }
   return step;
 }
 
 class TwinRun {
  public:
-  TwinRun(const Program& program, const RunSettings& settings, Tracker& tracker, Twin& twin)
+  /// With a `message_obstacle`, no message is sent.
+  TwinRun(const Program& program, const RunSettings& settings, Tracker& tracker, Twin& twin,
+          std::string message_obstacle)
       : program_(program),
         seed_(settings.seed),
         tracker_(tracker),
         twin_(twin),
+        message_obstacle_(std::move(message_obstacle)),
         backend_(&tracker),
         run_(1, std::nullopt, backend_, settings, false) {}
 
-  void run() {
+  /// Says what stopped it, if anything did.
+  std::string run() {
     lower();
     try {
       run_.run(true);
     } catch (const Refusal& refusal) {
-      return give_up(refusal.what());
+      return refusal.what();
     }
     const std::vector<Failure> failures = run_.log().take_failures();
-    if (!failures.empty()) give_up(failures[0].message.substr(0, failures[0].message.find('\n')));
+    return failures.empty() ? "" : failures[0].message.substr(0, failures[0].message.find('\n'));
   }
 
  private:
-  void give_up(const std::string& cause) {
-    for (auto& [taken, result] : twin_) {
-      if (result.values.empty() && result.obstacle.empty()) result.obstacle = cause;
-    }
-  }
-
   /// The names go out of scope before the run, so that each value is freed after its last use.
   void lower() {
     ProgramLowering names(run_.engine().code(), run_.lowering(), run_.steps(), [](const Value& /*named*/) {});
@@ -129,7 +129,7 @@ class TwinRun {
     };
     try {
       run_.begin_step({with_index(step.subject, taken.index)});
-      if (obstacle.empty()) values = names.lower(on_one_rank(step), taken.index);
+      if (obstacle.empty()) values = names.lower(on_one_rank(step, message_obstacle_), taken.index);
     } catch (const Refusal& error) {
       stop(error);
     } catch (const InputError& error) {
@@ -145,7 +145,7 @@ class TwinRun {
     }
     const auto wanted = twin_.find(taken);
     if (wanted == twin_.end()) return;
-    wanted->second.obstacle = obstacle;
+    wanted->second = {{}, obstacle};
     const auto keep = [&kept = wanted->second.values](std::span<const Shards> inputs) {
       for (const Shards& input : inputs) kept.push_back(input.on(0));
     };
@@ -164,6 +164,7 @@ class TwinRun {
   uint64_t seed_;
   Tracker& tracker_;
   Twin& twin_;
+  std::string message_obstacle_;
   HostBackend backend_;
   CheckedRun run_;
   /// By name, why the twin has no such tensor; empty if it has.
@@ -173,7 +174,15 @@ class TwinRun {
 }  // namespace
 
 void run_twin(const Program& program, const RunSettings& settings, Tracker& tracker, Twin& twin) {
-  if (!twin.empty()) TwinRun(program, settings, tracker, twin).run();
+  if (twin.empty()) return;
+  std::string cause = TwinRun(program, settings, tracker, twin, "").run();
+  // Messages that do not fit one rank stop the whole run, though most of it may not need them.
+  const auto sends = [](const Step& step) { return std::holds_alternative<operation::MessageEnd>(step.operation); };
+  if (!cause.empty() && std::ranges::any_of(program.steps, sends))
+    cause = TwinRun(program, settings, tracker, twin, cause).run();
+  for (auto& [taken, result] : twin) {
+    if (result.values.empty() && result.obstacle.empty()) result.obstacle = cause;
+  }
 }
 
 }  // namespace shardsim::internal

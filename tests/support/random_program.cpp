@@ -1,78 +1,16 @@
 #include "tests/support/random_program.hpp"
 
-#include "tests/support/random_program_builder.hpp"
+#include "tests/support/random_program_patterns.hpp"
 
 namespace shardsim::internal {
 namespace generated {
 namespace {
-
-/// Per-rank code along one mesh dimension. Along the others the tensors are replicas.
-class Section {
- public:
-  Section(Builder& builder, int64_t mesh_dim) : b_(builder), mesh_dim_(static_cast<int>(mesh_dim)) {}
-
-  Placements placed(const Placement& placement) const {
-    Placements placements(b_.mesh_shape.size());
-    placements[mesh_dim_] = placement;
-    return placements;
-  }
-  int64_t ranks() const { return b_.mesh_shape[mesh_dim_]; }
-  JsonMembers along(JsonMembers args = {}) const {
-    args.emplace_back("mesh_dim", json_quote(std::to_string(mesh_dim_)));
-    return args;
-  }
-
-  std::string to_local(const Variable& x, const Placement& placement, bool has_pending_gradient = false) {
-    return b_.step("to_local", {b_.redistribute(x, placed(placement)).name}, gradient(has_pending_gradient));
-  }
-  /// The result must be `twin`, which placed ops have computed.
-  Variable from_local(const std::string& local, const Placement& placement, Variable twin,
-                      bool has_pending_gradient = false) {
-    JsonMembers args = gradient(has_pending_gradient);
-    args.insert(args.end(), {{"placements", placements_json(placed(placement))}, {"shape", to_string(twin.shape())}});
-    JsonMembers expect;
-    if (!is_half(twin.dtype())) expect.emplace_back("expect", json_object({{"equals", json_quote(twin.name)}}));
-    twin.name = b_.step("from_local", {local}, args, expect);
-    return b_.results.emplace_back(twin);
-  }
-
- private:
-  JsonMembers gradient(bool is_pending) const {
-    if (!is_pending) return {};
-    return {{"grad_placements", placements_json(placed(Placement::partial()))}};
-  }
-
-  Builder& b_;
-  int mesh_dim_;
-};
 
 Section any_section(Builder& b) { return {b, b.random.below(b.mesh_shape.size())}; }
 
 /// Reduces any Partial first, so that per-rank code and its twin start from the same values.
 Variable settled(Builder& b, const Variable& x) {
   return b.redistribute(x, b.placements(x.value.ndim(), x.dtype(), false));
-}
-
-Variable sum_by_hand(Builder& b, Section section, const Variable& x, int all_reduces) {
-  const OpCall sum{"sum", {x}, {{"dim", "0"}}};
-  const Variable twin = b.call(sum)[0];
-  std::string local = b.step(sum.op, {section.to_local(x, Placement::shard(0))}, sum.args);
-  for (int i = 0; i < all_reduces; ++i) {
-    local = b.step("all_reduce", {local}, section.along({{"backward", R"("identity")"}}));
-  }
-  return section.from_local(local, Placement::replicate(), twin);
-}
-
-enum class WeightGradient : uint8_t { Declared, AllReduced, Forgotten };
-
-Variable data_parallel(Builder& b, Section section, const Variable& x, const Variable& weight, WeightGradient how) {
-  const Variable twin = b.call({"mul", {x, weight}})[0];
-  std::string local = section.to_local(weight, Placement::replicate(), how == WeightGradient::Declared);
-  if (how == WeightGradient::AllReduced) {
-    local = b.step("identity", {local}, section.along({{"backward", R"("all_reduce")"}}));
-  }
-  return section.from_local(b.step("mul", {section.to_local(x, Placement::shard(0)), local}), Placement::shard(0),
-                            twin);
 }
 
 void add_op(Builder& b) { b.call(random_call(b)); }
@@ -93,16 +31,26 @@ void add_local_op(Builder& b) {
 }
 
 void add_sum_by_hand(Builder& b) {
-  const Variable x = settled(b, b.any(1, true));
-  sum_by_hand(b, any_section(b), x, 1);
+  const OpCall sum{"sum", {settled(b, b.any(1, true))}, {{"dim", "0"}}};
+  Section section = any_section(b);
+  const Variable twin = b.call(sum)[0];
+  const std::string local = b.step(sum.op, {section.to_local(sum.inputs[0], Placement::shard(0))}, sum.args);
+  section.from_local(b.step("all_reduce", {local}, section.along({{"backward", R"("identity")"}})),
+                     Placement::replicate(), twin);
 }
 
 void add_data_parallel(Builder& b) {
   const Variable x = settled(b, b.any(2, true));
   const Variable weight = settled(b, b.operand({x.shape().back()}, x.dtype()));
-  const WeightGradient how = b.random.one_in(2) ? WeightGradient::Declared : WeightGradient::AllReduced;
-  data_parallel(b, any_section(b), x, weight, how);
+  const bool declares_gradient = b.random.one_in(2);
+  Section section = any_section(b);
+  const Variable twin = b.call({"mul", {x, weight}})[0];
+  std::string local = section.to_local(weight, Placement::replicate(), declares_gradient);
+  if (!declares_gradient) local = b.step("identity", {local}, section.along({{"backward", R"("all_reduce")"}}));
+  section.from_local(b.step("mul", {section.to_local(x, Placement::shard(0)), local}), Placement::shard(0), twin);
 }
+
+void add_mask(Builder& b) { masked(b, b.any(1, true)); }
 
 void add_collective(Builder& b) {
   Section section = any_section(b);
@@ -183,51 +131,47 @@ void add_backward(Builder& b) {
   std::string loss;
   int terms = 0;
   for (auto result = b.results.rbegin(); result != b.results.rend() && terms < 3; ++result) {
-    if (!result->requires_grad) continue;
-    const Variable weights = b.leaf(result->shape(), result->dtype(), {.shows_faults = true});
+    if (!result->requires_grad || !is_finite(result->value)) continue;
+    const Variable weights = b.leaf(result->shape(), result->dtype(), {.shows_faults = true, .scale = 1});
     const std::string term = b.step("sum", {b.step("mul", {result->name, weights.name})});
     loss = terms++ == 0 ? term : b.step("add", {loss, term});
   }
   if (terms > 0) b.add_step({{"op", R"("backward")"}, {"in", json_strings({loss})}});
 }
 
-/// Gives the name at which the fault must be found.
-std::string plant(Builder& b, PlantedFault fault) {
-  const Section section(b, 0);
-  const Variable x = b.leaf({b.random.between(4, 9), 3}, DType::Float32, {.shows_faults = true});
-  if (fault == PlantedFault::WrongRule) {
-    const Rule rule{{section.placed(Placement::shard(0))}, {section.placed(Placement::shard(0))}};
-    return b.step(b.random.pick(std::array{"cumsum", "softmax"}), {x.name}, {{"dim", "0"}},
-                  {{"rule", json_quote(to_string(rule))}});
-  }
-  if (fault != PlantedFault::WrongGradPlacements) {
-    return sum_by_hand(b, section, x, fault == PlantedFault::DroppedAllReduce ? 0 : 2).name;
-  }
-  const Variable weight = b.leaf({3}, DType::Float32, {.shows_faults = true});
-  data_parallel(b, section, x, weight, WeightGradient::Forgotten);
-  return weight.name + ".grad";
-}
+void add_pattern(Builder& b) { b.random.pick(patterns()).write(b, any_section(b), false); }
 
 }  // namespace
 }  // namespace generated
 
-RandomProgram random_program(uint64_t seed, PlantedFault fault) {
+RandomProgram random_program(uint64_t seed, bool has_fault) {
   using namespace generated;
-  Builder b(seed, fault == PlantedFault::None ? 1 : 2);
+  Builder b(seed, has_fault ? 2 : 1);
   for (int64_t left = b.random.between(2, 8); left > 0;) {
     const auto add_other =
         b.random.pick(std::array{add_redistribution, add_redistribution, add_local_op, add_sum_by_hand,
-                                 add_data_parallel, add_collective, add_collective, add_unshard, add_foreach});
+                                 add_data_parallel, add_collective, add_collective, add_unshard, add_foreach, add_mask,
+                                 add_mask, add_pattern, add_pattern, add_pattern, add_pattern});
     try {
-      (b.random.one_in(4) ? add_other : add_op)(b);
+      (b.random.one_in(3) ? add_other : add_op)(b);
       --left;
     } catch (const Refusal&) {
       continue;
     }
   }
-  std::string fails_at = fault == PlantedFault::None ? "" : plant(b, fault);
+  RandomProgram program;
+  while (has_fault && program.fails_at.empty()) {
+    const Pattern pattern = b.random.pick(patterns());
+    program.fault = pattern.name;
+    try {
+      program.fails_at = pattern.write(b, {b, 0}, true);
+    } catch (const Refusal&) {
+      continue;
+    }
+  }
   add_backward(b);
-  return {b.json(), std::move(fails_at)};
+  program.json = b.json();
+  return program;
 }
 
 }  // namespace shardsim::internal

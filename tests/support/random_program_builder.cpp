@@ -14,7 +14,6 @@ namespace shardsim::internal::generated {
 namespace {
 
 constexpr int64_t most_elements = 1500;
-constexpr double largest_value = 500;
 
 std::vector<std::string> names_of(const Variables& variables) {
   std::vector<std::string> names;
@@ -23,21 +22,33 @@ std::vector<std::string> names_of(const Variables& variables) {
   return names;
 }
 
-bool is_tame(const Tensor& x) {
-  if (x.numel() > most_elements || x.ndim() > 5) return false;
+template <class Predicate>
+bool all_elements(const Tensor& x, const Predicate& holds) {
   const Tensor values = contiguous(cast(x, DType::Float64));
-  return std::ranges::all_of(std::span(values.data<double>(), values.numel()),
-                             [](double value) { return std::abs(value) <= largest_value; });
+  return std::ranges::all_of(std::span(values.data<double>(), values.numel()), holds);
+}
+
+/// A mask's value is, and so is an infinity that is passed on. One from a pole or an overflow is not.
+bool is_tame(const Tensor& x, bool may_be_infinite) {
+  const double largest = x.dtype() == DType::Float16 || !is_floating(x.dtype()) ? 500 : 1e12;
+  return x.numel() <= most_elements && x.ndim() <= 5 && all_elements(x, [&](double value) {
+           return std::abs(value) <= largest || (may_be_infinite && std::isinf(value));
+         });
 }
 
 }  // namespace
+
+bool is_finite(const Tensor& x) {
+  return all_elements(x, [](double value) { return std::isfinite(value); });
+}
 
 std::string placements_json(const Placements& placements) { return json_quote(to_string(placements)); }
 
 Builder::Builder(uint64_t seed, int64_t least_ranks)
     : random(seed),
       usual_dtype_(random.pick(std::array{DType::Float32, DType::Float32, DType::Float32, DType::Float64,
-                                          DType::Float64, DType::BFloat16, DType::Float16})) {
+                                          DType::Float64, DType::BFloat16, DType::BFloat16, DType::Float16})),
+      has_wide_scales_(random.one_in(2)) {
   const int64_t ndim = random.between(1, 3);
   for (int dim = 0; dim < ndim; ++dim) mesh_shape.push_back(random.between(dim == 0 ? least_ranks : 1, 6 - ndim));
 }
@@ -52,6 +63,11 @@ Dims Builder::shape(int64_t least_dims, int64_t most_dims) {
 
 DType Builder::float_dtype() {
   return random.one_in(15) ? random.pick(std::array{DType::Float32, DType::Float64, DType::BFloat16}) : usual_dtype_;
+}
+
+double Builder::scale(DType dtype) {
+  if (!has_wide_scales_ || random.one_in(2)) return 1;
+  return std::pow(10, dtype == DType::Float16 ? random.between(-2, 1) : random.between(-6, 4));
 }
 
 Placements Builder::placements(int ndim, DType dtype, bool allows_partials) {
@@ -77,18 +93,24 @@ Variable Builder::leaf(const Dims& shape, DType dtype, const LeafOptions& option
   const bool has_ties = !is_floating(dtype) || (!options.shows_faults && random.one_in(5));
   const bool is_positive = random.one_in(4);
   const Tensor values = Tensor::empty(shape, DType::Float64, serial_host());
-  std::vector<std::string> data;
+  const double size = options.scale ? *options.scale : is_floating(dtype) ? scale(dtype) : 1;
   for (double& value : std::span(values.data<double>(), values.numel())) {
     value = has_ties ? static_cast<double>(random.between(-2, 2)) : random.normal();
     if (is_positive) value = std::abs(value) + 1;
+    value *= size;
     if (bound) value = static_cast<double>(random.below(*bound));
-    data.push_back(dtype == DType::Bool ? json_scalar(value != 0) : fmt::format("{}", value));
   }
-  Variable variable{fresh_name(), cast(values, dtype),
-                    is_floating(dtype) && (options.shows_faults || !random.one_in(4))};
-  const Placements placed = options.placements ? *options.placements : placements(shape.size(), dtype, true);
-  tensors_.emplace_back(variable.name, json_object({{"shape", to_string(shape)},
-                                                    {"dtype", json_quote(name_of(dtype))},
+  const bool requires_grad = is_floating(dtype) && !options.is_frozen && (options.shows_faults || !random.one_in(4));
+  return given(cast(values, dtype), options.placements ? *options.placements : placements(shape.size(), dtype, true),
+               requires_grad);
+}
+
+Variable Builder::given(const Tensor& values, const Placements& placed, bool requires_grad) {
+  Variable variable{fresh_name(), values, requires_grad};
+  std::vector<std::string> data(values.numel());
+  for (int64_t i = 0; i < values.numel(); ++i) data[i] = json_scalar(values.at(i));
+  tensors_.emplace_back(variable.name, json_object({{"shape", to_string(values.shape())},
+                                                    {"dtype", json_quote(name_of(values.dtype()))},
                                                     {"placements", placements_json(placed)},
                                                     {"requires_grad", json_scalar(variable.requires_grad)},
                                                     {"data", json_array(data)}}));
@@ -118,9 +140,10 @@ Variables Builder::evaluate(const OpCall& call) {
   Tensors inputs;
   for (const Variable& input : call.inputs) inputs.push_back(input.value);
   const bool requires_grad = op.gradient && std::ranges::any_of(call.inputs, &Variable::requires_grad);
+  const bool may_be_infinite = call.op == "masked_fill" || !std::ranges::all_of(inputs, is_finite);
   Variables outputs;
   for (const Tensor& output : op.forward(inputs, read_bound_args(node, op, static_cast<int>(inputs.size())))) {
-    if (!is_tame(output)) refuse("a result is too large");
+    if (!is_tame(output, may_be_infinite)) refuse("a result is too large");
     outputs.push_back({fresh_name(), output, requires_grad && is_floating(output.dtype())});
   }
   return outputs;
@@ -154,8 +177,7 @@ std::string Builder::json() {
   std::vector<int64_t> ranks(product(mesh_shape));
   std::iota(ranks.begin(), ranks.end(), 0);
   for (int64_t i = 1; i < std::ssize(ranks); ++i) std::swap(ranks[i], ranks[random.below(i + 1)]);
-  // The tolerance serves only `equals`, between per-rank code and a placed op.
-  return fmt::format(R"({{"mesh": {{"shape": {}, "ranks": [{}]}}, "tolerance": {{"rtol": 1e-4, "atol": 1e-3}},
+  return fmt::format(R"({{"mesh": {{"shape": {}, "ranks": [{}]}},
 "tensors": {},
 "steps": [
 {}]}})",

@@ -32,9 +32,13 @@ struct LeafOptions {
   std::optional<Placements> placements;
   /// No ties or zeros, and a gradient, so that a fault cannot hide.
   bool shows_faults = false;
+  /// The size of a float's values. Otherwise it is most often the program's usual one.
+  std::optional<double> scale;
+  bool is_frozen = false;
 };
 
 std::string placements_json(const Placements& placements);
+bool is_finite(const Tensor& x);
 
 /// Writes a scenario step by step.
 class Builder {
@@ -45,15 +49,18 @@ class Builder {
   int64_t size();
   Dims shape(int64_t least_dims, int64_t most_dims);
   DType float_dtype();
+  /// A power of ten, within what `dtype` can square and add up.
+  double scale(DType dtype);
   Placements placements(int ndim, DType dtype, bool allows_partials);
 
   Variable leaf(const Dims& shape, DType dtype, const LeafOptions& options = {});
+  Variable given(const Tensor& values, const Placements& placed, bool requires_grad = false);
   /// An earlier tensor like this, or a new one.
   Variable operand(const Dims& shape, DType dtype);
   /// Most often a recent result.
   Variable any(int least_dims, bool is_float);
 
-  /// Adds the step, unless one device refuses it or its results are huge or not finite; then it throws Refusal.
+  /// Adds the step, unless one device refuses it or its results are NaN or near overflow; then it throws Refusal.
   Variables call(const OpCall& call);
   /// What `call` would give, with no step added.
   Variables evaluate(const OpCall& call);
@@ -73,6 +80,7 @@ class Builder {
 
  private:
   DType usual_dtype_;
+  bool has_wide_scales_;
   JsonMembers tensors_;
   std::vector<std::string> steps_;
   int names_ = 0;

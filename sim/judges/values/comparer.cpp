@@ -69,17 +69,23 @@ std::optional<Difference> Comparer::compare_one_step(const Subject& subject, con
     note_pass(subject, question, sight_of(wanted, tolerance, 1), true);
     return std::nullopt;
   }
+  const auto gross_difference = [&] {
+    Tolerance loose = own_rounding(question);
+    loose.relative = std::min(0.25, 4 * std::sqrt(epsilon(got.dtype())));
+    return first_difference(got, wanted, with_typical_terms(loose, wanted));
+  };
   if (const std::optional<Tensor> errors = question.errors()) {
     tolerance.errors = *errors;
-    difference = first_difference(got, wanted, tolerance);
-    if (difference) return suspect(subject, question, *difference);
+    if (const auto unexplained = first_difference(got, wanted, tolerance))
+      return suspect(subject, question, *unexplained);
     note_pass(subject, question, sight_of(wanted, tolerance), false);
-    return std::nullopt;
-  }
-  // With no memory to work out the errors, only a difference that no usual rounding comes near is taken for a fault.
-  tolerance.relative = std::min(0.25, 4 * std::sqrt(epsilon(got.dtype())));
-  if (const std::optional<Difference> gross = first_difference(got, wanted, with_typical_terms(tolerance, wanted)))
+    // Errors can be as large as a jump that lies within them, and a false claim can hide in that.
+    difference = question.tests_claim ? gross_difference() : std::nullopt;
+    if (!difference) return std::nullopt;
+  } else if (const std::optional<Difference> gross = gross_difference()) {
+    // With no memory to work out the errors, only what no usual rounding comes near is taken for a fault.
     return suspect(subject, question, *gross);
+  }
   doubt(subject, Need::Always, describe_gap(*difference, got.dtype()));
   return std::nullopt;
 }

@@ -53,7 +53,9 @@ std::optional<Difference> compare_as(DType dtype, const Tensor& got, const Tenso
     if (!first) first = Difference{unravel(i, wanted.shape()), got.at(i), wanted.at(i), allowed, 0, total};
     ++first->count;
     if (std::isfinite(a - b)) first->largest_gap = std::max(first->largest_gap, std::abs(a - b));
-    if (!std::isfinite(a) && std::abs(b) < 0.9 * facts_of(got.dtype()).format.largest) first->overflows = true;
+    if (first->overflows || std::isfinite(a) || !(std::abs(b) < 0.9 * facts_of(got.dtype()).format.largest)) continue;
+    first = Difference{unravel(i, wanted.shape()), got.at(i), wanted.at(i), 0, first->count, total,
+                       first->largest_gap,         true};
   }
   return first;
 }

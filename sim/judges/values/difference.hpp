@@ -29,7 +29,7 @@ struct Difference {
   int64_t total;
   /// Between finite elements that are off.
   double largest_gap = 0;
-  /// Whether in some element `got` is not finite, and `wanted` is not even near the limit of its dtype.
+  /// Whether `got` is not finite, and `wanted` is not even near the limit of its dtype. Such an element comes first.
   bool overflows = false;
 };
 

@@ -35,7 +35,8 @@ std::optional<Difference> Comparer::rule_in_float64(const Subject& subject, cons
   const Tolerance tolerance{.absolute = smallest_tracked,
                             .errors = total_errors(got, wanted),
                             .merges_non_finite = question.merges_non_finite};
-  const std::optional<Difference> difference = first_difference(got.values, wanted.values, tolerance);
+  std::optional<Difference> difference = first_difference(got.values, wanted.values, tolerance);
+  if (difference && difference->allowed <= smallest_tracked) difference->allowed = 0;
   Ruling& ruling = rulings.by_subject[subject];
   if (!is_floating(dtype) && !is_floating(question.wanted.dtype())) {
     // Integers that agree as declared and differ only here have met a tie, so this confirms a failure and finds none.

@@ -29,7 +29,7 @@ Report sample() {
 TEST_CASE("the text report explains failures, and says what was not run and how to rerun") {
   const std::string text = text_report(sample(), {.rerun_flags = " --seed 5"});
   CHECK_THAT(text, mentions("value_mismatch  y is wrong  my file.json:7\n        rank 1 has 3\n"));
-  CHECK_THAT(text, mentions("PASS  mlp  (1 redistribution, 2 steps, 3 value checks NOT run)"));
+  CHECK_THAT(text, mentions("PASS  mlp  (1 redistribution, 2 steps, 3 value checks NOT run, 1 warning)"));
   CHECK_THAT(text, mentions("shardsim run 'my file.json' --filter $'a") && mentions("' --seed 5\n"));
   CHECK_THAT(text, mentions("1 failed, 1 input error, 1 passed, 1 warning"));
   CHECK_THAT(text, !mentions("\x1b"));

@@ -1,6 +1,7 @@
 // The tracker's pointwise kernels. An operand's error is passed on by running the functor again with that operand
 // moved, which needs no derivative and also sees a jump that lies within the error.
 #include <algorithm>
+#include <bit>
 
 #include "core/tensor/functors/all.hpp"
 #include "sim/judges/values/tracking/tracker.hpp"
@@ -26,6 +27,11 @@ bool may_cancel(const MapCall& call) {
   if (call.derivative >= 0) return is_any_of<Tanh, Sigmoid, Silu, Gelu, GeluTanh>(call.functor);
   if (is_any_of<Add, Sub>(call.functor)) return std::abs(call.inputs[2].real) != 1;
   return is_any_of<Gelu, GeluTanh, Lerp, Addcmul, Addcdiv>(call.functor);
+}
+
+/// The lower half of its digits are zeros, and not because it is all that is left of terms that cancelled.
+bool looks_exact(double value, double error) {
+  return value == 0 || (std::countr_zero(std::bit_cast<uint64_t>(value)) >= 26 && std::abs(value) > 1024 * error);
 }
 
 bool fits_exactly(const View& source, DType dtype) {
@@ -117,17 +123,23 @@ void Tracker::map_floats(const MapCall& call) {
 
 void Tracker::add_effect_of(int input, MapCall wide, const View& errors, const double* results, double* variance) {
   const Extent& extent = wide.extent;
-  const View values = wide.inputs[input];
   const std::array moved{scratch(extent.count), scratch(extent.count)};
-  for (size_t side = 0; side < moved.size(); ++side) {
-    wide.inputs[input] = wide.output = dense_view(moved[side].data<double>(), extent);
-    host_->map({functor_id<functors::Add>,
-                -1,
-                DType::Float64,
-                3,
-                extent,
-                wide.output,
-                {values, errors, constant_view(side == 0 ? 1 : -1)}});
+  auto* above = moved[0].data<double>();
+  auto* other = moved[1].data<double>();
+  copy_elements(host_, extent, dense_view(above, extent), wide.inputs[input]);
+  copy_elements(host_, extent, dense_view(other, extent), errors);
+  // A value that looks exact is moved twice the same way, so that a jump just at it, as in `floor(1 + 1)`, allows
+  // nothing. Another run that came to a slightly different value counts the jump itself.
+  std::vector<bool> skips_jump(extent.count);
+  for (int64_t i = 0; i < extent.count; ++i) {
+    const double value = above[i];
+    const double error = other[i];
+    skips_jump[i] = rounding_ == Rounding::OfFloat64 && looks_exact(value, error);
+    above[i] = value + error;
+    other[i] = skips_jump[i] ? value + 2 * error : value - error;
+  }
+  for (double* operand : {above, other}) {
+    wide.inputs[input] = wide.output = dense_view(operand, extent);
     host_->map(wide);
   }
   const auto gap = [](double result, double other) {
@@ -135,10 +147,9 @@ void Tracker::add_effect_of(int input, MapCall wide, const View& errors, const d
     const double distance = std::abs(result - other);
     return distance < unbounded_error ? distance : unbounded_error;
   };
-  const double* above = moved[0].data<double>();
-  const double* below = moved[1].data<double>();
   for (int64_t i = 0; i < extent.count; ++i) {
-    const double effect = std::max(gap(results[i], above[i]), gap(results[i], below[i]));
+    const double effect =
+        skips_jump[i] ? gap(above[i], other[i]) : std::max(gap(results[i], above[i]), gap(results[i], other[i]));
     variance[i] += effect * effect;
   }
 }
