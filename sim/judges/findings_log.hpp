@@ -80,6 +80,7 @@ class FindingsLog {
   std::vector<Warning> warnings;
   int64_t checks = 0;
   int64_t checks_not_run = 0;
+  bool lacked_memory = false;
 
  private:
   static constexpr Place never{INT_MAX, 0};

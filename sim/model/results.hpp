@@ -109,6 +109,8 @@ struct ScenarioResult {
   /// Comparisons of values in the program and the redistributions: those made, and those that the settings left out.
   int64_t checks = 0;
   int64_t checks_not_run = 0;
+  /// Whether a higher limit on memory might have settled or explained more.
+  bool lacked_memory = false;
   std::vector<Traffic> traffic;
   /// Only with `shapes_only` or `pictures`; the largest peak first.
   std::vector<RankMemory> memory;

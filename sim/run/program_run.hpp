@@ -17,6 +17,7 @@ class ProgramRun {
   bool is_merged() const { return is_merged_; }
   /// Bad input throws InputError.
   void run(const Flow& flow, Twin& twin);
+  bool lacked_memory() { return checked_.log().lacked_memory; }
   Comparer& comparer() { return checked_.checker().comparer(); }
 
   /// Of a run as declared. `unsettled` says why a doubt that `settlement` has no ruling on got none.

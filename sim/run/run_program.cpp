@@ -21,9 +21,12 @@ class Inquiry {
       run_->run(flow_, twin_);
       // Only process 0 has doubts, and it settles them alone.
       const bool must_repeat = settle(run_->comparer().doubts);
-      if (backend_.share(must_repeat ? "again" : "", "the end of a program")[0].empty())
-        return run_->take_result(settlement_, unsettled_);
+      lacked_memory_ = lacked_memory_ || run_->lacked_memory();
+      if (backend_.share(must_repeat ? "again" : "", "the end of a program")[0].empty()) break;
     }
+    ScenarioResult result = run_->take_result(settlement_, unsettled_);
+    result.lacked_memory = lacked_memory_;
+    return result;
   }
 
  private:
@@ -52,7 +55,8 @@ class Inquiry {
 
   Rulings run_tracked(Tracker::Rounding rounding, double most_bytes) {
     // The rest is for tensors as they are loaded, and for freed memory that the host keeps.
-    Tracker tracker(backend_.host(), rounding, std::min(most_bytes, 0.6 * settings_.max_memory));
+    const double budget = settings_.max_memory / 2;
+    Tracker tracker(backend_.host(), rounding, std::min(most_bytes, budget));
     HostBackend backend(&tracker);
     const bool is_in_float64 = rounding == Tracker::Rounding::OfFloat64;
     RunSettings settings = settings_;
@@ -64,10 +68,12 @@ class Inquiry {
       if (settings.reference) run_twin(program_, settings, tracker, twin);
       run.run(flow_, twin);
     } catch (const OverBudget&) {
+      lacked_memory_ = lacked_memory_ || budget < most_bytes;
       if (is_in_float64) unsettled_ = "a run in float64 would settle it, but needs more than --max-memory";
     } catch (const InputError& error) {
       if (is_in_float64) unsettled_ = fmt::format("a run in float64 would settle it, but is refused: {}", error.what());
     }
+    lacked_memory_ = lacked_memory_ || run.lacked_memory();
     return run.take_rulings();
   }
 
@@ -80,6 +86,7 @@ class Inquiry {
   Settlement settlement_;
   bool has_run_in_float64_ = false;
   bool has_run_as_declared_ = false;
+  bool lacked_memory_ = false;
   std::string unsettled_ = "a run in float64 would settle it, but does not get that far";
   std::optional<ProgramRun> run_;
 };

@@ -94,11 +94,16 @@ Report run_scenarios(Inputs inputs, std::string_view filter, Backend& backend, S
     }
   };
 
-  // Side by side, each gets its share of the memory. One that is refused runs again below, alone and with all of it.
+  // Side by side, each gets its share of the memory. One that is refused, or that it does not do for, runs again below,
+  // alone and with all of it.
   if (count > 1 && allows_parallel_work(backend) && thread_count() > 1) {
     ScenarioSettings share = settings;
     share.run.max_memory /= static_cast<double>(std::min<int64_t>(count, thread_count()));
-    parallel_for(count, [&](int64_t i) { attempt(i, share); });
+    parallel_for(count, [&](int64_t i) {
+      attempt(i, share);
+      const auto* result = std::get_if<ScenarioResult>(&attempts[i]);
+      if (result != nullptr && result->lacked_memory) attempts[i] = std::string();
+    });
   }
 
   Report report{backend.name(), settings.run.seed, {}, std::move(inputs.errors)};

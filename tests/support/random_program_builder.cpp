@@ -96,6 +96,8 @@ Variable Builder::leaf(const Dims& shape, DType dtype, const LeafOptions& option
   const double size = options.scale ? *options.scale : is_floating(dtype) ? scale(dtype) : 1;
   for (double& value : std::span(values.data<double>(), values.numel())) {
     value = has_ties ? static_cast<double>(random.between(-2, 2)) : random.normal();
+    // The pieces of a quotient's gradient would overflow float16, which is a real failure.
+    if (dtype == DType::Float16 && value != 0) value = std::copysign(std::max(std::abs(value), 0.05), value);
     if (is_positive) value = std::abs(value) + 1;
     value *= size;
     if (bound) value = static_cast<double>(random.below(*bound));

@@ -56,8 +56,18 @@ void Checker::note_unchecked(Ranks ranks, const Partition* checked, Place place)
                          log_.steps[place.step].at)});
 }
 
+bool Checker::has_room_to_explain(const Tensor& wanted) const {
+  constexpr double bytes_an_element = 64;
+  const Tracker* tracker = comparer_.hearing().tracker;
+  const double spare = tracker != nullptr ? tracker->spare_bytes() : engine_.spare_bytes();
+  const bool has_room = bytes_an_element * static_cast<double>(wanted.numel()) <= spare;
+  log_.lacked_memory = log_.lacked_memory || !has_room;
+  return has_room;
+}
+
 std::string Checker::diagnosis(const Observed& result, int rank, const Tensor& wanted) const {
-  if (!result.value->is_placed() || !result.classes()->has(rank) || !(wanted.shape() == result.value->spec().shape())) {
+  if (!result.value->is_placed() || !result.classes()->has(rank) || !(wanted.shape() == result.value->spec().shape()) ||
+      !has_room_to_explain(wanted)) {
     return "";
   }
   const Spec& declared = result.value->spec();
@@ -130,7 +140,11 @@ std::optional<Checker::Mismatch> Checker::judge(const Subject& subject, const Ob
 }
 
 std::optional<Tensors> Checker::errors_of(const Computation& computation, int64_t terms) {
-  return rounding_errors(computation, terms, engine_.host_machine().backend.host(), engine_.spare_bytes());
+  // The rest is for the errors that are kept, and for freed memory that the host holds on to.
+  std::optional<Tensors> errors =
+      rounding_errors(computation, terms, engine_.host_machine().backend.host(), engine_.spare_bytes() / 2);
+  log_.lacked_memory = log_.lacked_memory || !errors;
+  return errors;
 }
 
 void Checker::computed(const Recorded& call, bool rule_was_forced) {
@@ -187,7 +201,12 @@ void Checker::check_call(const Recorded& call, bool rule_was_forced, const std::
     // Both runs have the very same operands, but for the rounding of a Partial's pieces.
     const Computation again = [&](const Lift& lift, Device* /*device*/) {
       Tensors lifted;
-      for (const Observed& input : inputs) lifted.push_back(lift(input.on(rank).value, input.on(rank).spread));
+      for (const Observed& input : inputs) {
+        const auto [value, spread] = input.on(rank);
+        // Ranks round their parts of a sum to a half type, where one device keeps float32 to the end.
+        const bool rounds_parts = is_half(value.dtype()) && call.op->reduction_length;
+        lifted.push_back(lift(value, spread.defined() || !rounds_parts ? spread : value));
+      }
       return call.op->forward(lifted, call.args);
     };
     std::optional<Tensors> errors;
@@ -210,7 +229,7 @@ void Checker::check_call(const Recorded& call, bool rule_was_forced, const std::
 std::string Checker::repeated_operand(const Recorded& call, const Tensors& operands, size_t output,
                                       const Tensor& got) const {
   const Spec& result = call.outputs[output]->spec();
-  for (size_t i = 0; i < operands.size(); ++i) {
+  for (size_t i = 0; i < operands.size() && has_room_to_explain(got); ++i) {
     int64_t times = 1;
     for (int dim = 0; dim < result.mesh().ndim(); ++dim) {
       if (result.placements()[dim].is_partial(Reduction::Sum) &&

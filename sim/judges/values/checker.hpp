@@ -57,6 +57,8 @@ class Checker final : public Observer {
   std::optional<Mismatch> judge_replicas(const Subject& subject, const Observed& result,
                                          const std::function<Tensor(int rank)>& wanted);
   std::optional<Tensors> errors_of(const Computation& computation, int64_t terms);
+  /// Trying the usual causes takes copies of the tensor, which must not overrun the limit on memory.
+  bool has_room_to_explain(const Tensor& wanted) const;
   /// Names a replicated operand that `got` counts once for each of its pieces, if there is one.
   std::string repeated_operand(const Recorded& call, const Tensors& operands, size_t output, const Tensor& got) const;
   void check_call(const Recorded& call, bool rule_was_forced, const std::vector<Observed>& values, Place place,

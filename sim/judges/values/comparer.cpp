@@ -71,7 +71,7 @@ std::optional<Difference> Comparer::compare_one_step(const Subject& subject, con
   }
   const auto gross_difference = [&] {
     Tolerance loose = own_rounding(question);
-    loose.relative = std::min(0.25, 4 * std::sqrt(epsilon(got.dtype())));
+    loose.relative = std::min(0.08, 4 * std::sqrt(epsilon(got.dtype())));
     return first_difference(got, wanted, with_typical_terms(loose, wanted));
   };
   if (const std::optional<Tensor> errors = question.errors()) {
@@ -83,8 +83,12 @@ std::optional<Difference> Comparer::compare_one_step(const Subject& subject, con
     difference = question.tests_claim ? gross_difference() : std::nullopt;
     if (!difference) return std::nullopt;
   } else if (const std::optional<Difference> gross = gross_difference()) {
-    // With no memory to work out the errors, only what no usual rounding comes near is taken for a fault.
-    return suspect(subject, question, *gross);
+    // With no memory to work out the errors, only a claim that is far off in many elements is taken for false.
+    const Sight sight = sight_of(wanted, {});
+    if (question.tests_claim && 4 * gross->count >= sight.seen) return suspect(subject, question, *gross);
+    difference = gross;
+  } else if (!question.tests_claim) {
+    return std::nullopt;
   }
   doubt(subject, Need::Always, describe_gap(*difference, got.dtype()));
   return std::nullopt;
@@ -176,6 +180,8 @@ std::optional<Difference> Comparer::suspect(const Subject& subject, const Questi
     return difference;
   }
   if (!ruling->weakness.empty()) weaken(subject, ruling->weakness);
+  fmt::print(stderr, "CLEARED {} {} {} {} {}\n", name_of(dtype), subject.at.empty() ? "op" : "grad",
+             difference.got.real(), difference.wanted.real(), difference.allowed);
   return std::nullopt;
 }
 
@@ -198,7 +204,8 @@ void Comparer::warn_of_weak_checks(const Settlement& settlement, std::string_vie
     const Ruling* ruling = settlement.in_float64.on(subject);
     if (ruling == nullptr && doubt.need == Need::Always)
       weaken(subject, fmt::format("{}\n{}", doubt.reason, unsettled));
-    if (ruling != nullptr && !doubt.is_plain_pass && !ruling->weakness.empty()) weaken(subject, ruling->weakness);
+    if (ruling == nullptr || ruling->weakness.empty()) continue;
+    if (!doubt.is_plain_pass || ruling->is_weak_for_certain) weaken(subject, ruling->weakness);
   }
   bool has_met_nans = false;
   for (const auto& [subject, reason] : std::exchange(weak_, {})) {

@@ -32,7 +32,7 @@ struct Doubt {
   };
 
   Need need = Need::IfSmall;
-  /// Whether it passed with nothing allowed but the result's own rounding, and no ruling can make that weak.
+  /// Whether it passed with nothing allowed but the result's own rounding.
   bool is_plain_pass = true;
   /// What the weak check says, if no ruling comes.
   std::string reason;
@@ -51,6 +51,8 @@ struct Ruling {
   double reach = 0;
   /// Not empty if the comparison is a weak check.
   std::string weakness;
+  /// Otherwise a plain pass as declared outweighs it: float64 has ties of its own.
+  bool is_weak_for_certain = false;
 };
 
 /// What one run on a Tracker found.

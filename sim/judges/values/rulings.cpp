@@ -1,6 +1,8 @@
 // The comparisons of a run on a Tracker.
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "core/tensor/math.hpp"
 #include "sim/judges/values/comparer.hpp"
 
@@ -17,6 +19,24 @@ Tensor total_errors(const Tracked& a, const Tracked& b) {
 
 double largest_error(const Tensor& errors) {
   return errors.defined() ? fold_dim(Fold::Max, reshape(errors, {errors.numel()}), 0).at(0).real() : 0;
+}
+
+/// Each value's size, less any offset that they all share. A lone value keeps its size.
+Tensor sizes_less_offset(const Tensor& values) {
+  const Tensor flat = reshape(values, {values.numel()});
+  const double low = fold_dim(Fold::Min, flat, 0).at(0).real();
+  const double high = fold_dim(Fold::Max, flat, 0).at(0).real();
+  const double span = low < high ? high - low : HUGE_VAL;
+  return combine(Fold::Min, abs(values), full({}, span, values.dtype(), values.device()));
+}
+
+/// Two formulas may be meant to agree only as far as float32 shows, as with and without a norm's epsilon.
+bool may_be_meant(const Tensor& got, const Tensor& wanted, DType dtype, Tolerance tolerance) {
+  const double relative = usual_tolerance(dtype == DType::Float64 ? dtype : DType::Float32).relative;
+  const Tensor sizes = sizes_less_offset(cast(wanted, DType::Float64));
+  tolerance.errors = total_errors({{}, tolerance.errors}, {{}, sizes * relative});
+  tolerance.absolute += 8 * relative * typical_size(sizes);
+  return !first_difference(got, wanted, tolerance);
 }
 
 std::string describe_in_float64(const Difference& difference) {
@@ -45,16 +65,12 @@ std::optional<Difference> Comparer::rule_in_float64(const Subject& subject, cons
   }
   ruling.reach = std::max(ruling.reach, largest_error(tolerance.errors) * tracker.coarseness());
 
-  if (difference && question.basis == Basis::SameInputs && !question.is_asked_only_in_float64) {
-    // Two formulas may be meant to agree only as far as their dtype shows, as with and without a norm's epsilon.
-    Tolerance meant = tolerance;
-    meant.relative = usual_tolerance(dtype == DType::Float64 ? dtype : DType::Float32).relative;
-    meant.absolute += meant.relative * 8 * typical_size(wanted.values);
-    if (!first_difference(got.values, wanted.values, meant)) {
-      ruling.weakness = describe_in_float64(*difference) +
-                        "\nthat is no rounding, but is too little to fail; if it is meant, state a \"tolerance\"";
-      return std::nullopt;
-    }
+  if (difference && question.basis == Basis::SameInputs && !question.is_asked_only_in_float64 &&
+      may_be_meant(got.values, wanted.values, dtype, tolerance)) {
+    ruling.weakness = describe_in_float64(*difference) + R"(
+that is no rounding, but is too little to fail; if it is meant, state a "tolerance")";
+    ruling.is_weak_for_certain = true;
+    return std::nullopt;
   }
   if (difference) {
     ruling.differs = true;

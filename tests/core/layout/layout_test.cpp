@@ -188,6 +188,19 @@ TEST_CASE("the pieces of a Partial reduce to its value exactly, in either order"
   }
 }
 
+TEST_CASE("the pieces of an average lie on both sides of zero, and give it exactly") {
+  const DType dtype = GENERATE(DType::Float16, DType::BFloat16, DType::Float32, DType::Float64);
+  Random random(5);
+  std::vector<Scalar> values(200);
+  for (Scalar& value : values) value = random.normal();
+  const Tensor value = Tensor::of({200}, dtype, values);
+  const Tensors pieces = split_partial(value, Placement::partial(Reduction::Avg), 2, random);
+  CHECK(texts_of(cast(widened(pieces[0]) + widened(pieces[1]), dtype) / 2) == texts_of(value));
+  int opposed = 0;
+  for (int i = 0; i < 200; ++i) opposed += pieces[0].at(i).real() * pieces[1].at(i).real() < 0 ? 1 : 0;
+  CHECK(opposed > 180);
+}
+
 TEST_CASE("the pieces of an average or a norm give its value") {
   Random random(3);
   const Tensor value = cast(arange(40, serial_host()), DType::Float32);

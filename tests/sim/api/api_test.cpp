@@ -23,6 +23,32 @@ Kernel cube(std::vector<std::string> rules) {
   return {"cube", 1, forward, std::move(rules), gradient};
 }
 
+TEST_CASE("a kernel whose terms cancel is allowed their rounding, and no more") {
+  const auto total = [](double lost) {
+    const auto forward = [lost](std::vector<Array> inputs) {
+      float sum = 0;
+      for (const double value : inputs[0].values) sum += static_cast<float>(value);
+      inputs[0].shape = {};
+      inputs[0].values = {sum - lost};
+      return inputs;
+    };
+    Simulator sim = two_ranks();
+    sim.register_kernel({"total", 1, forward, {"S(0) -> P(sum)"}});
+    sim.call("total", {sim.tensor({.shape = {6}, .placements = "S(0)", .data = {1000, -1000, 0.1, 0.1, 1000, -1000}})});
+  };
+  CHECK_NOTHROW(total(0));
+  CHECK_THROWS_AS(total(0.1), CheckFailed);
+}
+
+TEST_CASE("replicas that differ a little are a weak check, as the library cannot run them again") {
+  Simulator sim = two_ranks();
+  const Tensor own = sim.call("to_local", {sim.tensor({.shape = {2}, .placements = "S(0)", .data = {1, 1.0000001}})});
+  sim.from_local(own, "R");
+  const std::vector<std::string> warnings = sim.finish();
+  REQUIRE(warnings.size() == 1);
+  CHECK_THAT(warnings[0], mentions("weak_check") && mentions("1.0000001"));
+}
+
 TEST_CASE("the library runs placed and per-rank steps") {
   Simulator sim = two_ranks();
   const Tensor x = sim.tensor({.shape = {3}, .placements = "S(0)", .data = {1, 2, 4}});

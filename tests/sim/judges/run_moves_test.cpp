@@ -117,3 +117,16 @@ TEST_CASE("bad moves are input errors that name their place") {
   CHECK_THROWS_WITH(with_step(R"({"op": "permute_ranks", "mesh_dim": "dp", "pairs": [[0, 1], [1, 1]]})"),
                     mentions("once"));
 }
+
+TEST_CASE("the first element cannot be lost, doubled or squared unseen") {
+  CHECK(verdict(planned("[]", "P(sum), R", "R, R", reduce_dp)) == "passes");
+  CHECK_THAT(verdict(planned("[]", "P(sum), R", "R, R", reduce_dp + ", " + reduce_dp)), mentions("value_mismatch"));
+  CHECK_THAT(verdict(planned("[1]", "P(product), R", "R, R", reduce_dp + ", " + reduce_dp)),
+             mentions("value_mismatch"));
+  const std::string drop = R"({"op": "permute_ranks", "mesh_dim": "dp", "pairs": [[0, 1]]})";
+  CHECK_THAT(verdict(planned("[1]", "S(0), R", "R, R", gather_dp + ", " + drop)), mentions("0 is padding"));
+  CHECK(
+      verdict(
+          R"json("shape": [2], "from": "S(0), R", "to": "R, S(0)", "expect": {"shards": [[0], [1], [0], [1]]})json") ==
+      "passes");
+}

@@ -22,6 +22,7 @@ class ShadowMemory {
   ShadowMemory(Device* host, double budget) : host_(host), state_(std::make_shared<State>(State{.spare = budget})) {}
 
   std::shared_ptr<std::byte> allocate(size_t bytes);
+  double spare_bytes() const { return state_->spare; }
   /// Throws OverBudget unless that much more would fit.
   void require(size_t bytes) const;
   /// Says that the declared bytes have been written.

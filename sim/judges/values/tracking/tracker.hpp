@@ -33,6 +33,7 @@ class Tracker final : public Device {
   Tensor adopt(const Tensor& x, const Tensor& rounded_at = {});
   Tracked read(const Tensor& x);
 
+  double spare_bytes() const { return memory_.spare_bytes(); }
   /// The largest finite value that a pointwise kernel has made.
   double largest() const { return largest_; }
   /// How many times larger the errors would be if the coarsest dtype so far did the rounding.
