@@ -39,10 +39,11 @@ void Code::post(const std::shared_ptr<Message>& message, Locals inputs, const By
   for (const Local& input : inputs) load_if_deferred(input);
   message->post = static_cast<int>(instructions.size());
   message->partner = ByRank(ranks->low(), ranks->high());
+  const int group = message->groups->identity;
   for (const int rank : ranks->ranks()) {
     const int peer = message->peer[rank];
     const int channel = channels[rank];
-    const auto key = message->is_send ? std::tuple(rank, peer, channel) : std::tuple(peer, rank, channel);
+    const auto key = message->is_send ? std::tuple(group, rank, peer, channel) : std::tuple(group, peer, rank, channel);
     std::list<std::shared_ptr<Message>>& queue = unpaired_[key];
     if (queue.empty() || queue.front()->is_send == message->is_send) {
       queue.push_back(message);

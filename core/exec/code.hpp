@@ -32,8 +32,8 @@ class Code {
   /// Emits the load of a register that has so far been put off, if it has.
   void load_if_deferred(const Local& local);
 
-  /// Emits a Post, and pairs it off: between two ranks, the n-th send on a channel meets the n-th receive on it.
-  /// A rank with none of `channels` uses the usual one.
+  /// Emits a Post, and pairs it off: between two ranks of a group, the n-th send on a channel meets the n-th receive on
+  /// it. A rank with none of `channels` uses the usual one.
   void post(const std::shared_ptr<Message>& message, Locals inputs, const ByRank& channels = {});
 
   bool has_unpaired_messages() const { return !unpaired_.empty(); }
@@ -44,8 +44,8 @@ class Code {
   std::vector<Instruction> instructions;
 
  private:
-  /// The ends that wait for a partner, by sender, receiver and channel. Those of one key are all of one kind.
-  std::map<std::tuple<int, int, int>, std::list<std::shared_ptr<Message>>> unpaired_;
+  /// The ends that wait for a partner, by group, sender, receiver and channel. Those of one key are all of one kind.
+  std::map<std::tuple<int, int, int, int>, std::list<std::shared_ptr<Message>>> unpaired_;
 };
 
 /// Sets the ranks that code is emitted for, until it goes out of scope.

@@ -71,6 +71,17 @@ enum class CollectiveKind : uint8_t {
 std::string_view name_of(CollectiveKind kind);
 std::optional<CollectiveKind> collective_named(std::string_view name);
 
+/// How many elements a rank says that it sends to each member of its group, and receives from each. A list of one
+/// number serves every member.
+struct Amounts {
+  std::vector<int64_t> sent;
+  std::vector<int64_t> received;
+
+  int64_t sent_to(int place) const { return sent[sent.size() == 1 ? 0 : place]; }
+  int64_t received_from(int place) const { return received[received.size() == 1 ? 0 : place]; }
+  bool operator==(const Amounts&) const = default;
+};
+
 struct Collective {
   CollectiveKind kind;
   const Groups* groups;
@@ -90,6 +101,10 @@ struct Collective {
   bool names_must_agree = false;
   /// Recorded when it is emitted, since a finished instruction lets go of its inputs.
   std::vector<std::pair<DType, std::shared_ptr<const Shapes>>> operands;
+  /// Its ranks go on at once, and may read its outputs only after an Await.
+  bool is_async = false;
+  /// Of a recorded call, whose caller sizes its own buffers.
+  std::optional<Amounts> amounts;
 
   bool reduces() const { return kind == CollectiveKind::AllReduce || kind == CollectiveKind::ReduceScatter; }
   bool communicates() const { return kind != CollectiveKind::Chunk; }
@@ -108,6 +123,10 @@ struct Message {
   std::string name;
   /// The index of this end's Post.
   int post = -1;
+  /// A rank's neighbouring Posts with one name that is not empty run together.
+  std::string batch;
+  /// Of a gradient that a backward returns. The program does not say when that is posted, so it holds no other call up.
+  bool is_generated = false;
 };
 
 /// Never blocks. A send's data is its input.
@@ -115,9 +134,15 @@ struct Post {
   std::shared_ptr<Message> message;
 };
 
-/// Blocks until the other end has posted. A receive's data is its output.
+/// Blocks until the message has ended, which takes at least the other end's Post. A receive's data is its output.
 struct Wait {
   std::shared_ptr<Message> message;
+};
+
+/// Blocks until an asynchronous collective has ended.
+struct Await {
+  /// Its index.
+  int collective;
 };
 
 /// A check. It holds no rank up, and is shown its inputs, on the host, once all its ranks have got to it.
@@ -126,7 +151,7 @@ struct Observe {
 };
 
 struct Instruction {
-  using Work = std::variant<Compute, std::shared_ptr<Collective>, Post, Wait, Observe>;
+  using Work = std::variant<Compute, std::shared_ptr<Collective>, Post, Wait, Await, Observe>;
 
   Work work;
   Locals inputs;

@@ -1,5 +1,6 @@
 #include "core/exec/schedule.hpp"
 
+#include <list>
 #include <set>
 #include <unordered_map>
 
@@ -36,10 +37,11 @@ class Walk {
     int cohort;
     size_t position;
   };
-  /// The ranks that wait in the collectives of one partition into groups.
+  /// The ranks that have come to a collective over groups of one identity, and have yet to be met.
   struct Lobby {
     std::vector<int> seated_by_group;
-    int seated = 0;
+    /// By rank: those collectives, oldest first. A rank with none has no entry.
+    std::unordered_map<int, std::list<int>> seats;
   };
 
   /// A check holds no rank up, and is due once all its ranks have passed it.
@@ -69,7 +71,21 @@ class Walk {
         if (staying != ranks) arrive({world_.minus(ranks, staying), cohort, position + 1});
       }
     }
+    if (auto waiters = awaiting_.extract(index)) agenda_.merge(waiters.mapped());
     return {index, done, finishes};
+  }
+
+  /// Those of `seated` who are still at an asynchronous collective have their turn at it when they are met.
+  void go_on_from(int index, Ranks seated) {
+    auto standing = standing_.extract(index);
+    if (!standing) return;
+    for (const Party& party : standing.mapped()) {
+      if (world_.covers(seated, party.ranks)) {
+        arrive({party.ranks, party.cohort, party.position + 1});
+      } else {
+        standing_[index].push_back(party);
+      }
+    }
   }
 
   Ranks ranks_at(int index) const {
@@ -89,31 +105,38 @@ class Walk {
     const auto* wait = instruction.as<Wait>();
     if (collective != nullptr && collective->communicates()) {
       meet(index, here, *collective->groups);
+      if (collective->is_async) go_on_from(index, here);
+    } else if (const auto* await = instruction.as<Await>()) {
+      collect(index, here, await->collective);
     } else if (wait != nullptr && !wait->message->is_send) {
       receive(index, here, *wait->message);
     } else if (wait != nullptr || instruction.as<Post>() != nullptr) {
       // Only data orders the actions, so a sender never waits: its register keeps the data for the receiver.
       leave(index, here);
-      if (auto receivers = awaiting_.extract(index)) agenda_.merge(receivers.mapped());
     } else {
       actions_.push_back({leave(index, here)});
     }
   }
 
   void meet(int index, Ranks here, const Groups& groups) {
-    Lobby& lobby = lobbies_[groups.partition];
-    if (lobby.seated == 0 && world_.whole_groups(here, groups) == here) return actions_.push_back({leave(index, here)});
+    Lobby& lobby = lobbies_[groups.identity];
+    if (lobby.seats.empty() && world_.whole_groups(here, groups) == here)
+      return actions_.push_back({leave(index, here)});
     lobby.seated_by_group.resize(groups.partition->count());
-    seat_of_.resize(world_.size(), -1);
+    last_seat_.resize(world_.size(), -1);
     std::map<int, std::vector<int>> met;
     for (const int rank : here->ranks()) {
-      if (seat_of_[rank] == index) continue;
-      seat_of_[rank] = index;
-      ++lobby.seated;
+      if (std::exchange(last_seat_[rank], index) == index) continue;
+      std::list<int>& seats = lobby.seats[rank];
+      seats.push_back(index);
       int& seated = lobby.seated_by_group[groups.partition->class_of[rank]];
-      if (++seated < groups.size) continue;
-      lobby.seated -= std::exchange(seated, 0);
-      for (const int member : groups.members(rank)) met[seat_of_[member]].push_back(member);
+      if (seats.size() > 1 || ++seated < groups.size) continue;
+      for (const int member : groups.members(rank)) {
+        std::list<int>& own = lobby.seats.at(member);
+        met[own.front()].push_back(member);
+        own.pop_front();
+        if (own.empty()) seated -= static_cast<int>(lobby.seats.erase(member));
+      }
     }
     if (met.empty()) return;
     Action action;
@@ -121,6 +144,13 @@ class Walk {
       (seat == index ? action.turn : action.partners.emplace_back()) = leave(seat, world_.set_of(ranks));
     }
     actions_.push_back(std::move(action));
+  }
+
+  void collect(int index, Ranks here, int collective) {
+    const auto running = remaining_.find(collective);
+    const Ranks served = running == remaining_.end() ? here : world_.minus(here, running->second);
+    if (served != here) awaiting_[collective].insert(index);
+    if (!served->empty()) leave(index, served);
   }
 
   bool has_done(int index, int rank) const {
@@ -153,13 +183,14 @@ class Walk {
   /// By cohort: the instructions that it has yet to do.
   std::vector<std::vector<int>> routes_;
   std::set<int> agenda_;
-  /// These three are by instruction: who is at it, how many have passed a check, and the receives that need a Post.
+  /// These three are by instruction: who is at it, how many have passed a check, and the waits that need it done.
   std::unordered_map<int, std::vector<Party>> standing_;
   std::unordered_map<int, int> passed_;
   std::unordered_map<int, std::set<int>> awaiting_;
-  std::unordered_map<const Partition*, Lobby> lobbies_;
+  /// By the identity of the groups.
+  std::unordered_map<int, Lobby> lobbies_;
   /// By rank: the last collective that it came to.
-  std::vector<int> seat_of_;
+  std::vector<int> last_seat_;
 };
 
 }  // namespace
@@ -173,7 +204,7 @@ std::vector<Action> Scheduler::advance() {
     const bool needs_no_one = collective != nullptr ? next.ranks == code_.world.everyone()
                                                     : next.as<Post>() == nullptr && next.as<Wait>() == nullptr;
     if (remaining_.empty() && needs_no_one) {
-      actions.push_back({{seen_, next.ranks, true}});
+      if (next.as<Await>() == nullptr) actions.push_back({{seen_, next.ranks, true}});
     } else {
       remaining_.emplace_hint(remaining_.end(), seen_, next.ranks);
     }

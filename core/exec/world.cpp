@@ -136,12 +136,16 @@ Ranks World::minus(Ranks a, Ranks b) {
 const Groups* World::groups(const Mesh& mesh, const MeshDims& dims) {
   for (const Groups& known : mesh_groups_) {
     const MeshAxes& axes = *known.axes;
-    if (axes.dims == dims && axes.mesh == mesh && axes.mesh.names() == mesh.names()) return &known;
+    if (axes.dims == dims && axes == MeshAxes{mesh, dims}) return &known;
   }
   const Partition* partition = partition_by([&](int rank) { return mesh.member(rank, dims, 0); });
   const Partition* places = partition_by([&](int rank) { return mesh.index_in_group(rank, dims); });
+  const auto twin = std::ranges::find_if(mesh_groups_, [&](const Groups& known) {
+    return known.partition == partition && known.axes->mesh.lineage(known.axes->dims) == mesh.lineage(dims);
+  });
+  const int identity = twin != mesh_groups_.end() ? twin->identity : identities_++;
   return &mesh_groups_.emplace_back(
-      Groups{partition, places, mesh.group_size(dims), mesh.joined_names(dims), MeshAxes{mesh, dims}});
+      Groups{identity, partition, places, mesh.group_size(dims), mesh.joined_names(dims), MeshAxes{mesh, dims}});
 }
 
 const Groups* World::listed_group(std::string name, std::vector<int> ranks) {
@@ -150,8 +154,8 @@ const Groups* World::listed_group(std::string name, std::vector<int> ranks) {
   ByRank place_of(members->low(), members->high());
   for (int place = 0; place < size; ++place) place_of.set(ranks[place], place);
   const Partition* places = partition_by(members, [&](int rank) { return place_of[rank]; });
-  return &listed_groups_.emplace_back(
-      Groups{members, places, size, std::move(name), std::nullopt, std::move(ranks), std::move(place_of)});
+  return &listed_groups_.emplace_back(Groups{identities_++, members, places, size, std::move(name), std::nullopt,
+                                             std::move(ranks), std::move(place_of)});
 }
 
 const Partition* World::by_coordinates(const Mesh& mesh, const MeshDims& dims) {

@@ -39,6 +39,8 @@ using Ranks = const Partition*;
 /// The groups that a call runs in side by side: ordered lists of ranks, all of one size. They are those along some
 /// axes of a mesh, or else one list of any ranks.
 struct Groups {
+  /// Calls meet only in groups of one identity. Those have one partition, but others may have it too.
+  int identity;
   /// Leaves out the ranks that are in no group.
   const Partition* partition;
   /// Classes by place in the group. With `partition`, it tells whether two meshes give the same groups.
@@ -150,6 +152,7 @@ class World {
   std::unordered_multimap<uint64_t, Partition> partitions_;
   std::deque<Groups> mesh_groups_;
   std::deque<Groups> listed_groups_;
+  int identities_ = 0;
   struct UnevenShapes {
     Mesh mesh;
     Layout layout;

@@ -114,7 +114,7 @@ class RankMap {
 struct Mesh::Data {
   explicit Data(std::shared_ptr<const RankMap> ranks) : map(std::move(ranks)), hash(map->hash()) {}
 
-  void add(const std::string& name, Modes modes) {
+  void add(const std::string& name, Modes modes, uint64_t lineage) {
     if (shape.size() == limits::mesh_dims) refuse("a mesh has at most {} dimensions", limits::mesh_dims);
     for (int d = 0; d < shape.size(); ++d) {
       if (names[d] == name) refuse("the mesh names dimension {} twice", in_quotes(name));
@@ -129,6 +129,8 @@ struct Mesh::Data {
     shape.push_back(size);
     names.push_back(name);
     dims.push_back(std::move(modes));
+    // A dimension of size 1 changes no group that it is added to.
+    lineages.push_back(size == 1 ? 0 : lineage);
   }
 
   int coordinate(int position, int dim) const {
@@ -142,6 +144,7 @@ struct Mesh::Data {
   Dims shape;
   std::vector<std::string> names;
   std::vector<Modes> dims;
+  std::vector<uint64_t> lineages;
 };
 
 Mesh::Mesh(const Dims& shape, std::vector<std::string> names, std::vector<int> ranks) {
@@ -156,7 +159,7 @@ Mesh::Mesh(const Dims& shape, std::vector<std::string> names, std::vector<int> r
     stride /= size;
     Modes modes;
     append(modes, {size, stride});
-    data->add(names[d], std::move(modes));
+    data->add(names[d], std::move(modes), 0);
   }
   data_ = std::move(data);
 }
@@ -164,7 +167,10 @@ Mesh::Mesh(const Dims& shape, std::vector<std::string> names, std::vector<int> r
 Mesh Mesh::slice(const std::vector<std::string>& names) const {
   if (names.empty()) refuse("a mesh needs at least one dimension");
   auto data = std::make_shared<Data>(data_->map);
-  for (const std::string& name : names) data->add(name, data_->dims[dim_named(name)]);
+  for (const std::string& name : names) {
+    const int dim = dim_named(name);
+    data->add(name, data_->dims[dim], data_->lineages[dim]);
+  }
   return Mesh(std::move(data));
 }
 
@@ -175,7 +181,7 @@ Mesh Mesh::flatten(const std::vector<std::string>& names, const std::string& nam
     for (const Mode mode : modes) append(joined, mode);
   }
   auto data = std::make_shared<Data>(data_->map);
-  data->add(name, std::move(joined));
+  data->add(name, std::move(joined), chosen.lineage(chosen.all_dims()));
   return Mesh(std::move(data));
 }
 
@@ -189,10 +195,12 @@ Mesh Mesh::unflatten(std::string_view dim, const Dims& shape, const std::vector<
   for (int d = 0; d < ndim(); ++d) {
     Modes modes = data_->dims[d];
     if (d != target) {
-      data->add(data_->names[d], std::move(modes));
+      data->add(data_->names[d], std::move(modes), data_->lineages[d]);
       continue;
     }
-    for (int i = 0; i < shape.size(); ++i) data->add(names[i], take_outer(modes, static_cast<int>(shape[i]), dim));
+    for (int i = 0; i < shape.size(); ++i) {
+      data->add(names[i], take_outer(modes, static_cast<int>(shape[i]), dim), mix(data_->lineages[d], names[i]));
+    }
   }
   return Mesh(std::move(data));
 }
@@ -202,8 +210,14 @@ Mesh Mesh::concatenate(const std::vector<Mesh>& meshes) {
   auto data = std::make_shared<Data>(meshes.front().data_->map);
   for (const Mesh& mesh : meshes) {
     if (*mesh.data_->map != *data->map) refuse("only meshes derived from one root can be concatenated");
-    for (int d = 0; d < mesh.ndim(); ++d) data->add(mesh.names()[d], mesh.data_->dims[d]);
+    for (int d = 0; d < mesh.ndim(); ++d) data->add(mesh.names()[d], mesh.data_->dims[d], mesh.data_->lineages[d]);
   }
+  return Mesh(std::move(data));
+}
+
+Mesh Mesh::with_new_groups() const {
+  auto data = std::make_shared<Data>(data_->map);
+  for (int d = 0; d < ndim(); ++d) data->add(names()[d], data_->dims[d], mix(data_->lineages[d], names()[d]));
   return Mesh(std::move(data));
 }
 
@@ -276,6 +290,12 @@ std::vector<std::vector<int>> Mesh::groups(const MeshDims& dims) const {
     if (index_in_group(rank, dims) == 0) result.push_back(group(rank, dims));
   }
   return result;
+}
+
+uint64_t Mesh::lineage(const MeshDims& dims) const {
+  uint64_t sum = 0;
+  for (const int dim : dims) sum += data_->lineages[dim];
+  return sum;
 }
 
 bool operator==(const Mesh& a, const Mesh& b) {

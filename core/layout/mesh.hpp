@@ -24,6 +24,8 @@ class Mesh {
   Mesh flatten(const std::vector<std::string>& names, const std::string& name) const;
   Mesh unflatten(std::string_view dim, const Dims& shape, const std::vector<std::string>& names) const;
   static Mesh concatenate(const std::vector<Mesh>& meshes);
+  /// The same ranks and names, in groups that are not this mesh's.
+  Mesh with_new_groups() const;
 
   int ndim() const { return shape().size(); }
   const Dims& shape() const;
@@ -52,7 +54,11 @@ class Mesh {
   /// Every such group, of every copy, once.
   std::vector<std::vector<int>> groups(const MeshDims& dims) const;
 
-  /// Compares rank maps and layouts, not names.
+  /// Tells apart groups that have the same members. It is 0 along the root's dimensions, slices and flattening keep it,
+  /// and each dimension that `unflatten` makes has its own.
+  uint64_t lineage(const MeshDims& dims) const;
+
+  /// Compares rank maps and layouts, not names or lineages.
   friend bool operator==(const Mesh& a, const Mesh& b);
   /// Stored, so free.
   uint64_t hash() const;
@@ -72,7 +78,8 @@ struct MeshAxes {
   std::string name() const { return mesh.joined_names(dims); }
   int group_size() const { return mesh.group_size(dims); }
   friend bool operator==(const MeshAxes& a, const MeshAxes& b) {
-    return a.dims == b.dims && a.mesh == b.mesh && a.mesh.names() == b.mesh.names();
+    return a.dims == b.dims && a.mesh == b.mesh && a.mesh.names() == b.mesh.names() &&
+           a.mesh.lineage(a.dims) == b.mesh.lineage(b.dims);
   }
 };
 

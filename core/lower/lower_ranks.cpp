@@ -37,6 +37,7 @@ void return_along(SweepType& sweep, const History& history, const Pending& forwa
   auto back = std::make_shared<Message>(message);
   back->is_send = !message.is_send;
   back->name += ".grad";
+  back->is_generated = true;
   if (back->is_send) {
     const Local gradient = sweep.total(received);
     code.post(back, {gradient ? gradient : emit_full(code, message.dtype, message.shapes, 0)}, channels);

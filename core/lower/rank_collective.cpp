@@ -185,6 +185,7 @@ std::vector<int> ring_sources(int size, int64_t shift) {
 Local emit_collective(Code& code, const RankCollective& given, const Local& input) {
   auto collective = std::make_shared<Collective>(Collective{given.kind, given.groups});
   collective->tag = given.tag;
+  collective->is_async = given.is_async;
   if (given.kind == Kind::Barrier) {
     code.emit(std::move(collective), {}, {});
     return nullptr;
@@ -227,6 +228,7 @@ Local emit_adjoint(Code& code, RankCollective call, const Local& gradient) {
     refuse("{} with {} has no gradient; detach its operand", name_of(call.kind), name_of(call.reduction.reduction));
   }
   call.name += ".grad";
+  call.is_async = false;
   std::swap(call.split_dim, call.concat_dim);
   double factor = 1;
   if (call.kind == Kind::AllGather) {

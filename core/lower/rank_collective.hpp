@@ -28,6 +28,7 @@ struct RankCollective {
   std::string name;
   /// What a sum is divided by, where that is neither 1 nor an average's group size.
   std::optional<int64_t> divisor;
+  bool is_async = false;
 
   friend bool operator==(const RankCollective&, const RankCollective&) = default;
 };
@@ -35,7 +36,7 @@ struct RankCollective {
 /// Each place receives from the one `shift` before it, round the ring.
 std::vector<int> ring_sources(int size, int64_t shift);
 
-/// `input` is null for a barrier, and so is the result.
+/// `input` is null for a barrier, and so is the result. The collective is the last instruction that is emitted.
 Local emit_collective(Code& code, const RankCollective& call, const Local& input);
 
 /// What makes up the output of `rank`, once `emit_collective` has accepted the call.

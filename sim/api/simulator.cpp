@@ -104,7 +104,11 @@ struct Simulator::State {
       in::refuse("{} needs named tensors, so only a scenario can use it", op);
     give_distinct_names(operands);
     const in::Node step = in::Node::object({{"args", in::Node::object(in::to_members(args), op)}}, op);
-    return in::step_kinds().at(op).read(op, step, operands.size(), meshes);
+    in::Operation operation = in::step_kinds().at(op).read(op, step, operands.size(), meshes);
+    const auto* collective = std::get_if<in::operation::Collective>(&operation);
+    if (collective != nullptr && collective->call.is_async)
+      in::refuse("an async {} needs a wait, so only a scenario can use it", op);
+    return operation;
   }
 
   /// Null for a step that is no call of an op.

@@ -99,10 +99,17 @@ const Mesh& Meshes::derive(size_t index, std::vector<size_t> pending) {
     const auto from = definition.find("from");
     const Mesh& parent = from ? derive(index_named(*from), pending) : root(definition);
     if (way == "slice") return parent.slice(read_names(operand));
-    if (way == "flatten") return parent.flatten(read_names(operand), derived.name);
+    if (way == "flatten") return flattened(parent, read_names(operand), derived.name);
     const Dims shape = read_shape(definition.at("shape"));
     return parent.unflatten(operand.as_string(), shape, read_names(definition.at("names")));
   }));
+}
+
+Mesh Meshes::flattened(const Mesh& parent, const std::vector<std::string>& names, const std::string& name) {
+  const Mesh flat = parent.flatten(names, name);
+  if (names.size() == 1) return names[0] == name ? flat : flat.with_new_groups();
+  const auto is_twin = [&](const Mesh& other) { return other == flat && other.lineage({0}) == flat.lineage({0}); };
+  return std::ranges::any_of(flattened_, is_twin) ? flat.with_new_groups() : flattened_.emplace_back(flat);
 }
 
 void Meshes::read_expectations(size_t index) {

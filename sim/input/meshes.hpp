@@ -37,10 +37,14 @@ class Meshes {
   size_t index_named(const Node& name) const;
   /// `pending` holds the meshes that wait for this one.
   const Mesh& derive(size_t index, std::vector<size_t> pending);
+  /// As in DTensor, the first mesh that flattens some dimensions has the groups that a list of them stands for. Any
+  /// other has groups of its own.
+  Mesh flattened(const Mesh& parent, const std::vector<std::string>& names, const std::string& name);
   void read_expectations(size_t index);
 
   std::optional<Mesh> root_;
   std::vector<Derived> derived_;
+  std::vector<Mesh> flattened_;
   std::vector<ExpectedGroups> expected_;
 };
 

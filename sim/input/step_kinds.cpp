@@ -101,6 +101,7 @@ Operation read_collective(const StepArgs& args) {
       node->fail("expected sum, avg, max, min or product");
     call.reduction = Placement::partial(reduction);
   }
+  if (const std::optional<Node> flag = args.find("async")) call.is_async = flag->as_bool();
   call.split_dim = args.integer("split_dim", args.integer("dim", 0));
   call.concat_dim = args.integer("concat_dim", args.integer("dim", 0));
   if (args.operand_count == 2 && call.split_dim != call.concat_dim)
@@ -136,7 +137,18 @@ Operation read_message_end(const StepArgs& args) {
   if (const auto dtype = args.find("dtype")) end.dtype = read_dtype(*dtype);
   if (!end.is_send) end.dtype = end.dtype.value_or(DType::Float32);
   if (!end.is_send || args.find("shape")) end.shape = read_shape(args.at("shape"));
+  if (const auto batch = args.find("batch")) {
+    end.batch = batch->as_string();
+    if (end.batch.empty()) batch->fail("a name cannot be empty");
+  }
   return end;
+}
+
+Operation read_on_trust(const StepArgs& args) { return operation::OnTrust{args.at("reason").as_string()}; }
+
+StepKind batchable(StepKind kind) {
+  kind.args.emplace_back("batch");
+  return kind;
 }
 
 }  // namespace
@@ -162,27 +174,28 @@ const std::map<std::string, StepKind, std::less<>>& step_kinds() {
   static const StepKind receive{read_message_end, 0, 0, "", {"mesh_dim", "src", "shift", "tag", "shape", "dtype"}};
   static const std::map<std::string, StepKind, std::less<>> kinds{
       {"check", {read_plain<operation::Check>, 1, any, "tensors...", {}}},
+      {"on_trust", {read_on_trust, 0, 1, "[subject]", {"reason"}}},
       {"backward", {read_plain<operation::Backward>, 1, 1, "loss", {}}},
       {"redistribute", {read_redistribute, 1, 1, "self", {"placements"}}},
       {"to_local", {read_to_local, 1, 1, "self", {"grad_placements"}}},
       {"from_local", {read_from_local, 1, 1, "self", {"placements", "shape", "mesh", "grad_placements"}}},
       {"unshard", {read_unshard, 1, any, "tensors...", {"mesh_dim", "tag"}}},
       {"reshard", {read_plain<operation::Reshard>, 1, any, "tensors...", {}}},
-      {"all_reduce", {read_collective, 1, 1, "self", {"mesh_dim", "reduce_op", "tag", "backward"}}},
-      {"all_gather", {read_collective, 1, 1, "self", {"mesh_dim", "dim", "tag"}}},
-      {"reduce_scatter", {read_collective, 1, 1, "self", {"mesh_dim", "dim", "reduce_op", "tag"}}},
+      {"all_reduce", {read_collective, 1, 1, "self", {"mesh_dim", "reduce_op", "tag", "backward", "async"}}},
+      {"all_gather", {read_collective, 1, 1, "self", {"mesh_dim", "dim", "tag", "async"}}},
+      {"reduce_scatter", {read_collective, 1, 1, "self", {"mesh_dim", "dim", "reduce_op", "tag", "async"}}},
       {"all_to_all",
-       {read_collective, 1, 2, "self, [split_sizes]", {"mesh_dim", "dim", "split_dim", "concat_dim", "tag"}}},
-      {"broadcast", {read_collective, 1, 1, "self", {"mesh_dim", "src", "tag"}}},
-      {"barrier", {read_collective, 0, 0, "", {"mesh_dim", "tag"}}},
-      {"permute_ranks", {read_collective, 1, 1, "self", {"mesh_dim", "shift", "pairs", "tag"}}},
+       {read_collective, 1, 2, "self, [split_sizes]", {"mesh_dim", "dim", "split_dim", "concat_dim", "tag", "async"}}},
+      {"broadcast", {read_collective, 1, 1, "self", {"mesh_dim", "src", "tag", "async"}}},
+      {"barrier", {read_collective, 0, 0, "", {"mesh_dim", "tag", "async"}}},
+      {"permute_ranks", {read_collective, 1, 1, "self", {"mesh_dim", "shift", "pairs", "tag", "async"}}},
       {"identity", {read_identity, 1, 1, "self", {"mesh_dim", "backward"}}},
       {"coordinate", {read_coordinate, 0, 0, "", {"mesh_dim"}}},
       {"group_size", {read_group_size, 0, 0, "", {"mesh_dim"}}},
       {"send", send},
-      {"isend", send},
+      {"isend", batchable(send)},
       {"recv", receive},
-      {"irecv", receive},
+      {"irecv", batchable(receive)},
       {"wait", {read_plain<operation::Wait>, 0, any, "[names...]", {}}}};
   return kinds;
 }

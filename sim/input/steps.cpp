@@ -139,8 +139,10 @@ void read_operation(const Node& node, const Meshes& meshes, const Registry& regi
 void read_outputs(const Node& node, Step& step) {
   const std::optional<Node> out = node.find("out");
   const auto* end = std::get_if<operation::MessageEnd>(&step.operation);
-  if (end != nullptr && !(end->is_send && end->blocks)) {
-    step.outputs = read_names(end->is_send && !out ? node.at("in") : node.at("out"));
+  const auto* collective = std::get_if<operation::Collective>(&step.operation);
+  const bool is_held = collective != nullptr && collective->call.is_async && (out || !step.operands.empty());
+  if (is_held || (end != nullptr && !(end->is_send && end->blocks))) {
+    step.outputs = read_names(!is_held && end->is_send && !out ? node.at("in") : node.at("out"));
     if (step.outputs.size() != 1) node.at("out").fail("expected one name");
   } else if (out) {
     if (std::holds_alternative<operation::Check>(step.operation)) out->fail("a check has no result");

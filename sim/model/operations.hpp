@@ -96,7 +96,8 @@ struct Reshard {
   bool operator==(const Reshard&) const = default;
 };
 
-/// A second operand of an all-to-all holds its split sizes.
+/// A second operand of an all-to-all holds its split sizes. One that is asynchronous is held under the step's output
+/// name, until a wait names that.
 struct Collective {
   /// What is known of a call that was recorded without its tensors. It stands in for the operands, and gives no result.
   struct Outline {
@@ -104,6 +105,9 @@ struct Collective {
     std::vector<Dims> shapes;
     /// The other arguments that members must agree in.
     std::string detail;
+    /// Whether the members' shapes may differ, as far as their `amounts` allow.
+    bool is_uneven = false;
+    std::optional<Amounts> amounts;
 
     bool operator==(const Outline&) const = default;
   };
@@ -151,6 +155,7 @@ struct MessageEnd {
   std::optional<Dims> shape;
   /// What messages call the tensor, where the program has no name for it.
   std::string label;
+  std::string batch;
 
   bool operator==(const MessageEnd&) const = default;
 };
@@ -169,6 +174,13 @@ struct Check {
   bool operator==(const Check&) const = default;
 };
 
+/// Says that the program takes something for granted, which makes a pass worth less.
+struct OnTrust {
+  std::string reason;
+
+  bool operator==(const OnTrust&) const = default;
+};
+
 /// A step that is bad input. That is reported only if the step is reached, so that errors and faults come in the
 /// program's order.
 struct Unreadable {
@@ -179,9 +191,10 @@ struct Unreadable {
 
 }  // namespace operation
 
-using Operation = std::variant<operation::Call, operation::ForEach, operation::Redistribute, operation::ToLocal,
-                               operation::FromLocal, operation::Unshard, operation::Reshard, operation::Collective,
-                               operation::Identity, operation::Coordinate, operation::GroupSize, operation::MessageEnd,
-                               operation::Wait, operation::Backward, operation::Check, operation::Unreadable>;
+using Operation =
+    std::variant<operation::Call, operation::ForEach, operation::Redistribute, operation::ToLocal, operation::FromLocal,
+                 operation::Unshard, operation::Reshard, operation::Collective, operation::Identity,
+                 operation::Coordinate, operation::GroupSize, operation::MessageEnd, operation::Wait,
+                 operation::Backward, operation::Check, operation::OnTrust, operation::Unreadable>;
 
 }  // namespace shardsim::internal

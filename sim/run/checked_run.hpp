@@ -43,6 +43,7 @@ class CheckedRun final : private StepLowering::Supervisor {
  private:
   bool catch_up() override;
   void warn(Warning warning) override { log_.warn(std::move(warning)); }
+  void warn_of_weak_check(std::string_view reason) override { log_.warn_of_weak_check(log_.next_place(), reason); }
 
   bool has_data_;
   std::optional<Transport> transport_;

@@ -32,9 +32,11 @@ void StepLowering::emit_outline(const RankCollective& call, const operation::Col
                                                             .groups = call.groups,
                                                             .reduction = call.reduction,
                                                             .detail = outline.detail,
-                                                            .equal_shapes = true,
+                                                            .equal_shapes = !outline.is_uneven,
                                                             .tag = call.tag,
-                                                            .names = std::vector(operands.size(), call.name)});
+                                                            .names = std::vector(operands.size(), call.name),
+                                                            .is_async = call.is_async,
+                                                            .amounts = outline.amounts});
   code_.emit(std::move(collective), std::move(operands), {});
 }
 
@@ -125,7 +127,8 @@ Pending StepLowering::post(const operation::MessageEnd& end, const Values& opera
   Message message{.is_send = end.is_send,
                   .peer = ByRank(code_.ranks->low(), code_.ranks->high()),
                   .groups = &groups,
-                  .tag = end.tag};
+                  .tag = end.tag,
+                  .batch = end.batch};
   const int64_t ahead = end.shift % groups.size * (end.is_send ? 1 : -1) + groups.size;
   for (const int rank : ranks) {
     const int place = end.peer ? *end.peer : static_cast<int>((groups.index_of(rank) + ahead) % groups.size);

@@ -4,10 +4,11 @@
 
 namespace shardsim::internal {
 
-void HeldMessages::hold(const std::string& name, Ranks ranks, Pending pending) {
+void HeldMessages::hold(const std::string& name, Ranks ranks, Call call) {
   Shelf& shelf = shelves_[ranks->is_one_rank() ? ranks->low() : several_ranks];
-  std::vector<Held>& alike = shelf[{name, pending.message->is_send}];
-  alike.push_back({name, ranks, std::move(pending), posted_++});
+  const auto* pending = std::get_if<Pending>(&call);
+  const bool fills = pending != nullptr ? !pending->message->is_send : std::get<Running>(call).result != nullptr;
+  shelf[{name, fills}].push_back({name, ranks, std::move(call), posted_++});
 }
 
 std::vector<HeldMessages::Shelf*> HeldMessages::shelves_for(Ranks ranks) {
@@ -24,28 +25,28 @@ std::vector<HeldMessages::Shelf*> HeldMessages::shelves_for(Ranks ranks) {
   return found;
 }
 
-Ranks HeldMessages::still_receiving(const std::string& name, Ranks ranks) {
+const HeldMessages::Held* HeldMessages::still_filling(const std::string& name, Ranks ranks) {
   const Held* first = nullptr;
   for (const Shelf* shelf : shelves_for(ranks)) {
-    const auto receives = shelf->find({name, false});
-    if (receives == shelf->end()) continue;
-    for (const Held& held : receives->second) {
+    const auto filling = shelf->find({name, true});
+    if (filling == shelf->end()) continue;
+    for (const Held& held : filling->second) {
       if ((first == nullptr || held.number < first->number) && !world_.overlap(held.ranks, ranks)->empty())
         first = &held;
     }
   }
-  return first != nullptr ? world_.overlap(first->ranks, ranks) : world_.nobody();
+  return first;
 }
 
 std::vector<HeldMessages::Held> HeldMessages::release(const std::string& name, Ranks ranks) {
   std::vector<Held> released;
   for (Shelf* shelf : shelves_for(ranks)) {
-    for (const bool is_send : {false, true}) {
-      const auto alike = shelf->find({name, is_send});
+    for (const bool fills : {false, true}) {
+      const auto alike = shelf->find({name, fills});
       if (alike == shelf->end()) continue;
       for (Held& held : alike->second) {
         const Ranks waiting = world_.overlap(held.ranks, ranks);
-        if (!waiting->empty()) released.push_back({name, waiting, held.pending, held.number});
+        if (!waiting->empty()) released.push_back({name, waiting, held.call, held.number});
         held.ranks = world_.minus(held.ranks, ranks);
       }
       std::erase_if(alike->second, [](const Held& held) { return held.ranks->empty(); });

@@ -32,10 +32,13 @@ void ProgramLowering::bind(const std::string& name, const Value& value) {
 
 Value ProgramLowering::read(const Operand& operand, std::optional<int> index) {
   const std::string name = with_index(operand.name, index);
-  if (const Ranks early = held_.still_receiving(name, code_.ranks); !early->empty()) {
-    throw Fault(FailureKind::CollectiveMismatch,
-                fmt::format("{} is read on {} before the wait for its irecv, so it may not have arrived", name,
-                            describe_ranks(early->ranks())));
+  if (const HeldMessages::Held* held = held_.still_filling(name, code_.ranks)) {
+    const auto* running = std::get_if<Running>(&held->call);
+    throw Fault(
+        FailureKind::CollectiveMismatch,
+        fmt::format("{} is read on {} before the wait for its {}, so it may not have arrived", name,
+                    describe_ranks(code_.world.overlap(held->ranks, code_.ranks)->ranks()),
+                    running != nullptr ? name_of(code_.instructions[running->index].collective()->kind) : "irecv"));
   }
   return operand.origin.blame([&] { return names_.read(name); });
 }
@@ -53,6 +56,12 @@ Values ProgramLowering::lower(const Step& step, std::optional<int> index) {
   const Operation& operation = settled ? *settled : step.operation;
   if (const auto* end = std::get_if<operation::MessageEnd>(&operation); end != nullptr && !end->blocks) {
     held_.hold(first_output, code_.ranks, steps_.post(*end, read(step.operands, index), first_output));
+    return {};
+  }
+  if (const auto* one = std::get_if<operation::Collective>(&operation); one != nullptr && one->call.is_async) {
+    const Values result = steps_.lower(operation, read(step.operands, index), first_output);
+    const auto last = static_cast<int>(code_.instructions.size()) - 1;
+    held_.hold(first_output, code_.ranks, Running{last, result.empty() ? nullptr : result[0]});
     return {};
   }
   Values results;
@@ -75,8 +84,14 @@ bool ProgramLowering::wait_for(const std::string& name) {
   const std::vector<HeldMessages::Held> released = held_.release(name, code_.ranks);
   for (const HeldMessages::Held& held : released) {
     const OnRanks waiting(code_, held.ranks);
-    const Value value = lowering_.wait(held.pending);
-    if (value && (!held.pending.sent || held.pending.sent->name != name)) names_.bind(name, value);
+    if (const auto* running = std::get_if<Running>(&held.call)) {
+      code_.emit(Await{running->index}, {}, {});
+      if (running->result) names_.bind(name, running->result);
+      continue;
+    }
+    const auto& pending = std::get<Pending>(held.call);
+    const Value value = lowering_.wait(pending);
+    if (value && (!pending.sent || pending.sent->name != name)) names_.bind(name, value);
   }
   return !released.empty();
 }
@@ -88,7 +103,8 @@ Values ProgramLowering::wait(const Step& step, std::optional<int> index) {
   Values results;
   for (const Operand& handle : step.operands) {
     if (!wait_for(with_index(handle.name, index))) {
-      handle.origin.fail(fmt::format("no isend or irecv of {} is pending on these ranks", in_quotes(handle.name)));
+      handle.origin.fail(
+          fmt::format("no isend, irecv or async collective of {} is pending on these ranks", in_quotes(handle.name)));
     }
     if (!step.outputs.empty())
       results.push_back(lowering_.identity(read(handle, index), nullptr, BackwardAs::Identity));

@@ -30,7 +30,7 @@ class ProgramLowering {
   /// Gives the step's results, or the tensors that it checks. `index` is what `{i}` stands for.
   Values lower(const Step& step, std::optional<int> index);
 
-  /// Throws InputError if some rank has no such tensor, and Fault if it is still being received.
+  /// Throws InputError if some rank has no such tensor, and Fault if it is still on its way.
   Value read(const Operand& operand, std::optional<int> index);
   const Names& names() const { return names_; }
 

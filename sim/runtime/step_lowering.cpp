@@ -141,6 +141,11 @@ Values StepLowering::apply(const operation::Unshard& unshard, const Values& oper
   return results;
 }
 
+Values StepLowering::apply(const operation::OnTrust& trust, const Values& /*operands*/) {
+  supervisor_.warn_of_weak_check(trust.reason);
+  return {};
+}
+
 Values StepLowering::apply(const operation::Reshard& /*reshard*/, const Values& operands) {
   lowering_.reshard(operands);
   return {};

@@ -27,13 +27,15 @@ class StepLowering {
     /// Runs what has been lowered so far, and says whether nothing fatal was found in it.
     virtual bool catch_up() = 0;
     virtual void warn(Warning warning) = 0;
+    /// Of the step that is being lowered.
+    virtual void warn_of_weak_check(std::string_view reason) = 0;
   };
 
   StepLowering(Engine& engine, Lowering& lowering, Supervisor& supervisor, bool has_data)
       : engine_(engine), code_(engine.code()), lowering_(lowering), supervisor_(supervisor), has_data_(has_data) {}
 
   Value load(const TensorDeclaration& tensor, uint64_t seed);
-  /// Gives the results. `name` is what a receive calls its tensor. A wait, a backward and a message that does not block
+  /// Gives the results. `name` is what a receive calls its tensor. A wait, a backward and a call that does not block
   /// need a program's names, and are for ProgramLowering.
   Values lower(const Operation& operation, const Values& operands, const std::string& name);
   Pending post(const operation::MessageEnd& end, const Values& operands, const std::string& name);
@@ -52,6 +54,7 @@ class StepLowering {
   Values apply(const operation::Identity& identity, const Values& operands);
   Values apply(const operation::Coordinate& coordinate, const Values& operands);
   Values apply(const operation::GroupSize& size, const Values& operands);
+  Values apply(const operation::OnTrust& trust, const Values& operands);
 
   void emit_outline(const RankCollective& call, const operation::Collective::Outline& outline);
   SplitSizes split_sizes(const RankCollective& call, const Value& data, const Value& sizes);

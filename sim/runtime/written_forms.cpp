@@ -17,7 +17,7 @@ std::optional<Operation> indexed(const Operation& operation, std::optional<int> 
     std::vector<decltype(&std::get<operation::Unshard>(one).tag)> texts;
     if (auto* unshard = std::get_if<operation::Unshard>(&one)) texts = {&unshard->tag};
     if (auto* collective = std::get_if<operation::Collective>(&one)) texts = {&collective->call.tag};
-    if (auto* end = std::get_if<operation::MessageEnd>(&one)) texts = {&end->tag};
+    if (auto* end = std::get_if<operation::MessageEnd>(&one)) texts = {&end->tag, &end->batch};
     return texts;
   };
   const auto has_marker = [](const std::string* text) { return text->find(index_marker) != std::string::npos; };

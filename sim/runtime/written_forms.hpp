@@ -13,7 +13,7 @@ namespace shardsim::internal {
 /// `name`, with `index` for each `{i}`.
 std::string with_index(const std::string& name, std::optional<int> index);
 inline constexpr std::string_view index_marker = "{i}";
-/// `operation`, with `index` for each `{i}` in its tag. Nothing if that would leave it as it is.
+/// `operation`, with `index` for each `{i}` in its tag and batch. Nothing if that would leave it as it is.
 std::optional<Operation> indexed(const Operation& operation, std::optional<int> index);
 
 /// Throws InputError unless they fit the mesh. Whether their shards fit a tensor is for its Spec to say.

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <map>
+
 #include "core/base/text.hpp"
 #include "core/exec/cohorts.hpp"
 
@@ -45,7 +47,8 @@ const Message* message_of(const Instruction& instruction) {
 
 bool involves_others(const Instruction& instruction) {
   const Collective* collective = instruction.collective();
-  return collective != nullptr ? collective->communicates() : message_of(instruction) != nullptr;
+  if (collective != nullptr) return collective->communicates();
+  return message_of(instruction) != nullptr || instruction.as<Await>() != nullptr;
 }
 
 Calls::Calls(const Code& code, const std::vector<StepLabel>& steps, int first) : code_(code), steps_(steps) {
@@ -64,9 +67,20 @@ Calls::Calls(const Code& code, const std::vector<StepLabel>& steps, int first) :
   }
 }
 
+int Calls::posted_by(int index) const {
+  if (const auto* await = (*this)[index].as<Await>()) return await->collective;
+  const Message* message = message_of((*this)[index]);
+  return message != nullptr ? message->post : index;
+}
+
+const Groups& Calls::groups_of(int index) const {
+  const Instruction& call = (*this)[posted_by(index)];
+  return call.collective() != nullptr ? *call.collective()->groups : *message_of(call)->groups;
+}
+
 std::string Calls::describe(int index, int rank) const {
   const Message* message = message_of((*this)[index]);
-  if (message == nullptr) return describe_collective(*(*this)[index].collective(), rank);
+  if (message == nullptr) return describe_collective(*(*this)[posted_by(index)].collective(), rank);
   return fmt::format("{} of {} {} rank {}{}", message->is_send ? "send" : "recv",
                      describe_operand(message->name, message->dtype, message->shapes->on(rank)),
                      message->is_send ? "to" : "from", message->peer[rank], describe_tag(message->tag));
@@ -77,6 +91,23 @@ std::string Calls::locate(int index) const {
   std::string text = fmt::format("at {}", step.at.empty() ? "a step" : step.at);
   if (step.source.line > 0) text += fmt::format(", line {}", step.source.line);
   if (step.iteration > 0) text += fmt::format(", iteration {}", step.iteration);
+  return text;
+}
+
+std::string Calls::describe_sides(std::vector<Arrival> arrivals) const {
+  std::ranges::sort(arrivals, {}, &Arrival::rank);
+  std::map<std::string, std::vector<int>> by_call;
+  for (const auto [rank, index] : arrivals) {
+    by_call[fmt::format("{} ({})", describe(index, rank), locate(index))].push_back(rank);
+  }
+  std::map<int, std::string> lines;
+  for (const auto& [call, ranks] : by_call) lines[ranks[0]] = fmt::format("\n{}: {}", describe_ranks(ranks), call);
+  std::string text;
+  size_t shown = 0;
+  for (const auto& [rank, line] : lines) {
+    if (shown++ == most_order_lines) return text + fmt::format("\nand {} more", lines.size() - most_order_lines);
+    text += line;
+  }
   return text;
 }
 

@@ -4,6 +4,9 @@
 
 namespace shardsim::internal {
 
+/// How many ranks' calls a message lists.
+inline constexpr size_t most_order_lines = 8;
+
 /// The instructions that involve other ranks, as each rank meets them. Ranks that run the same ones share a list.
 class Calls {
  public:
@@ -15,11 +18,16 @@ class Calls {
   const std::vector<int>& of_rank(int rank) const { return by_class_[classes_->class_of[rank]]; }
   const Instruction& operator[](int index) const { return code_.instructions[index]; }
   const StepLabel& label(int index) const { return steps_[(*this)[index].step]; }
+  /// The Post or collective that a wait is for. Any other call stands for itself.
+  int posted_by(int index) const;
+  const Groups& groups_of(int index) const;
 
   /// `all_reduce (sum) over dp of g (float32 [4])`, as `rank` makes it.
   std::string describe(int index, int rank) const;
   /// `at y, line 12`.
   std::string locate(int index) const;
+  /// One line for each thing that was being sent.
+  std::string describe_sides(std::vector<Arrival> arrivals) const;
   Failure failure(FailureKind kind, int index, std::string message) const;
 
  private:

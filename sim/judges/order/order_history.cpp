@@ -12,7 +12,7 @@ bool is_same_call(const Instruction& a, const Instruction& b, int rank) {
   if (a.work.index() != b.work.index()) return false;
   if (const Message* x = message_of(a)) {
     const Message* y = message_of(b);
-    return x->is_send == y->is_send && x->groups->partition == y->groups->partition && x->name == y->name &&
+    return x->is_send == y->is_send && x->groups->identity == y->groups->identity && x->name == y->name &&
            x->tag == y->tag && x->dtype == y->dtype && x->shapes->on(rank) == y->shapes->on(rank) &&
            x->peer[rank] == y->peer[rank];
   }
@@ -22,7 +22,7 @@ bool is_same_call(const Instruction& a, const Instruction& b, int rank) {
   const auto is_alike = [&](const auto& ours, const auto& theirs) {
     return ours.first == theirs.first && (!x.equal_shapes || ours.second->on(rank) == theirs.second->on(rank));
   };
-  return x.kind == y.kind && x.groups->partition == y.groups->partition && x.names == y.names && x.tag == y.tag &&
+  return x.kind == y.kind && x.groups->identity == y.groups->identity && x.names == y.names && x.tag == y.tag &&
          x.reduction == y.reduction && x.divisor == y.divisor && std::ranges::equal(x.operands, y.operands, is_alike);
 }
 
@@ -41,7 +41,7 @@ std::optional<Warning> find_changed_order(const Code& code, const std::vector<St
   for (const int rank : calls.classes().first_rank) {
     std::vector<std::vector<int>> sequences(last + 1);
     for (const int index : calls.of_rank(rank)) {
-      if (calls[index].as<Wait>() == nullptr) sequences[calls.label(index).iteration].push_back(index);
+      if (calls.posted_by(index) == index) sequences[calls.label(index).iteration].push_back(index);
     }
     const std::vector<int>& first = sequences[0];
     for (int iteration = 1; iteration <= last; ++iteration) {

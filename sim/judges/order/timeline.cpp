@@ -95,8 +95,8 @@ class TimelineMaker {
                                    : fmt::format("{} {}", message->is_send ? "to" : "from", message->peer[rank]);
       call.subject = message->name;
     } else {
-      const Collective& collective = *calls_[index].collective();
-      call.kind = name_of(collective.kind);
+      const Collective& collective = *calls_[calls_.posted_by(index)].collective();
+      call.kind = calls_[index].as<Await>() != nullptr ? "wait" : name_of(collective.kind);
       call.with = collective.groups->name;
       if (!collective.names.empty()) call.subject = collective.names[0];
     }

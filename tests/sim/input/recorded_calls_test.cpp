@@ -53,6 +53,19 @@ TEST_CASE("recorded messages block only where they are waited for") {
   CHECK_THAT(outcome_of_trace({exchange(2, true), {}, exchange(0, true)}), mentions("cycle: 0 -> 2 -> 0"));
 }
 
+TEST_CASE("recorded split sizes must be what the other members expect") {
+  const auto exchange = [](std::string_view sent, std::string_view received) {
+    return std::vector{fmt::format(R"({{"op": "all_to_all", "file": "train.py", "line": 7, "group": [1, 0],
+      "dtype": "float32", "shapes": [[4]], "reduce_op": "sum", "detail": "", "tag": "", "uneven": true, "sent": {},
+      "received": {}}})",
+                                   sent, received)};
+  };
+  CHECK(outcome_of_trace({exchange("[1, 3]", "[2, 3]"), exchange("[2]", "[2, 1]")}) == "none");
+  CHECK_THAT(outcome_of_trace({exchange("[1, 3]", "[2, 3]"), exchange("[2]", "[2]")}),
+             mentions("rank 0 sends 1 element(s) to rank 1, which expects 2"));
+  CHECK_THROWS_WITH(outcome_of_trace({exchange("[1, 2, 3]", "[2]"), {}}), mentions("one for each of 2 members"));
+}
+
 }  // namespace
 
 }  // namespace shardsim::internal

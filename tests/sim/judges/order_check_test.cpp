@@ -125,7 +125,8 @@ TEST_CASE("a deadlock shows who waits for whom") {
   CHECK_THAT(crossed.found(), mentions("cycle: 0 -> 2 -> 3 -> 1 -> 0"));
   CHECK_THAT(Script({1, 2}).post(sends).wait().post(receives).wait().found(), mentions("cycle: 0 -> 1 -> 0"));
   CHECK_THAT(Script({1, 2}).on(0, 1).post(sends).found(), mentions("deadlock") && mentions("never posted"));
-  CHECK(Script({1, 2}).post(sends).post(receives).wait().found().empty());
+  CHECK_THAT(Script({1, 2}).post(sends).post(receives).wait().found(),
+             mentions("may_hang_on_nccl") && !mentions("deadlock"));
 }
 
 TEST_CASE("a blocking chain of sends is checked on many ranks") {
