@@ -85,11 +85,13 @@ void add_collective(Builder& b) {
       break;
     }
     default: {
-      const std::string sent = run("isend", by_rows, {{"shift", "1"}});
-      const JsonMembers message{
-          {"shift", "1"}, {"shape", to_string(Dims{rows, x.shape()[1]})}, {"dtype", json_quote(name_of(x.dtype()))}};
-      const std::string received = b.step("recv", {}, section.along(message));
-      b.add_step({{"op", R"("wait")"}, {"in", json_strings({sent})}});
+      const std::string sent = run("isend", by_rows, {{"shift", "1"}, {"batch", R"("ring")"}});
+      const JsonMembers message{{"shift", "1"},
+                                {"shape", to_string(Dims{rows, x.shape()[1]})},
+                                {"dtype", json_quote(name_of(x.dtype()))},
+                                {"batch", R"("ring")"}};
+      const std::string received = b.step("irecv", {}, section.along(message));
+      b.add_step({{"op", R"("wait")"}, {"in", json_strings({received, sent})}});
       section.from_local(received, by_rows, rolled());
     }
   }
