@@ -14,6 +14,8 @@ struct TextStyle {
   bool colour = false;
   /// What a command needs, besides the file and the name, to run a scenario in the same way: " --seed 3".
   std::string rerun_flags;
+  /// Scenarios that were given as text have no file that a command could rerun.
+  bool has_files = true;
 };
 
 /// Each scenario, then the summary. Input errors are counted but not shown: they go to standard error.

@@ -153,9 +153,9 @@ std::string text_summary(const Report& report, const TextStyle& style) {
   }
   const std::string failures = listed(failed, "failed scenario", [&](const ScenarioResult* result) {
     const Failure& first = result->failures.front();
-    return fmt::format("{}  {}: {} at {}{}\n{}{}\n", painted("FAIL", Colour::Red, style), printable(result->name),
-                       name_of(first.kind), printable(first.at), place(first.source), indent,
-                       rerun_command(*result, style));
+    return fmt::format("{}  {}: {} at {}{}\n{}", painted("FAIL", Colour::Red, style), printable(result->name),
+                       name_of(first.kind), printable(first.at), place(first.source),
+                       style.has_files ? fmt::format("{}{}\n", indent, rerun_command(*result, style)) : "");
   });
 
   std::vector<std::string> totals;
