@@ -73,3 +73,21 @@ def test_pytest_collects_scenario_files(pytester):
     result = pytester.runpytest_subprocess()
     result.assert_outcomes(passed=1, failed=2)
     result.stdout.fnmatch_lines(["*holds only on even shards*"])
+
+
+TRUSTING = {"mesh": {"shape": [2]}, "steps": [{"op": "on_trust", "args": {"reason": "it was drawn elsewhere"}}]}
+
+
+def test_a_weak_check_fails_only_a_strict_run():
+    report = shardsim.run(TRUSTING)
+    assert report
+    assert "warning weak_check" in str(report.warnings[0])
+    assert [failure.kind for failure in shardsim.run(TRUSTING, strict=True).failures] == ["weak_check"]
+
+
+def test_pytest_shows_warnings_and_can_be_strict(pytester):
+    pytester.makefile(".shardsim.json", trusting=json.dumps(TRUSTING))
+    result = pytester.runpytest_subprocess()
+    result.assert_outcomes(passed=1, warnings=1)
+    result.stdout.fnmatch_lines(["*ShardsimWarning: weak_check:*it was drawn elsewhere*"])
+    pytester.runpytest_subprocess("--shardsim-strict").assert_outcomes(failed=1)

@@ -99,8 +99,9 @@ nb::list tensors_of(const std::string& scenario_json) {
   return tensors;
 }
 
-std::string check_order_of(const std::string& trace_json) {
-  const Program program = read_recorded_calls(Node::parse(trace_json, "trace"));
+std::string check_order_of(const std::string& trace_json, const std::optional<std::string>& transport) {
+  Program program = read_recorded_calls(Node::parse(trace_json, "trace"));
+  if (transport) program.transport = read_transport(Node::of(*transport, "transport"));
   return json_report({"sim", 0, {run_program(program, *make_simulator(), {.shapes_only = true})}});
 }
 
@@ -128,12 +129,13 @@ nb::dict op_params() {
 
 std::pair<std::string, std::string> run(const std::string& path, const std::optional<std::string>& text,
                                         const std::string& filter, uint64_t seed, bool shapes_only,
-                                        bool counterexamples) {
+                                        bool counterexamples, bool strict) {
   const nb::gil_scoped_release others_may_run;
   Inputs inputs = text ? Inputs{scenarios_in(Node::parse(*text, path))} : read_inputs({path});
   const Report report =
-      run_scenarios(std::move(inputs), filter, *make_simulator(), {{seed, shapes_only}, counterexamples});
-  return {json_report(report), text_report(report, {})};
+      run_scenarios(std::move(inputs), filter, *make_simulator(),
+                    {.run = {seed, shapes_only}, .all_counterexamples = counterexamples, .strict = strict});
+  return {json_report(report), text_report(report, {.has_files = !text})};
 }
 
 }  // namespace
@@ -149,9 +151,9 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
         }
       },
       input_error.ptr());
-  module.def("run", run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+  module.def("run", run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   module.def("check_kernel", check_kernel);
-  module.def("check_order", check_order_of);
+  module.def("check_order", check_order_of, nb::arg(), nb::arg().none());
   module.def("dtypes", dtypes);
   module.def("op_params", op_params);
   module.def("tensors_of", tensors_of);

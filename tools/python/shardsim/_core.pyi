@@ -5,7 +5,7 @@ _Raw = tuple[str, list[int], bytearray]
 class InputError(ValueError): ...
 
 def run(
-    path: str, text: str | None, filter: str, seed: int, shapes_only: bool, counterexamples: bool, /
+    path: str, text: str | None, filter: str, seed: int, shapes_only: bool, counterexamples: bool, strict: bool, /
 ) -> tuple[str, str]:
     """The JSON and text reports of `text`, or else of what is at `path`."""
 
@@ -17,7 +17,7 @@ def check_kernel(
 def tensors_of(scenario: str, /) -> list[tuple[_Raw, list[_Raw]]]:
     """Each of a scenario's tensors: whole, and by rank."""
 
-def check_order(trace: str, /) -> str:
+def check_order(trace: str, transport: str | None, /) -> str:
     """The JSON report of the order check on each rank's recorded calls."""
 
 def dtypes() -> dict[str, str]:

@@ -28,6 +28,15 @@ class Failure:
 class ScenarioWarning:
     kind: str
     message: str
+    #: As for a failure, where the warning is about one place.
+    at: str = ""
+    file: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        if not self.at:
+            return f"warning {self.kind}: {self.message}"
+        return f"{self.file}:{self.line}: warning {self.kind} at {self.at}: {self.message}"
 
 
 @dataclass(frozen=True)
@@ -125,13 +134,17 @@ def run(
     filter: str = "",
     shapes_only: bool = False,
     counterexamples: bool = False,
+    strict: bool = False,
 ) -> Report:
-    """Runs a file, a folder, a scenario or a list of them on the simulator. Bad input raises InputError."""
+    """Runs a file, a folder, a scenario or a list of them on the simulator. Bad input raises InputError.
+
+    With `strict`, every `weak_check` warning is a failure.
+    """
     if isinstance(path_or_dict, str | os.PathLike):
         path, text = os.fspath(path_or_dict), None
     else:
         path, text = "scenario", to_json(path_or_dict)
-    as_json, as_text = _core.run(path, text, filter, seed, shapes_only, counterexamples)
+    as_json, as_text = _core.run(path, text, filter, seed, shapes_only, counterexamples, strict)
     report = json.loads(as_json)
     if report["errors"]:
         raise _core.InputError("\n".join(report["errors"]))

@@ -1,11 +1,16 @@
 """Collects each scenario file as a test."""
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 from . import InputError, run
+
+
+class ShardsimWarning(UserWarning):
+    """A warning of a scenario that passed."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -15,6 +20,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         type="args",
         default=["*.shardsim.json", "scenarios/*.json"],
     )
+    strictness = "make every weak_check warning of a scenario a failure"
+    parser.addoption("--shardsim-strict", action="store_true", help=strictness)
+    parser.addini("shardsim_strict", strictness, type="bool", default=False)
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -33,13 +41,16 @@ class ScenarioFile(pytest.File):
 
 class ScenarioItem(pytest.Item):
     def runtest(self) -> None:
+        strict = self.config.getoption("shardsim_strict") or self.config.getini("shardsim_strict")
         try:
-            report = run(self.path)
-            complaint = "" if report.passed else report.text
+            report = run(self.path, strict=strict)
         except InputError as error:
-            complaint = str(error)
-        if complaint:
-            pytest.fail(complaint, pytrace=False)
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        if not report.passed:
+            pytest.fail(report.text, pytrace=False)
+        for warning in report.warnings:
+            text = f"{warning.kind}: {warning.message}"
+            warnings.warn_explicit(text, ShardsimWarning, warning.file or str(self.path), warning.line)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
