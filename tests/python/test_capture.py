@@ -149,7 +149,7 @@ def test_a_llama_block_replays_with_pytorchs_loss_and_gradients(tmp_path, foreac
     tokens = next(one for one in scenario["tensors"].values() if one["shape"] == [2, 6])
     tokens["data"].reverse()
     path.write_text(json.dumps(scenario))
-    wrong = {failure.at.rpartition("_")[0] for failure in shardsim.run(path).failures}
+    wrong = {failure.at for failure in shardsim.run(path).failures}
     assert {"loss", "embed.weight.grad", "attention.k.weight.grad", "norm2.weight.grad", "mlp.up.weight"} <= wrong
 
 

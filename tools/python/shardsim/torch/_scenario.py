@@ -2,6 +2,7 @@
 
 import json
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ from torch.distributed.tensor import DeviceMesh
 
 from .._report import to_json
 from ._private import dtensors
-from ._private.fragments import CaptureError, Fragment
+from ._private.fragments import CaptureError
 from ._tensors import DTYPES, dtype_name
+from ._transcript import Step
 
 _MOST_INLINE_ELEMENTS = 64
 
@@ -36,49 +38,24 @@ def _write_safetensors(path: Path, tensors: dict[str, torch.Tensor]) -> None:
 
 
 class ScenarioWriter:
-    def __init__(self) -> None:
-        self.root: DeviceMesh | None = None
-        self.meshes: dict[str, Any] = {}
-        self.ops: dict[str, Any] = {}
+    def __init__(self, root: DeviceMesh, meshes: dict[str, Any], tolerance: dict[str, float] | None) -> None:
+        self.mesh: dict[str, Any] = {"shape": list(root.shape), "ranks": dtensors.ranks_of(root)}
+        if root.mesh_dim_names:
+            self.mesh["names"] = list(root.mesh_dim_names)
         self.tensors: dict[str, dict[str, Any]] = {}
-        self.steps: list[dict[str, Any]] = []
-        self.source: dict[str, Any] = {}
+        self.steps: list[Step] = []
+        self._meshes = meshes
+        self._tolerance = tolerance
+        self._ops: dict[str, Any] = {}
         self._large: dict[str, torch.Tensor] = {}
-        self._stacked: dict[str, list[torch.Tensor]] = {}
-        self._count = 0
 
-    def fresh(self, stem: str) -> str:
-        self._count += 1
-        return f"{stem}_{self._count}"
-
-    def on_mesh(self, mesh: DeviceMesh) -> dict[str, str]:
-        """The "mesh" key of a tensor or a `from_local`."""
-        root = dtensors.root_of(mesh)
-        self.root = self.root or root
-        names = list(mesh.mesh_dim_names or [])
-        if mesh == self.root:
-            return {}
-        if root != self.root or not set(names) <= set(root.mesh_dim_names or []):
-            raise CaptureError(f"cannot capture a tensor on {mesh}: only one mesh and its slices are supported")
-        self.meshes["+".join(names)] = {"slice": names}
-        return {"mesh": "+".join(names)}
-
-    def step(self, op: str, inputs: list[str], stem: str = "", **more: Any) -> str:
-        name = self.fresh(stem or op)
-        self.steps.append({"op": op, "in": inputs, "out": name, **more, "source": self.source})
-        return name
-
-    def tensor(self, like: torch.Tensor, value: torch.Tensor | None, stem: str = "input", **more: Any) -> str:
-        """With no value, it is filled at random."""
-        if dtype_name(like.dtype) not in DTYPES:
-            raise CaptureError(f"cannot capture a tensor of {like.dtype}, which scenarios do not have")
-        name = self.fresh(stem)
-        self.tensors[name] = {"shape": list(like.shape), "dtype": dtype_name(like.dtype), **more}
-        if value is not None:
-            self._fill(name, value)
-        return name
-
-    def _fill(self, name: str, value: torch.Tensor) -> None:
+    def declare(self, name: str, declaration: dict[str, Any], value: torch.Tensor | None) -> None:
+        """With no value, it is filled as its declaration says, or at random."""
+        if declaration["dtype"] not in DTYPES:
+            raise CaptureError(f"cannot capture a tensor of torch.{declaration['dtype']}, which scenarios do not have")
+        self.tensors[name] = dict(declaration)
+        if value is None:
+            return
         with dtensors.outside_all_modes():
             if not value.any():
                 self.tensors[name]["init"] = "zeros"
@@ -87,54 +64,74 @@ class ScenarioWriter:
             else:
                 self._large[name] = value
 
-    def per_rank(self, values: list[torch.Tensor], stem: str = "input") -> str:
-        """From one value for all ranks, or one for each."""
-        with dtensors.outside_all_modes():
-            if all(torch.equal(value, values[0]) for value in values):
-                return self.step("to_local", [self.tensor(values[0], values[0], stem)], stem)
-        if any(value.shape != values[0].shape for value in values):
-            raise CaptureError("cannot capture a plain tensor whose shape differs between ranks; keep it a DTensor")
-        # Its placements are known only once the mesh is.
-        name = self.tensor(values[0], None, stem)
-        self._stacked[name] = values
-        return self.step("select", [self.step("to_local", [name], stem)], stem, args={"dim": 0, "index": 0})
+    def add(self, step: Step) -> None:
+        self.steps.append(step)
 
-    def composed(self, stem: str, operand_count: int, fragment: Fragment) -> str:
-        """The name of an op of the scenario's own that is the fragment."""
-        body = {"in": [f"in{i}" for i in range(operand_count)], "out": fragment.outputs, "steps": fragment.steps}
-        name = next((name for name, known in self.ops.items() if known == body), None) or self.fresh(stem)
-        self.ops[name] = body
+    def rename(self, names: dict[str, str]) -> None:
+        self.tensors = {names[value]: entry for value, entry in self.tensors.items()}
+        self._large = {names[value]: tensor for value, tensor in self._large.items()}
+        for step in self.steps:
+            step.inputs, step.outputs = ([names[value] for value in side] for side in (step.inputs, step.outputs))
+            step.equals = step.equals and names[step.equals]
+
+    def _op_of(self, step: Step) -> str:
+        """The number keeps an op of the scenario's own apart from any built-in one."""
+        if step.body is None:
+            return step.op
+        known = (name for name, body in self._ops.items() if body == step.body)
+        name = next(known, f"{step.op}_{len(self._ops) + 1}")
+        self._ops[name] = step.body
         return name
 
-    def finish(self) -> None:
-        if self.root is None:
-            raise CaptureError("the step used no DTensor, so there is nothing sharded to check")
-        ranks = dtensors.ranks_of(self.root)
-        for name, values in self._stacked.items():
-            with dtensors.outside_all_modes():
-                stack = torch.stack([values[rank] for rank in ranks])
-            self.tensors[name].update(shape=list(stack.shape), placements=["S(0)"] * self.root.ndim)
-            self._fill(name, stack)
-        self.mesh = {"shape": list(self.root.shape), "ranks": ranks}
-        if self.root.mesh_dim_names:
-            self.mesh["names"] = list(self.root.mesh_dim_names)
+    def _written(self, step: Step) -> Iterator[dict[str, Any]]:
+        """Once for each set of ranks that give it the same arguments."""
+        takers: dict[str, list[int]] = {}
+        for rank, args in enumerate(step.args):
+            takers.setdefault(repr(args), []).append(rank)
+        for ranks in takers.values():
+            keys = {
+                "op": self._op_of(step),
+                "in": step.inputs,
+                "out": step.outputs,
+                "args": step.args[ranks[0]],
+                "rule": step.rule,
+                "expect": step.equals and {"equals": step.equals},
+                "when": len(takers) > 1 and {"ranks": ranks},
+                "source": step.source,
+            }
+            yield {key: value for key, value in keys.items() if value}
 
-    def save(self, path: Path, tolerance: dict[str, float] | None) -> None:
-        beside = path.with_suffix(".safetensors")
-        if self._large:
-            with dtensors.outside_all_modes():
-                _write_safetensors(beside, self._large)
+    def scenario(self, stored_in: str) -> dict[str, Any]:
+        """`stored_in` names the file of `store_large_tensors`."""
+        steps = [written for step in self.steps for written in self._written(step)]
         tensors = {
-            name: {**entry, "file": beside.name} if name in self._large else entry
-            for name, entry in self.tensors.items()
+            name: {**entry, "file": stored_in} if name in self._large else entry for name, entry in self.tensors.items()
+        }
+        tolerance = {"tolerance": self._tolerance} if self._tolerance else {}
+        return {
+            "mesh": self.mesh,
+            "meshes": self._meshes,
+            "ops": self._ops,
+            **tolerance,
+            "tensors": tensors,
+            "steps": steps,
         }
 
-        def by_lines(entries: dict[str, Any]) -> str:
-            return "{" + ",".join(f"\n  {to_json(key)}: {to_json(value)}" for key, value in entries.items()) + "}"
+    def store_large_tensors(self, path: Path) -> None:
+        if self._large:
+            with dtensors.outside_all_modes():
+                _write_safetensors(path, self._large)
 
-        parts = [f'"mesh": {to_json(self.mesh)}', f'"meshes": {to_json(self.meshes)}', f'"ops": {by_lines(self.ops)}']
-        if tolerance:
-            parts.append(f'"tolerance": {to_json(tolerance)}')
-        parts.append(f'"tensors": {by_lines(tensors)}')
-        parts.append('"steps": [' + ",".join(f"\n  {to_json(step)}" for step in self.steps) + "]")
+    def save(self, path: Path) -> None:
+        beside = path.with_suffix(".safetensors")
+        self.store_large_tensors(beside)
+
+        def by_lines(key: str, part: Any) -> str:
+            if key == "steps":
+                return "[" + ",".join(f"\n  {to_json(step)}" for step in part) + "]"
+            if key in ("ops", "tensors"):
+                return "{" + ",".join(f"\n  {to_json(name)}: {to_json(entry)}" for name, entry in part.items()) + "}"
+            return to_json(part)
+
+        parts = [f'"{key}": {by_lines(key, part)}' for key, part in self.scenario(beside.name).items()]
         path.write_text("{" + ",\n ".join(parts) + "}\n")

@@ -23,6 +23,10 @@ def frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def user_frames() -> Iterator[FrameType]:
+    return (frame for frame in frames() if not frame.f_code.co_filename.startswith(_LIBRARIES))
+
+
 def user_line() -> dict[str, str | int]:
-    frame = next(one for one in frames() if not one.f_code.co_filename.startswith(_LIBRARIES))
+    frame = next(user_frames())
     return {"file": frame.f_code.co_filename, "line": frame.f_lineno}

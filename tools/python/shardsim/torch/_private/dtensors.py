@@ -1,20 +1,26 @@
 """What a capture needs to know of DTensor's insides."""
 
+import inspect
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from types import CodeType
 from typing import Any
 from unittest import mock
 
 import torch
 import torch.distributed as dist
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
-from torch.distributed._local_tensor import LocalTensor, enabled_local_tensor_mode
+from torch.distributed._local_tensor import LocalTensor, _map_to_rank_local_val, enabled_local_tensor_mode
 from torch.distributed.tensor import DeviceMesh, DTensor
 from torch.distributed.tensor._api import _FromTorchTensor, _normalize_placements_for_grad, _ToTorchTensor
 from torch.distributed.tensor._redistribute import Redistribute
 from torch.distributed.tensor._utils import _compute_local_shape_and_global_offset
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+from .._source import frames, user_frames
 from .groups import spell
 
 DispatchMode = TorchDispatchMode
@@ -40,18 +46,91 @@ def has_real_values() -> bool:
     return not dist.is_initialized() or dist.get_backend() != "fake" or enabled_local_tensor_mode() is not None
 
 
+def waited_for(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.wait() if isinstance(tensor, AsyncCollectiveTensor) else tensor
+
+
+def plain_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """The tensors that hold its data in this process: one, or under LocalTensorMode one for each rank."""
+    tensor = unwrapped(tensor._local_tensor if isinstance(tensor, DTensor) else tensor)
+    return [part for _, part in sorted(tensor._local_tensors.items())] if isinstance(tensor, LocalTensor) else [tensor]
+
+
+def copies_of(parts: list[torch.Tensor]) -> list[torch.Tensor]:
+    with _disable_current_modes():
+        return [part.detach().cpu().clone(memory_format=torch.contiguous_format) for part in parts]
+
+
+def numbers_in(tensor: torch.Tensor) -> list[Any]:
+    """What `item` gives on each rank of this process."""
+    parts = plain_parts(waited_for(tensor._local_tensor if isinstance(tensor, DTensor) else tensor))
+    with _disable_current_modes():
+        return [part.item() for part in parts]
+
+
+def is_even(tensor: DTensor) -> bool:
+    """Whether all its shards have one shape."""
+    cuts = [1] * tensor.ndim
+    for size, placement in zip(tensor.device_mesh.shape, tensor.placements, strict=True):
+        if hasattr(placement, "dim"):
+            cuts[placement.dim] *= size
+    return all(length % count == 0 for length, count in zip(tensor.shape, cuts, strict=True))
+
+
+def base_of(tensor: DTensor) -> DTensor | None:
+    """The DTensor that autograd knows it to be a view of."""
+    return tensor._base if isinstance(tensor._base, DTensor) else None
+
+
+def same_view_of(other: torch.Tensor, view: DTensor) -> torch.Tensor:
+    """Takes of `other` the view that `view` is of its base."""
+    return view._view_func_unsafe(other)
+
+
+def placed_copy(tensor: DTensor) -> DTensor:
+    """Made without communicating, as `clone` of a Partial may."""
+    with torch.no_grad():
+        return DTensor(waited_for(tensor._local_tensor).detach().clone(), tensor._spec, requires_grad=False)
+
+
+def from_every_process(own: Any) -> list[Any]:
+    """By rank; or only `own`, where there are no other processes."""
+    if not dist.is_initialized() or dist.get_backend() == "fake":
+        return [own]
+    gathered: list[Any] = [None] * dist.get_world_size()
+    with _disable_current_modes():
+        dist.all_gather_object(gathered, own)
+    return gathered
+
+
 def values_by_rank(tensor: torch.Tensor) -> list[torch.Tensor]:
     """A plain tensor on each rank, or just one where no others can be had. It may communicate."""
-    tensor = tensor.wait() if isinstance(tensor, AsyncCollectiveTensor) else tensor
-    with _disable_current_modes():
-        if isinstance(tensor, LocalTensor):
-            return [local.detach().cpu().clone() for _, local in sorted(tensor._local_tensors.items())]
-        own = tensor.detach().cpu().clone()
-        if not dist.is_initialized() or dist.get_backend() == "fake":
-            return [own]
-        gathered: list[Any] = [None] * dist.get_world_size()
-        dist.all_gather_object(gathered, own)
-        return gathered
+    return [value for own in from_every_process(copies_of(plain_parts(waited_for(tensor)))) for value in own]
+
+
+def calls_by_rank(args: Any, kwargs: Any) -> list[tuple[Any, Any, list[Any]]]:
+    """A call's arguments, and its tensors' shapes. Under LocalTensorMode they may differ, and each rank has its own."""
+    leaves = tree_leaves((args, kwargs))
+    shapes = [
+        [leaf.shape] if isinstance(leaf, DTensor) else [part.shape for part in plain_parts(leaf)]
+        for leaf in leaves
+        if isinstance(leaf, torch.Tensor)
+    ]
+    mode = enabled_local_tensor_mode()
+    differs = any(isinstance(leaf, torch.SymInt) for leaf in leaves) or any(len(set(own)) > 1 for own in shapes)
+    calls = []
+    for rank in sorted(mode.ranks) if mode is not None and differs else [0]:
+        own = tree_map_only(torch.SymInt, partial(_map_to_rank_local_val, rank=rank), (args, kwargs))
+        calls.append((own[0], own[1], [by_rank[rank % len(by_rank)] for by_rank in shapes]))
+    return calls
+
+
+def run_once(func: Any, args: Any, kwargs: Any) -> Any:
+    """LocalTensorMode would write to a tensor that all its ranks share once for each of them."""
+    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    is_shared = func.namespace == "aten" and all(type(tensor) is torch.Tensor for tensor in tensors)
+    with _disable_current_modes() if is_shared and enabled_local_tensor_mode() is not None else nullcontext():
+        return func(*args, **kwargs)
 
 
 def first_shard_shape(shape: torch.Size, mesh: DeviceMesh, placements: Any) -> tuple[int, ...]:
@@ -85,23 +164,70 @@ def autograd_position() -> tuple[bool, int]:
     return (True, node._sequence_nr()) if node is not None else (False, torch.autograd._get_sequence_nr() - 1)
 
 
-@contextmanager
-def watching_crossings(on_crossing: Callable[[Callable[[], Any], Any, list[str] | None], Any]) -> Iterator[None]:
-    """Has `redistribute`, `to_local`, `from_local` and their backwards, which are not ops, run by
-    `on_crossing(run, operand, placements)`. The placements, if any, are where the operand is brought first."""
+def _subclasses(kind: type) -> Iterator[Any]:
+    for subclass in kind.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
 
-    def watched(original: Callable[..., Any]) -> Any:
+
+@lru_cache(maxsize=1024)
+def _function_with(code: CodeType) -> str | None:
+    for function in _subclasses(torch.autograd.Function):
+        if getattr(inspect.unwrap(getattr(function, code.co_name)), "__code__", None) == code:
+            return str(function.__name__)
+    return None
+
+
+def running_function() -> str | None:
+    """The name of a user's autograd Function whose forward or backward is running."""
+    codes = (frame.f_code for frame in user_frames() if frame.f_code.co_name in ("forward", "backward"))
+    return next(filter(None, map(_function_with, codes)), None)
+
+
+def is_recomputing() -> bool:
+    """Whether a checkpoint is running its forward again."""
+    return any(frame.f_code.co_name == "recompute_fn" for frame in frames())
+
+
+def is_seeding() -> bool:
+    """Whether autograd is making the gradient that a backward starts from."""
+    return any(frame.f_code.co_name == "_make_grads" for frame in frames())
+
+
+@dataclass
+class Crossing:
+    """What a call's operand and result do not show."""
+
+    #: Only in the backward of `to_local` or `from_local`: the forward's placements, and the gradient's.
+    forward_placements: list[str] | None = None
+    grad_placements: list[str] | None = None
+    #: Whether a `from_local` makes its replicas equal, as `run_check` has it.
+    broadcasts: bool = False
+
+
+def _crossing_of(function: Any, name: str, ctx: Any, rest: tuple[Any, ...]) -> Crossing:
+    if name == "forward" or function is Redistribute:
+        return Crossing(broadcasts=function is _FromTorchTensor and rest[2])
+    forward = ctx.forward_input_placements if function is _FromTorchTensor else ctx.dtensor_spec.placements
+    backward = ctx.grad_placements or _normalize_placements_for_grad(forward)
+    return Crossing(list(map(spell, forward)), list(map(spell, backward)))
+
+
+@contextmanager
+def watching_crossings(on_crossing: Callable[[Callable[[], Any], Any, Crossing], Any]) -> Iterator[None]:
+    """Has `redistribute`, `to_local`, `from_local` and their backwards, which are not ops, run by
+    `on_crossing(run, operand, crossing)`."""
+
+    def watched(function: Any, name: str) -> Any:
+        original = getattr(function, name)
+
         def cross(ctx: Any, operand: Any, *rest: Any) -> Any:
-            placements = None
-            if isinstance(operand, DTensor) and hasattr(ctx, "forward_input_placements"):
-                wanted = ctx.grad_placements or _normalize_placements_for_grad(ctx.forward_input_placements)
-                placements = [spell(placement) for placement in wanted]
-            return on_crossing(lambda: original(ctx, operand, *rest), operand, placements)
+            return on_crossing(lambda: original(ctx, operand, *rest), operand, _crossing_of(function, name, ctx, rest))
 
         return staticmethod(cross)
 
     with ExitStack() as stack:
         for function in (Redistribute, _ToTorchTensor, _FromTorchTensor):
             for name in ("forward", "backward"):
-                stack.enter_context(mock.patch.object(function, name, watched(getattr(function, name))))
+                stack.enter_context(mock.patch.object(function, name, watched(function, name)))
         yield

@@ -22,6 +22,28 @@ def is_same_value(func: Any) -> bool:
     )
 
 
+def gives_no_tensor(func: Any) -> bool:
+    """Whether it neither returns nor writes one."""
+    if func.namespace == "c10d":
+        return "barrier" in op_name(func)
+    return not func._schema.is_mutable and not any("Tensor" in str(one.type) for one in func._schema.returns)
+
+
+def reads_values(func: Any) -> bool:
+    """False for a view, and for an op that takes no more than a shape, a dtype or a device from its operands."""
+    name = op_name(func)
+    only_relabels = func.is_view or torch.Tag.inplace_view in func.tags or name in ("_unsafe_view", "record_stream")
+    return not (
+        only_relabels or name.endswith("_like") or name.startswith(("new_", "sym_", "is_same_size", "is_pinned"))
+    )
+
+
+def reveals_values(func: Any) -> bool:
+    """Whether its operands' values decide a Python number or a shape."""
+    tags = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
+    return op_name(func) == "is_nonzero" or any(tag in func.tags for tag in tags)
+
+
 def is_random(func: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in func.tags and "attention" not in op_name(func)
 

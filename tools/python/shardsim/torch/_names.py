@@ -1,0 +1,131 @@
+"""What the user's program calls its tensors."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from ._source import user_frames
+from ._transcript import Step
+
+_DEEPEST = 3
+_MOST_ITEMS = 256
+
+
+def _tensors_under(name: str, value: Any, depth: int) -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(value, torch.Tensor):
+        yield name, value
+        if value.is_leaf and value.grad is not None:
+            yield f"{name}.grad", value.grad
+    elif isinstance(value, torch.nn.Module):
+        for path, tensor in (*value.named_parameters(), *value.named_buffers()):
+            yield from _tensors_under(f"{name}.{path}", tensor, depth)
+    elif depth < _DEEPEST and isinstance(value, dict | list | tuple) and len(value) <= _MOST_ITEMS:
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _tensors_under(f"{name}[{key!r}]", item, depth + 1)
+
+
+def _named_tensors(variables: Mapping[str, Any]) -> Iterator[tuple[str, torch.Tensor]]:
+    """Those in the variables, and in the modules and small containers among them, the shortest names first."""
+    found = [pair for name, value in list(variables.items()) for pair in _tensors_under(name, value, 0)]
+    return iter(sorted(found, key=lambda pair: len(pair[0])))
+
+
+def _variables_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """The outer variables that a function refers to."""
+    try:
+        found = inspect.getclosurevars(function)
+    except (TypeError, ValueError):
+        return {}
+    return {**found.globals, **found.nonlocals}
+
+
+def name_in_program(tensor: torch.Tensor) -> str | None:
+    """In the innermost of the user's running functions."""
+    return next((name for name, other in _named_tensors(next(user_frames()).f_locals) if other is tensor), None)
+
+
+class Names:
+    """Gives the values of a capture the names of the variables that held them."""
+
+    def __init__(self) -> None:
+        # Holding the tensors keeps their ids their own.
+        self._of_tensors: dict[int, tuple[torch.Tensor, str]] = {}
+        self._holders: dict[str, list[torch.Tensor]] = {}
+        self._given: dict[str, str] = {}
+        self._derived: dict[str, tuple[str, str]] = {}
+        self._seen_modules: dict[int, torch.nn.Module] = {}
+
+    def suggest(self, tensor: torch.Tensor, name: str) -> None:
+        """The first name that a tensor is seen under stays."""
+        self._of_tensors.setdefault(id(tensor), (tensor, name))
+
+    def of_tensor(self, tensor: torch.Tensor) -> str | None:
+        return self._of_tensors.get(id(tensor), (None, None))[1]
+
+    def look_into(self, function: Callable[..., Any]) -> list[torch.Tensor]:
+        """Gives the tensors that a function can reach through its outer variables."""
+        found = list(_named_tensors(_variables_of(function)))
+        for name, tensor in found:
+            self.suggest(tensor, name)
+        return [tensor for _, tensor in found]
+
+    def look_around(self) -> None:
+        """At the variables of the user's innermost function. A module is searched only once."""
+        for name, value in list(next(user_frames()).f_locals.items()):
+            if isinstance(value, torch.Tensor):
+                self.suggest(value, name)
+            elif isinstance(value, torch.nn.Module) and id(value) not in self._seen_modules:
+                self._seen_modules[id(value)] = value
+                for path, tensor in _named_tensors({name: value}):
+                    self.suggest(tensor, path)
+
+    def bind(self, tensor: torch.Tensor, value: str) -> None:
+        self._holders.setdefault(value, []).append(tensor)
+
+    def call(self, value: str, name: str) -> None:
+        self._given[value] = name
+
+    def call_after(self, value: str, other: str, suffix: str) -> None:
+        self._derived[value] = (other, suffix)
+
+    def _own_name(self, value: str) -> str | None:
+        held_as = (self.of_tensor(tensor) for tensor in self._holders.get(value, []))
+        return next(filter(None, held_as), None) or self._given.get(value)
+
+    def _labels(self, declared: list[str], steps: list[Step]) -> dict[str, str]:
+        """A value that no variable held is called after its op, and the nearest variable before it: `tanh(w)`."""
+        labels = {value: self._own_name(value) or "input" for value in declared}
+        stems = {value: self._own_name(value) for value in declared}
+        for step in steps:
+            stem = next(filter(None, (stems[value] for value in step.inputs)), None)
+            for value in step.outputs:
+                own = self._own_name(value)
+                if value in self._derived:
+                    own = labels[self._derived[value][0]] + self._derived[value][1]
+                labels.setdefault(value, own or f"{step.op}({stem or ''})")
+                stems[value] = own or stem
+        return labels
+
+    def of_values(self, declared: list[str], steps: list[Step]) -> dict[str, str]:
+        """As in Python, a name is used again once its value is no longer needed. Until then, others get a number."""
+        last_uses = {value: number for number, step in enumerate(steps) for value in (*step.inputs, step.equals)}
+        labels = self._labels(declared, steps)
+        names: dict[str, str] = {}
+        busy_until: dict[str, int] = {}
+        counts: Counter[str] = Counter()
+        births = [(-1, value) for value in declared]
+        births += [(number, value) for number, step in enumerate(steps) for value in step.outputs]
+        for number, value in births:
+            if value in names:
+                continue
+            name = label = labels[value]
+            while busy_until.get(name, -1) > number:
+                counts[label] += 1
+                name = f"{label}#{counts[label] + 1}"
+            # Two results of one step, or two declared tensors, cannot share a name even if neither is used.
+            busy_until[name] = max(last_uses.get(value, number), number + 1)
+            names[value] = name
+        return names

@@ -1,0 +1,164 @@
+"""The steps of a capture as one process records them, and how the ranks' records become one."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DeviceMesh, DTensor
+
+from ._private import dtensors
+from ._private.fragments import CaptureError
+
+#: These steps stand for others, which can be chosen only once every rank's shapes and values are known.
+OWN_VALUES, PLACED_VALUE, CONSTANT, WINDOW, PATCH = "own values", "placed value", "constant", "window", "patch"
+#: These name the sizes of their results, which differ by rank where shards are uneven.
+SHAPING = ("view", "reshape", "expand")
+# Whether or not their results are used, these check something, or meet other ranks.
+_KEPT = (
+    "from_local",
+    "redistribute",
+    "on_trust",
+    "all_reduce",
+    "broadcast",
+    "all_gather",
+    "reduce_scatter",
+    "all_to_all",
+)
+
+
+@dataclass
+class Step:
+    op: str
+    inputs: list[str]
+    outputs: list[str]
+    #: One set that serves every rank, or one for each. A real rank knows only its own, until the records are merged.
+    args: list[dict[str, Any]]
+    source: dict[str, Any]
+    is_placed: bool = False
+    rule: str = ""
+    #: The definition of an op of the scenario's own.
+    body: dict[str, Any] | None = None
+    #: The value that its result must equal.
+    equals: str = ""
+    #: Whether it takes a Partial's piece for a number. The ranks may part ways after that.
+    may_part: bool = False
+
+
+def _are_same(a: Any, b: Any) -> bool:
+    if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
+        return a.shape == b.shape and a.dtype == b.dtype and bool(((a == b) | (a.isnan() & b.isnan())).all())
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_are_same(a[key], b[key]) for key in a)
+    return repr(a) == repr(b)
+
+
+def all_same(items: list[Any]) -> bool:
+    with dtensors.outside_all_modes():
+        return all(_are_same(item, items[0]) for item in items[1:])
+
+
+def _outlines(steps: list[Step]) -> list[Any]:
+    """What every rank must have in common. One device has only one set of arguments for a placed step."""
+    numbers = {value: number for number, value in enumerate(value for step in steps for value in step.outputs)}
+    return [
+        {
+            "call": (step.op, [numbers[value] for value in step.inputs], len(step.outputs), step.rule, step.body),
+            "args": step.is_placed and step.args[0],
+        }
+        for step in steps
+    ]
+
+
+@dataclass
+class Transcript:
+    """Each value has a name of its own, which is a number until the scenario is written."""
+
+    steps: list[Step] = field(default_factory=list)
+    #: The user's line that steps are now blamed on.
+    source: dict[str, Any] = field(default_factory=dict)
+    root: DeviceMesh | None = None
+    meshes: dict[str, Any] = field(default_factory=dict)
+    #: By value: a copy of the DTensor that a PLACED_VALUE stands for, where its data is known.
+    placed_copies: dict[str, DTensor] = field(default_factory=dict)
+    #: The per-rank values that were made from a shard or a Partial's piece.
+    varying: set[str] = field(default_factory=set)
+    #: Those of them whose shapes differ by rank, where only one rank was run.
+    of_unknown_shapes: set[str] = field(default_factory=set)
+    _count: int = 0
+    _trusted: set[str] = field(default_factory=set)
+
+    def fresh(self) -> str:
+        self._count += 1
+        return str(self._count)
+
+    def add(self, op: str, inputs: list[str], outputs: list[str], args: list[dict[str, Any]], **more: Any) -> None:
+        self.steps.append(Step(op, inputs, outputs, args, self.source, **more))
+        for kind in (self.varying, self.of_unknown_shapes):
+            if op != "from_local" and not kind.isdisjoint(inputs):
+                kind.update(outputs)
+        if op in (*SHAPING, WINDOW, PATCH) and not self.of_unknown_shapes.isdisjoint(inputs):
+            raise CaptureError(
+                f"cannot capture {self.source['file']}:{self.source['line']} on the bare fake process group: it needs "
+                "the other ranks' sizes of an uneven shard; use LocalTensorMode or a real process group"
+            )
+
+    def step(self, op: str, inputs: list[str], *args: dict[str, Any], **more: Any) -> str:
+        """One with a single result."""
+        self.add(op, inputs, [self.fresh()], list(args) or [{}], **more)
+        return self.steps[-1].outputs[0]
+
+    def trust(self, reason: str, subject: str) -> None:
+        """Has the replay raise a weak check, once for each reason."""
+        if reason not in self._trusted:
+            self._trusted.add(reason)
+            self.add("on_trust", [subject], [], [{"reason": reason}])
+
+    def on_mesh(self, mesh: DeviceMesh) -> dict[str, str]:
+        """The "mesh" key of a tensor or a `from_local`."""
+        root = dtensors.root_of(mesh)
+        self.root = self.root or root
+        names = list(mesh.mesh_dim_names or [])
+        if mesh == self.root:
+            return {}
+        if root != self.root or not set(names) <= set(root.mesh_dim_names or []):
+            raise CaptureError(f"cannot capture a tensor on {mesh}: only one mesh and its slices are supported")
+        self.meshes["+".join(names)] = {"slice": names}
+        return {"mesh": "+".join(names)}
+
+    def drop_unused(self) -> list[Step]:
+        """Takes out the per-rank steps that lead to no check, such as those for a log, and gives them."""
+        used: set[str] = set()
+        kept: list[Step] = []
+        dropped: list[Step] = []
+        for step in reversed(self.steps):
+            if step.is_placed or step.equals or step.op in _KEPT or not used.isdisjoint(step.outputs):
+                used.update(step.inputs, [step.equals])
+                kept.append(step)
+            else:
+                dropped.append(step)
+        self.steps = kept[::-1]
+        return dropped[::-1]
+
+    def merge_ranks(self) -> None:
+        """Gives each step the arguments of every rank. It communicates, and is the first part of a capture to do so."""
+        records = dtensors.from_every_process(self.steps)
+        outlines = list(map(_outlines, records))
+        for number in range(max(map(len, records))):
+            twins = [record[number] for record in records if number < len(record)]
+            if len(twins) < len(records) or not all_same([outline[number] for outline in outlines]):
+                return self._stop_at(number, twins[0])
+            args = [one for twin in twins for one in twin.args]
+            self.steps[number].args = args[:1] if all_same(args) else args
+        return None
+
+    def _stop_at(self, number: int, step: Step) -> None:
+        place = f"{step.source['file']}:{step.source['line']}"
+        parted = next((earlier for earlier in self.steps[:number] if earlier.may_part), None)
+        if parted is None:
+            raise CaptureError(
+                f"cannot capture {step.op} at {place}: the ranks run different ops there, or give an op on DTensors "
+                "numbers of their own"
+            )
+        del self.steps[number:]
+        self.source = step.source
+        self.trust("the ranks part ways here, each with its own piece, so the rest was left out", parted.outputs[0])
