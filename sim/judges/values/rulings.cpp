@@ -99,7 +99,10 @@ void Comparer::rule_as_declared(const Subject& subject, const Question& question
   Ruling& ruling = rulings.by_subject[subject];
   ruling.differs = ruling.differs || first_difference(got.values, wanted.values, tolerance).has_value();
   ruling.reach = std::max(ruling.reach, largest_error(tolerance.errors) + tolerance.absolute);
-  if (sight_of(wanted.values, tolerance, 1).is_blind()) {
+  // However much was allowed, values of which most agree within a twentieth are not off by a tenth.
+  const Sight sight = sight_of(wanted.values, tolerance, 1);
+  const std::optional<Difference> apart = first_difference(got.values, wanted.values, {.relative = 0.05});
+  if (sight.is_blind() && apart && 2 * apart->count > sight.unseen) {
     ruling.weakness =
         fmt::format("the values differ, and rounding in {} could be as large as they are", name_of(dtype));
   }
