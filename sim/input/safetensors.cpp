@@ -30,7 +30,7 @@ const SafetensorsIndex::Header& SafetensorsIndex::header_of(const Node& file, co
 }
 
 fill::Stored SafetensorsIndex::find(const Node& file, const std::string& key, const Dims& shape, DType dtype) {
-  const std::filesystem::path path = std::filesystem::path(file.file()).parent_path() / file.as_string();
+  const std::filesystem::path path = stored_path(file);
   const Header& header = header_of(file, path);
   const std::string name = in_quotes(file.as_string());
   const auto found = header.entries.find(key);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <unordered_map>
 
@@ -7,6 +8,11 @@
 #include "sim/model/program.hpp"
 
 namespace shardsim::internal {
+
+/// The path that a tensor's "file" names, which is relative to the scenario's own.
+inline std::filesystem::path stored_path(const Node& file) {
+  return std::filesystem::path(file.file()).parent_path() / file.as_string();
+}
 
 /// Finds tensors in safetensors files. It reads each file's header once, and none of the data.
 class SafetensorsIndex {

@@ -2,6 +2,7 @@
 #include <charconv>
 
 #include "core/base/text.hpp"
+#include "sim/input/safetensors.hpp"
 #include "sim/report/escape.hpp"
 #include "sim/report/formats.hpp"
 #include "sim/run/runner.hpp"
@@ -72,6 +73,18 @@ void publish(const Report& report, const CommonOptions& common, const std::strin
   write_to_stderr(annotations);
 }
 
+/// The files that a scenario's tensors are read from. It may yet turn out to be bad input, so its form is not trusted.
+std::vector<std::string> tensor_files_of(const Node& scenario) {
+  std::vector<std::string> files;
+  const std::optional<Node> tensors = scenario.is_object() ? scenario.find("tensors") : std::nullopt;
+  if (!tensors || !tensors->is_object()) return files;
+  for (const auto& [name, entry] : tensors->members()) {
+    const std::optional<Node> file = entry.is_object() ? entry.find("file") : std::nullopt;
+    if (file && file->is_string()) files.push_back(stored_path(*file));
+  }
+  return files;
+}
+
 /// An earlier report in a folder is passed over. Any other input must not be overwritten.
 Inputs inputs_besides(const std::string& output, const std::vector<std::string>& paths) {
   const auto is_output = [&](const std::string& path) {
@@ -84,7 +97,12 @@ Inputs inputs_besides(const std::string& output, const std::vector<std::string>&
     const Node& node = input.node;
     return node.is_object() && node.find("passed") && node.find("scenarios") && is_output(node.file());
   });
-  if (reports == 0 && std::ranges::any_of(inputs.files, is_output)) {
+  const auto reads_output = [&](const NamedScenario& input) {
+    return std::ranges::any_of(tensor_files_of(input.node), is_output);
+  };
+  const bool is_redirected = std::ranges::count(paths, "-") > 0 && is_output("/dev/stdin");
+  if ((reports == 0 && std::ranges::any_of(inputs.files, is_output)) || is_redirected ||
+      std::ranges::any_of(inputs.scenarios, reads_output)) {
     refuse("--output: {} is an input, and is left as it is", output);
   }
   if (inputs.scenarios.empty() && inputs.errors.empty()) refuse("there is nothing to check but the report {}", output);
