@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <cstdio>
+#include <span>
 
 #include "sim/report/escape.hpp"
 #include "sim/report/formats.hpp"
@@ -10,8 +11,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// GitHub shows only the first few of a step.
-constexpr size_t most_annotations = 50;
+/// GitHub shows this many of each level for a step, and drops the others without a word.
+constexpr size_t most_annotations = 10;
 
 std::string encoded(std::string_view text, std::string_view reserved) {
   std::string result;
@@ -65,26 +66,42 @@ std::string command_for(const Annotation& annotation, const fs::path& checkout) 
                      encoded(annotation.message, "%\n"));
 }
 
+/// Where there are too many, the last one that GitHub shows counts and names the rest.
+void fold_excess(std::vector<Annotation>& annotations) {
+  constexpr size_t most_named = 30;
+  if (annotations.size() <= most_annotations) return;
+  const std::span<const Annotation> rest = std::span(annotations).subspan(most_annotations - 1);
+  Annotation summary{
+      rest[0].level, fmt::format("{} more {}s", rest.size(), rest[0].level),
+      fmt::format("GitHub shows only {} annotations of a level. The report also has:", most_annotations)};
+  for (const Annotation& one : rest.first(std::min(rest.size(), most_named))) {
+    summary.message += "\n" + one.title;
+    if (one.source.line > 0) summary.message += fmt::format(" ({}:{})", one.source.file, one.source.line);
+  }
+  if (rest.size() > most_named) summary.message += fmt::format("\nand {} more", rest.size() - most_named);
+  annotations.resize(most_annotations - 1);
+  annotations.push_back(std::move(summary));
+}
+
 }  // namespace
 
 std::string github_annotations(const Report& report, const fs::path& checkout) {
-  std::vector<Annotation> annotations;
-  std::ranges::transform(report.errors, std::back_inserter(annotations), of_input_error);
+  std::vector<Annotation> errors;
+  std::vector<Annotation> warnings;
+  std::ranges::transform(report.errors, std::back_inserter(errors), of_input_error);
   for (const ScenarioResult& result : report.scenarios) {
-    for (const Failure& failure : result.failures) {
-      annotations.push_back({"error", fmt::format("{}: {}", result.name, name_of(failure.kind)), failure.message,
-                             failure.source.line > 0 ? failure.source : result.source});
-    }
+    const auto annotation = [&](std::string_view level, const auto& finding) {
+      return Annotation{level, fmt::format("{}: {}", result.name, name_of(finding.kind)), finding.message,
+                        finding.source.line > 0 ? finding.source : result.source};
+    };
+    for (const Failure& failure : result.failures) errors.push_back(annotation("error", failure));
+    for (const Warning& warning : result.warnings) warnings.push_back(annotation("warning", warning));
   }
-  for (const ScenarioResult& result : report.scenarios) {
-    for (const Warning& warning : result.warnings) {
-      annotations.push_back(
-          {"warning", fmt::format("{}: {}", result.name, name_of(warning.kind)), warning.message, result.source});
-    }
-  }
-  annotations.resize(std::min(annotations.size(), most_annotations));
   std::string commands;
-  for (const Annotation& annotation : annotations) commands += command_for(annotation, checkout);
+  for (std::vector<Annotation>* const level : {&errors, &warnings}) {
+    fold_excess(*level);
+    for (const Annotation& annotation : *level) commands += command_for(annotation, checkout);
+  }
   return commands;
 }
 

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <span>
 
 #include "sim/report/escape.hpp"
@@ -16,9 +17,27 @@ int64_t count_failed(std::span<const ScenarioResult> results) {
   return std::ssize(results) - std::ranges::count_if(results, &ScenarioResult::passed);
 }
 
-std::string test_case(const ScenarioResult& result) {
+/// GitLab shows only one of the cases that share a name, so a repeat becomes "name (2)".
+class CaseNames {
+ public:
+  std::string next(const std::string& name) {
+    std::string written = attribute(name);
+    int& uses = uses_[written];
+    if (++uses == 1) return written;
+    while (true) {
+      std::string numbered = fmt::format("{} ({})", written, uses);
+      if (uses_.try_emplace(numbered, 1).second) return numbered;
+      ++uses;
+    }
+  }
+
+ private:
+  std::map<std::string, int> uses_;
+};
+
+std::string test_case(const ScenarioResult& result, CaseNames& names) {
   std::string xml = fmt::format("    <testcase name=\"{0}\" classname=\"{1}\" file=\"{1}\" line=\"{2}\">\n",
-                                attribute(result.name), attribute(result.source.file), result.source.line);
+                                names.next(result.name), attribute(result.source.file), result.source.line);
   // Most readers show only one failure of a case, so that one holds them all.
   if (!result.passed()) {
     std::string all;
@@ -46,20 +65,21 @@ std::string suite(std::string_view name, size_t tests, int64_t failures, size_t 
 }  // namespace
 
 std::string junit_report(const Report& report) {
+  CaseNames names;
   std::string suites;
   for (auto first = report.scenarios.begin(); first != report.scenarios.end();) {
     const auto end = std::find_if(first, report.scenarios.end(),
                                   [&](const ScenarioResult& next) { return next.source.file != first->source.file; });
     const std::span results(first, end);
     std::string cases;
-    for (const ScenarioResult& result : results) cases += test_case(result);
+    for (const ScenarioResult& result : results) cases += test_case(result, names);
     suites += suite(first->source.file, results.size(), count_failed(results), 0, cases);
     first = end;
   }
   std::string errors;
   for (const std::string& error : report.errors) {
-    errors += fmt::format("    <testcase name=\"{0}\" classname=\"input\"><error message=\"{0}\"/></testcase>\n",
-                          attribute(error));
+    errors += fmt::format("    <testcase name=\"{}\" classname=\"input\"><error message=\"{}\"/></testcase>\n",
+                          names.next(error), attribute(error));
   }
   if (!errors.empty()) suites += suite("input", report.errors.size(), 0, report.errors.size(), errors);
   return fmt::format(
