@@ -17,19 +17,25 @@ constexpr size_t longest_quote = 80;
 /// Text that is copied from a web page or a chat often has it.
 constexpr std::string_view no_break_space = "\xC2\xA0";
 
+/// Two neighbours that change places are one edit.
 size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = row[j];
-      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+  std::vector<std::vector<size_t>> rows(a.size() + 1, std::vector<size_t>(b.size() + 1));
+  std::iota(rows[0].begin(), rows[0].end(), 0);
+  for (size_t i = 1; i <= a.size(); ++i) {
+    rows[i][0] = i;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      size_t& edits = rows[i][j];
+      edits = std::min({rows[i - 1][j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1), rows[i - 1][j] + 1, rows[i][j - 1] + 1});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
+        edits = std::min(edits, rows[i - 2][j - 2] + 1);
+      }
     }
   }
-  return row.back();
+  return rows.back().back();
 }
+
+/// How many slips of the hand a name of this length may hold and still be known.
+size_t most_slips(size_t length) { return length < 2 ? 0 : std::max<size_t>(1, (length + 1) / 4); }
 
 }  // namespace
 
@@ -79,10 +85,11 @@ std::string unknown_name(std::string_view what, std::string_view name, const std
     return edit_distance(wanted, folded(other.substr(0, longest_quote)));
   };
   const std::string& nearest = *std::ranges::min_element(known, {}, distance);
-  constexpr size_t longest_list = 24;
-  if (distance(nearest) * 2 <= wanted.size() || known.size() > longest_list) {
+  if (distance(nearest) <= most_slips(wanted.size())) {
     return fmt::format("{}; did you mean {}?", start, in_quotes(nearest));
   }
+  constexpr size_t longest_list = 24;
+  if (known.size() > longest_list) return fmt::format("{}; none of the {} known names is near it", start, known.size());
   std::vector<std::string> choices(known.size());
   std::ranges::transform(known, choices.begin(), in_quotes);
   return fmt::format("{}; expected one of {}", start, fmt::join(choices, ", "));
