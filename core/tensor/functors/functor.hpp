@@ -19,6 +19,7 @@
 //   value(x...)
 //   gradient(g, x...)                 optional; gradient(input, g, x...) where several operands have one
 //   traits(call)                      optional: which Partials pass through it
+//   edges(x...)                       optional: where it compares, clamps, rounds or bends
 //   objection(call)                   optional: why PyTorch refuses the call, or null
 namespace shardsim::internal::functors {
 
@@ -71,6 +72,39 @@ struct Traits {
   OperandSet keeps_max = 0;
   OperandSet keeps_min = 0;
   OperandSet keeps_product = 0;
+};
+
+/// A place where a functor's formula changes: where `subject` meets `bound`. The rule validator steers values there.
+struct Edge {
+  enum class Kind : uint8_t {
+    None,
+    /// These say what the formula asks of the subject. Both answers have to be seen.
+    Over,
+    Under,
+    Equal,
+    /// The subject is a truth value made of others, so it does not show how near the other answer is.
+    Logic,
+    /// Nothing is asked, but a smooth function turns there.
+    Bend,
+  };
+
+  Kind kind = Kind::None;
+  double subject = 0;
+  double bound = 0;
+};
+using Edges = std::array<Edge, 2>;
+
+inline Edge over(double subject, double bound) { return {Edge::Kind::Over, subject, bound}; }
+inline Edge under(double subject, double bound) { return {Edge::Kind::Under, subject, bound}; }
+inline Edge equal(double subject, double bound) { return {Edge::Kind::Equal, subject, bound}; }
+inline Edge logic(bool answer) { return {Edge::Kind::Logic, answer ? 1.0 : 0.0, 0.5}; }
+inline Edge bend(double subject, double bound) { return {Edge::Kind::Bend, subject, bound}; }
+/// Of a rounding to whole numbers, whose steps are all alike: those nearest to zero stand for the rest.
+inline Edges steps(double x) { return {under(std::fabs(x), 1), bend(x, 0.5)}; }
+
+/// A smooth function that is all but constant or straight for operands far smaller, or far larger, than 1.
+struct Curved {
+  static Edges edges(double x) { return {bend(x, 0), bend(std::fabs(x), 1)}; }
 };
 
 inline int sign_of(double number) { return static_cast<int>(number > 0) - static_cast<int>(number < 0); }

@@ -48,6 +48,7 @@ struct Div {
   static Traits traits(const Call& call) {
     return {.linear = {call.numbers[1] != 0 ? first : 0}, .slopes = {sign_of(call.numbers[1])}};
   }
+  static Edges edges(double /*a*/, double b) { return {bend(b, 0)}; }
 };
 
 struct Remainder {
@@ -62,6 +63,7 @@ struct Remainder {
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
   }
   SHARDSIM_SCALAR gradient(int input, T g, T a, T b) { return input == 0 ? g : -g * std::rint((a - value(a, b)) / b); }
+  static Edges edges(double a, double b) { return steps(a / b); }
 };
 
 struct DivTrunc {
@@ -76,6 +78,7 @@ struct DivTrunc {
   }
   SHARDSIM_SCALAR gradient(T /*g*/, T /*a*/, T /*b*/) { return 0; }
   static Traits traits(const Call& call) { return {.slopes = {sign_of(call.numbers[1])}}; }
+  static Edges edges(double a, double b) { return steps(a / b); }
 };
 
 /// It has no slope: an infinite piece of a Partial would give NaN.
@@ -91,6 +94,7 @@ struct DivFloor {
     }
   }
   SHARDSIM_SCALAR gradient(T /*g*/, T /*a*/, T /*b*/) { return 0; }
+  static Edges edges(double a, double b) { return steps(a / b); }
 };
 
 struct Pow {
@@ -117,6 +121,7 @@ struct Pow {
     if (call.promoted == DType::Bool && std::isnan(call.numbers[1])) return "a bool has no power of a bool tensor";
     return !is_floating(call.promoted) && call.numbers[1] < 0 ? "an integer has no negative integer power" : nullptr;
   }
+  static Edges edges(double base, double /*exponent*/) { return Curved::edges(base); }
 };
 
 struct Maximum {
@@ -127,6 +132,7 @@ struct Maximum {
     return (input == 0 ? a < b : b < a) ? T(0) : g;
   }
   static Traits traits(const Call& /*call*/) { return {.slopes = {1, 1}, .keeps_max = first | second}; }
+  static Edges edges(double a, double b) { return {under(a, b)}; }
 };
 
 struct Minimum {
@@ -134,6 +140,7 @@ struct Minimum {
   SHARDSIM_SCALAR value(T a, T b) { return a < b || is_nan(a) ? a : b; }
   SHARDSIM_SCALAR gradient(int input, T g, T a, T b) { return Maximum::gradient(input, g, b, a); }
   static Traits traits(const Call& /*call*/) { return {.slopes = {1, 1}, .keeps_min = first | second}; }
+  static Edges edges(double a, double b) { return {over(a, b)}; }
 };
 
 struct Clamp {
@@ -148,6 +155,7 @@ struct Clamp {
                       : Minimum::gradient(0, Maximum::gradient(0, g, x, low), x, high);
   }
   static Traits traits(const Call& /*call*/) { return {.slopes = {1, 1, 1}}; }
+  static Edges edges(double x, double low, double high) { return {under(x, low), over(x, high)}; }
 };
 
 /// A bound that is a tensor shares the gradient at a tie. One that is a number stops it.
@@ -159,31 +167,37 @@ struct ClampByNumbers : Clamp {
 struct Eq {
   static constexpr Spec spec{"eq(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a == b; }
+  static Edges edges(double a, double b) { return {equal(a, b)}; }
 };
 
 struct Ne {
   static constexpr Spec spec{"ne(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a != b; }
+  static Edges edges(double a, double b) { return {equal(a, b)}; }
 };
 
 struct Lt {
   static constexpr Spec spec{"lt(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a < b; }
+  static Edges edges(double a, double b) { return {under(a, b)}; }
 };
 
 struct Le {
   static constexpr Spec spec{"le(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a <= b; }
+  static Edges edges(double a, double b) { return {over(a, b)}; }
 };
 
 struct Gt {
   static constexpr Spec spec{"gt(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a > b; }
+  static Edges edges(double a, double b) { return {over(a, b)}; }
 };
 
 struct Ge {
   static constexpr Spec spec{"ge(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a >= b; }
+  static Edges edges(double a, double b) { return {under(a, b)}; }
 };
 
 struct LogicalAnd {
@@ -191,6 +205,7 @@ struct LogicalAnd {
       "logical_and(Tensor self, Operand other) like {shape:[m,n],dtype:bool} {shape:[m,n],dtype:bool}",
       Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a != 0 && b != 0; }
+  static Edges edges(double a, double b) { return {logic(value(a, b) != 0)}; }
 };
 
 struct LogicalOr {
@@ -198,6 +213,7 @@ struct LogicalOr {
       "logical_or(Tensor self, Operand other) like {shape:[m,n],dtype:bool} {shape:[m,n],dtype:bool}",
       Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a != 0 || b != 0; }
+  static Edges edges(double a, double b) { return {logic(value(a, b) != 0)}; }
 };
 
 struct Where {
@@ -261,6 +277,7 @@ struct Addcdiv {
   static const char* objection(const Call& call) {
     return is_floating(call.dtypes[1]) || is_floating(call.dtypes[2]) ? nullptr : "it does not divide integers";
   }
+  static Edges edges(double /*x*/, double /*a*/, double b, double /*scale*/) { return {bend(b, 0)}; }
 };
 
 /// The derivative of a finite p-norm by one of its elements.

@@ -25,6 +25,7 @@ struct Neg {
 struct Sign : Increasing, Stepwise {
   static constexpr Spec spec{"sign(Tensor self)", Types::Any};
   SHARDSIM_SCALAR value(T x) { return static_cast<T>(static_cast<int>(x > 0) - static_cast<int>(x < 0)); }
+  static Edges edges(double x) { return {under(x, 0)}; }
 };
 
 struct Abs : Multiplicative {
@@ -37,12 +38,14 @@ struct Abs : Multiplicative {
     }
   }
   SHARDSIM_SCALAR gradient(T g, T x) { return g * Sign::value(x); }
+  static Edges edges(double x) { return {under(x, 0)}; }
 };
 
 struct Relu : Increasing {
   static constexpr Spec spec{"relu(Tensor self)", Types::Numeric};
   SHARDSIM_SCALAR value(T x) { return x < 0 ? T(0) : x; }
   SHARDSIM_SCALAR gradient(T g, T x) { return x <= 0 ? T(0) : g; }
+  static Edges edges(double x) { return {under(x, 0)}; }
 };
 
 struct LeakyRelu {
@@ -50,6 +53,7 @@ struct LeakyRelu {
   SHARDSIM_SCALAR value(T x, T slope) { return x > 0 ? x : x * slope; }
   SHARDSIM_SCALAR gradient(T g, T x, T slope) { return x > 0 ? g : g * slope; }
   static Traits traits(const Call& call) { return {.slopes = {call.numbers[1] > 0 ? 1 : 0}}; }
+  static Edges edges(double x, double /*slope*/) { return {over(x, 0)}; }
 };
 
 struct Threshold {
@@ -58,78 +62,79 @@ struct Threshold {
   SHARDSIM_SCALAR value(T x, T threshold, T fill) { return x <= threshold ? fill : x; }
   SHARDSIM_SCALAR gradient(T g, T x, T threshold, T /*fill*/) { return x <= threshold ? T(0) : g; }
   static Traits traits(const Call& call) { return {.slopes = {call.numbers[2] <= call.numbers[1] ? 1 : 0}}; }
+  static Edges edges(double x, double threshold, double /*fill*/) { return {over(x, threshold)}; }
 };
 
-struct Exp : Increasing {
+struct Exp : Increasing, Curved {
   static constexpr Spec spec{"exp(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return std::exp(x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return g * std::exp(x); }
 };
 
-struct Expm1 : Increasing {
+struct Expm1 : Increasing, Curved {
   static constexpr Spec spec{"expm1(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return std::expm1(x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return g * std::exp(x); }
 };
 
-struct Log {
+struct Log : Curved {
   static constexpr Spec spec{"log(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return std::log(x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return g / x; }
   static Traits traits(const Call& /*call*/) { return {.keeps_min = first}; }
 };
 
-struct Log1p {
+struct Log1p : Curved {
   static constexpr Spec spec{"log1p(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return std::log1p(x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return g / (1 + x); }
   static Traits traits(const Call& /*call*/) { return {.keeps_min = first}; }
 };
 
-struct Sqrt {
+struct Sqrt : Curved {
   static constexpr Spec spec{"sqrt(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return std::sqrt(x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return g / (2 * std::sqrt(x)); }
   static Traits traits(const Call& /*call*/) { return {.keeps_min = first}; }
 };
 
-struct Rsqrt {
+struct Rsqrt : Curved {
   static constexpr Spec spec{"rsqrt(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return 1 / std::sqrt(x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return T(-0.5) * g * value(x) / x; }
 };
 
-struct Reciprocal {
+struct Reciprocal : Curved {
   static constexpr Spec spec{"reciprocal(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return 1 / x; }
   SHARDSIM_SCALAR gradient(T g, T x) { return -g * value(x) * value(x); }
 };
 
-struct Square : Multiplicative {
+struct Square : Multiplicative, Curved {
   static constexpr Spec spec{"square(Tensor self)", Types::Any};
   SHARDSIM_SCALAR value(T x) { return times(x, x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return 2 * g * x; }
 };
 
-struct Sin {
+struct Sin : Curved {
   static constexpr Spec spec{"sin(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return std::sin(x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return g * std::cos(x); }
 };
 
-struct Cos {
+struct Cos : Curved {
   static constexpr Spec spec{"cos(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return std::cos(x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return -g * std::sin(x); }
 };
 
-struct Erf : Increasing {
+struct Erf : Increasing, Curved {
   static constexpr Spec spec{"erf(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return std::erf(x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return g * T(1.1283791670955126) * std::exp(-x * x); }
 };
 
-struct Tanh : Increasing {
+struct Tanh : Increasing, Curved {
   static constexpr Spec spec{"tanh(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return std::tanh(x); }
   SHARDSIM_SCALAR gradient(T g, T x) {
@@ -138,7 +143,7 @@ struct Tanh : Increasing {
   }
 };
 
-struct Sigmoid : Increasing {
+struct Sigmoid : Increasing, Curved {
   static constexpr Spec spec{"sigmoid(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return 1 / (1 + std::exp(-x)); }
   SHARDSIM_SCALAR gradient(T g, T x) {
@@ -147,7 +152,7 @@ struct Sigmoid : Increasing {
   }
 };
 
-struct Silu {
+struct Silu : Curved {
   static constexpr Spec spec{"silu(Tensor self)", Types::Floating};
   SHARDSIM_SCALAR value(T x) { return x / (1 + std::exp(-x)); }
   SHARDSIM_SCALAR gradient(T g, T x) {
@@ -164,9 +169,10 @@ struct Softplus {
   SHARDSIM_SCALAR gradient(T g, T x, T beta, T threshold) {
     return x * beta > threshold ? g : g * Sigmoid::value(x * beta);
   }
+  static Edges edges(double x, double beta, double threshold) { return {over(x * beta, threshold), bend(x, 0)}; }
 };
 
-struct Gelu {
+struct Gelu : Curved {
   static constexpr Spec spec{"gelu(Tensor self, {none|tanh} approximate=none)", Types::Floating};
   SHARDSIM_SCALAR value(T x) { return T(0.5) * x * (1 + std::erf(x * T(sqrt_half))); }
   SHARDSIM_SCALAR gradient(T g, T x) {
@@ -175,7 +181,7 @@ struct Gelu {
   }
 };
 
-struct GeluTanh {
+struct GeluTanh : Curved {
   static constexpr Spec spec{Gelu::spec.signature, Types::Floating, "tanh"};
   SHARDSIM_SCALAR value(T x) {
     return T(0.5) * x * (1 + std::tanh(T(sqrt_two_over_pi) * (x + T(gelu_cubic) * x * x * x)));
@@ -195,6 +201,7 @@ struct Floor : Increasing, Stepwise {
       return std::floor(x);
     }
   }
+  static Edges edges(double x) { return steps(x); }
 };
 
 struct Ceil : Increasing, Stepwise {
@@ -206,6 +213,7 @@ struct Ceil : Increasing, Stepwise {
       return std::ceil(x);
     }
   }
+  static Edges edges(double x) { return steps(x); }
 };
 
 struct Trunc : Increasing, Stepwise {
@@ -217,6 +225,7 @@ struct Trunc : Increasing, Stepwise {
       return std::trunc(x);
     }
   }
+  static Edges edges(double x) { return steps(x); }
 };
 
 struct Round : Increasing {
@@ -234,11 +243,13 @@ struct Round : Increasing {
   static const char* objection(const Call& call) {
     return !is_floating(call.promoted) && call.numbers[1] != 0 ? "decimals needs a floating tensor" : nullptr;
   }
+  static Edges edges(double x, double decimals) { return steps(x * std::pow(10.0, decimals)); }
 };
 
 struct LogicalNot {
   static constexpr Spec spec{"logical_not(Tensor self) like {shape:[m,n],dtype:bool}", Types::Predicate};
   SHARDSIM_SCALAR value(T x) { return x == 0; }
+  static Edges edges(double x) { return {equal(x, 0)}; }
 };
 
 using Unary =

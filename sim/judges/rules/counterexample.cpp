@@ -8,6 +8,8 @@ namespace {
 
 /// Bounds the elements that the search for simpler values runs the op on.
 constexpr int64_t value_budget = 1 << 22;
+/// The same, for the tries at one smaller size.
+constexpr int64_t size_budget = 1 << 16;
 
 /// One rule at one size.
 class Bench {
@@ -27,8 +29,8 @@ class Bench {
   bool meets(Condition condition) const { return (met_ & only(condition)) != 0; }
 
   /// These are empty unless the rule breaks.
-  std::optional<Counterexample> try_seed(uint64_t seed) const {
-    const std::optional<Trial> trial = Trial::draw(validator_->problem(), validator_->trial_op(), *size_case_, seed);
+  std::optional<Counterexample> try_draw(Draw draw) const {
+    const std::optional<Trial> trial = Trial::draw(validator_->problem(), validator_->trial_op(), *size_case_, draw);
     if (!trial) return std::nullopt;
     std::vector<Pieces> pieces;
     for (int i = 0; i < std::ssize(inputs_); ++i) {
@@ -115,8 +117,9 @@ class Search {
         rule_(rule),
         condition_(condition),
         bench_(validator, rule, witness.size_case),
-        random_(witness.seed) {
-    if (!accept(bench_.try_seed(witness.seed)))
+        witness_(witness),
+        random_(witness.draw.seed) {
+    if (!accept(bench_.try_draw(witness.draw)))
       refuse("{} gives different results for the same inputs", validator.problem().call());
   }
 
@@ -124,10 +127,11 @@ class Search {
   Counterexample take() { return std::move(best_); }
 
   bool try_size_case(const std::shared_ptr<const SizeCase>& size_case) {
-    constexpr int tries = 24;
-    Bench bench(validator_, rule_, size_case);
+    const int64_t tries = std::clamp<int64_t>(size_budget / (size_case->elements() + 1), 1, 24);
+    const std::shared_ptr<const Leads>& leads = witness_.size_case->leads;
+    Bench bench(validator_, rule_, leads ? with_leads(*size_case, leads) : size_case);
     for (int i = 0; i < tries && bench.meets(condition_); ++i) {
-      if (!accept(bench.try_seed(random_.bits()))) continue;
+      if (!accept(bench.try_draw({random_.bits(), witness_.draw.turn}))) continue;
       bench_ = std::move(bench);
       return true;
     }
@@ -224,17 +228,12 @@ class Search {
   const Rule& rule_;
   Condition condition_;
   Bench bench_;
+  Witness witness_;
   Random random_;
   Counterexample best_;
   int64_t cost_ = 0;
   int64_t spent_ = 0;
 };
-
-int64_t elements_of(const std::shared_ptr<const SizeCase>& size_case) {
-  int64_t elements = 0;
-  for (const Dims& shape : size_case->inputs) elements += product(shape);
-  return elements;
-}
 
 }  // namespace
 
@@ -242,7 +241,7 @@ const SizeCases& Shrinker::smallest_first(const Dims& mesh) {
   const auto [plan, is_new] = plans_.try_emplace({mesh.begin(), mesh.end()});
   if (is_new) {
     plan->second = plan_sizes(validator_.problem(), validator_.trial_op(), mesh).cases;
-    std::ranges::stable_sort(plan->second, {}, elements_of);
+    std::ranges::stable_sort(plan->second, {}, &SizeCase::elements);
   }
   return plan->second;
 }
@@ -259,7 +258,7 @@ Counterexample Shrinker::shrink(const Rule& rule, const Decision& decision, Cond
     if (product(mesh) > search.size_case().ranks()) break;
     for (const auto& size_case : smallest_first(mesh)) {
       const bool is_smaller =
-          size_case->ranks() < search.size_case().ranks() || elements_of(size_case) < elements_of(witness->size_case);
+          size_case->ranks() < search.size_case().ranks() || size_case->elements() < witness->size_case->elements();
       if (!is_smaller || search.try_size_case(size_case)) break;
     }
     if (search.size_case().mesh == mesh) break;

@@ -19,7 +19,7 @@ inline constexpr int trials_to_hold = 200;
 /// A trial that broke a rule, from which it can be drawn again.
 struct Witness {
   std::shared_ptr<const SizeCase> size_case;
-  uint64_t seed = 0;
+  Draw draw;
 };
 
 /// What the trials showed of one rule.

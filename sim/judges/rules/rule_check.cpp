@@ -61,7 +61,12 @@ Replay replay_of(const RuleProblem& problem, const Counterexample& example) {
 class EntryCheck {
  public:
   EntryCheck(const RuleEntry& entry, const Validator& validator, const RuleSettings& settings)
-      : entry_(entry), validator_(validator), settings_(settings), call_(entry.problem.call()), shrinker_(validator) {}
+      : entry_(entry),
+        validator_(validator),
+        settings_(settings),
+        call_(entry.problem.call()),
+        shrinker_(validator),
+        coverage_(validator.coverage()) {}
 
   RuleOutcome run() {
     std::vector<Rule> stated;
@@ -73,12 +78,14 @@ class EntryCheck {
 
     if (stated.empty()) discover();
     if (entry_.complete) find_missing(entry_.complete->partials, stated);
+    warn_of_gaps();
     return std::move(outcome_);
   }
 
  private:
   std::vector<Decision> decide(const std::vector<Rule>& list) const {
-    return validator_.decide(list, settings_.seed, settings_.special_values || entry_.special_values);
+    return validator_.decide(list, settings_.seed, settings_.special_values || entry_.special_values,
+                             coverage_.steered);
   }
 
   /// Returns the counterexample in words, if `shown` asks for one.
@@ -129,6 +136,36 @@ class EntryCheck {
          statement.origin);
   }
 
+  void warn(const std::string& rule, const std::string& message) {
+    outcome_.warnings.push_back(
+        {WarningKind::WeakCheck, fmt::format("{}: {}", call_, message), rule, entry_.origin.source()});
+  }
+
+  /// A counterexample stands whatever was left untried, so only a rule that holds is weakened.
+  void warn_of_gaps() {
+    constexpr size_t most_gaps = 8;
+    const auto holds = [](const RuleVerdict& verdict) { return verdict.verdict != name_of(Verdict::Invalid); };
+    const auto first = std::ranges::find_if(outcome_.verdicts, holds);
+    if (first == outcome_.verdicts.end()) return;
+    for (const RuleVerdict& verdict : outcome_.verdicts) {
+      if (!holds(verdict) || verdict.trials >= trials_to_hold / 10) continue;
+      warn(verdict.rule,
+           fmt::format("{} rests on only {} trials, as the op refuses most values or gives no finite result; "
+                       "a \"range\" for its inputs may help",
+                       verdict.rule, verdict.trials));
+      break;
+    }
+    const std::vector<std::string>& gaps = coverage_.gaps;
+    if (gaps.empty()) return;
+    const auto others = std::ranges::count_if(outcome_.verdicts, holds) - 1;
+    std::string message =
+        others == 0 ? first->rule + " holds" : fmt::format("{} and {} more hold", first->rule, others);
+    message += ", but a part of the op was never tried";
+    for (size_t i = 0; i < std::min(gaps.size(), most_gaps); ++i) message += "\n" + gaps[i];
+    if (gaps.size() > most_gaps) message += fmt::format("\nand {} more", gaps.size() - most_gaps);
+    warn(first->rule, message);
+  }
+
   void discover() {
     constexpr size_t most_drawn = 4096;
     const std::vector<Rule> rules = validator_.candidates(discovered_partials);
@@ -158,6 +195,7 @@ class EntryCheck {
   const RuleSettings& settings_;
   std::string call_;
   Shrinker shrinker_;
+  Coverage coverage_;
   RuleOutcome outcome_;
 };
 

@@ -14,6 +14,10 @@ namespace {
 
 using Sizes = std::vector<int64_t>;
 
+// Past these, a size is tried only if the search for edges finds that it matters.
+constexpr double longest_count = 4096;
+constexpr double most_needed_elements = 1 << 15;
+
 void check_elements(const Dims& shape, int64_t ranks) {
   check_shape(shape);
   const int64_t most = std::min(limits::rule_elements, limits::rule_piece_elements / ranks);
@@ -57,6 +61,11 @@ class SizePlanner {
     sort_once(lengths);
     telling_ = near_ranks_;
     for (const int64_t length : lengths) add_sizes_around(length);
+    for (const int64_t length : trial_op.lengths()) add_size_past(length);
+    // A count, or a number of degrees of freedom, may be compared with any number.
+    for (const double number : trial_op.scalars()) {
+      if (number >= 2 && number <= longest_count) add_size_past(static_cast<int64_t>(number));
+    }
     sort_once(telling_);
     any_ = telling_;
     add_factors_of(lengths);
@@ -81,6 +90,13 @@ class SizePlanner {
     telling_.insert(telling_.end(), {length + 1, next_even});
     if (length <= 4096) telling_.insert(telling_.end(), {length - 1, length, 2 * length, length * unit_});
     if (length <= 8) telling_.push_back((length + 1) * unit_);
+  }
+
+  void add_size_past(int64_t length) {
+    const int64_t next_even = (length / unit_ + 1) * unit_;
+    if (next_even <= near_ranks_.back()) return;
+    telling_.push_back(next_even);
+    needed_.insert(next_even);
   }
 
   /// What a reshape to fixed sizes needs.
@@ -128,6 +144,11 @@ class SizePlanner {
         const Sizes sizes = with_others(size, [&] { return random_.pick(i < 2 ? small : any_); });
         found = attempt_if_small(sizes, *std::ranges::max_element(sizes));
       }
+      if (found || !needed_.contains(size)) continue;
+      // A name that a shape repeats makes every case with a long size large.
+      for (const int64_t other : {unit_, int64_t{1}}) {
+        found = found || attempt_within(with_others(size, [&] { return other; }), most_needed_elements);
+      }
     }
   }
 
@@ -146,7 +167,10 @@ class SizePlanner {
 
   /// Many long dimensions at once cost much, and show nothing that one or two do not.
   bool attempt_if_small(const Sizes& sizes, int64_t longest) {
-    const auto most = static_cast<double>(std::max({int64_t{256}, 9 * unit_ * unit_, 8 * longest}));
+    return attempt_within(sizes, static_cast<double>(std::max({int64_t{256}, 9 * unit_ * unit_, 8 * longest})));
+  }
+
+  bool attempt_within(const Sizes& sizes, double most) {
     for (const RuleInput& input : problem_.inputs) {
       double volume = 1;
       for (const Size& size : input.shape) volume *= size.is_named() ? static_cast<double>(size.at(sizes)) : 1;
@@ -177,6 +201,8 @@ class SizePlanner {
   Sizes telling_;
   /// Those, and more to fall back on.
   Sizes any_;
+  /// Those just past an argument, which are tried even if that is costly.
+  std::set<int64_t> needed_;
   std::set<Sizes> tried_;
   SizeCases cases_;
   std::string refusal_;
@@ -214,6 +240,17 @@ std::shared_ptr<const SizeCase> make_size_case(const RuleProblem& problem, const
     TrialOp(problem).run(operands, problem.args, check_result);
   }
   return result;
+}
+
+int64_t SizeCase::elements() const {
+  int64_t count = 0;
+  for (const Dims& shape : inputs) count += product(shape);
+  return count;
+}
+
+std::shared_ptr<const SizeCase> with_leads(SizeCase size_case, std::shared_ptr<const Leads> leads) {
+  size_case.leads = std::move(leads);
+  return std::make_shared<const SizeCase>(std::move(size_case));
 }
 
 SizePlan plan_sizes(const RuleProblem& problem, const TrialOp& trial_op, const Dims& mesh, int64_t split_factor) {

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "sim/judges/rules/leads.hpp"
 #include "sim/judges/rules/trial.hpp"
 
 namespace shardsim::internal::rules {
@@ -63,10 +64,14 @@ class Sweep {
   }
 
   void run(const SizeCases& size_cases, uint64_t seed) {
-    const int64_t repeats = std::max<int64_t>(2, ceil_div(trials_to_hold, std::ssize(size_cases)));
+    const auto is_free = [](const auto& size_case) { return !size_case->leads; };
+    const int64_t free = std::max<int64_t>(1, std::ranges::count_if(size_cases, is_free));
+    const int64_t repeats = std::max<int64_t>(2, ceil_div(trials_to_hold, free));
     for (int round = 0; round < most_rounds && !groups_.empty(); ++round) {
       for (size_t i = 0; i < size_cases.size() && !groups_.empty(); ++i) {
-        visit(size_cases[i], mix(mix(seed, round), i), repeats);
+        const bool has_leads = !is_free(size_cases[i]);
+        if (has_leads && round > 0) continue;
+        visit(size_cases[i], mix(mix(seed, round), i), has_leads ? turns_at(*size_cases[i]) : repeats);
         // Every rule sees every size once before it may be settled.
         if (round > 0 || i + 1 == size_cases.size()) settle(round);
         drop_finished();
@@ -112,8 +117,8 @@ class Sweep {
     for (int64_t repeat = 0; repeat < repeats; ++repeat) {
       std::erase_if(concerned, [](const Group* group) { return std::ranges::none_of(group->candidates, has_stake); });
       if (concerned.empty()) return;
-      const Witness witness{size_case, mix(seed, repeat)};
-      const std::optional<Trial> trial = Trial::draw(problem_, trial_op_, *size_case, witness.seed, special_);
+      const Witness witness{size_case, {mix(seed, repeat), static_cast<int>(repeat)}};
+      const std::optional<Trial> trial = Trial::draw(problem_, trial_op_, *size_case, witness.draw, special_);
       if (!trial) continue;
       ++trials_;
       for (Group* group : concerned) try_group(*group, *trial, witness);

@@ -2,57 +2,26 @@
 
 #include <limits>
 
-#include "core/tensor/element.hpp"
-#include "core/tensor/host_device.hpp"
-#include "core/tensor/math.hpp"
+#include "sim/judges/rules/infinities.hpp"
+#include "sim/judges/rules/leads.hpp"
+#include "sim/judges/rules/precision.hpp"
+#include "sim/judges/rules/trial_tensors.hpp"
 
 namespace shardsim::internal::rules {
 namespace {
 
-/// An error above this share of the largest number on the way is never rounding.
-constexpr double gross_error = 0x1p-30;
-/// 4,096 times float64's rounding.
-constexpr double jitter = 0x1p-40;
+struct Precision {
+  /// An error above this share of the largest number on the way is never rounding.
+  double gross_error;
+  /// How hard values are shaken, to see what the op makes of their rounding.
+  double jitter;
+};
+/// Their jitter is 4,096 times float64's rounding, and 128 times float32's.
+constexpr Precision wide_precision{0x1p-30, 0x1p-40};
+constexpr Precision narrow_precision{0x1p-12, 0x1p-16};
 
-template <class T>
-T saturated(double value) {
-  if constexpr (std::is_floating_point_v<T>) {
-    return value;
-  } else if constexpr (std::is_same_v<T, bool>) {
-    return value != 0;
-  } else {
-    constexpr T largest = std::numeric_limits<T>::max();
-    return value >= static_cast<double>(largest) ? largest : static_cast<T>(std::max<double>(value, -largest - 1));
-  }
-}
-
-/// A tensor whose element i is `value(i)`.
-template <class Source>
-Tensor make_tensor(const Dims& shape, DType dtype, Source value) {
-  Tensor tensor = Tensor::empty(shape, is_floating(dtype) ? DType::Float64 : dtype, serial_host());
-  const auto fill = [&, count = tensor.numel()]<class T>(T* data) {
-    for (int64_t i = 0; i < count; ++i) data[i] = saturated<T>(value(i));
-  };
-  visit_dtype(tensor.dtype(), [&]<class T>(T) {
-    if constexpr (!is_half_type<T>) fill(tensor.data<T>());
-  });
-  return tensor;
-}
-
-void make_plain(Tensor& tensor) {
-  const DType plain = is_floating(tensor.dtype()) ? DType::Float64 : DType::Int64;
-  if (tensor.dtype() != plain) tensor = cast(tensor, plain);
-  if (!tensor.is_contiguous()) tensor = contiguous(tensor);
-}
-
-Results plain_results(Tensors tensors) {
-  std::ranges::for_each(tensors, make_plain);
-  return tensors;
-}
-
-/// The elements of a plain tensor; none for integers.
-std::span<const double> floats_of(const Tensor& plain) {
-  return {plain.data<double>(), is_floating(plain.dtype()) ? static_cast<size_t>(plain.numel()) : 0};
+const Precision& precision_of(const TrialOp& trial_op) {
+  return trial_op.is_narrow() ? narrow_precision : wide_precision;
 }
 
 double largest_change(const Tensor& before, const Tensor& after) {
@@ -69,9 +38,16 @@ double largest_change(const Tensor& before, const Tensor& after) {
 }  // namespace
 
 std::optional<Trial> Trial::draw(const RuleProblem& problem, const TrialOp& trial_op, const SizeCase& size_case,
-                                 uint64_t seed, Special special) {
+                                 Draw draw, Special special) {
   constexpr int attempts = 6;
+  const uint64_t seed = draw.seed;
   Random random(seed);
+  if (size_case.leads) {
+    auto trial = of(problem, trial_op, size_case, draw_near_lead(problem, size_case, draw.turn, random), seed);
+    // Only in a composition does a threshold follow a sum.
+    if (trial && trial_op.op().composition && !is_steady(trial_op, trial->inputs())) trial.reset();
+    return trial;
+  }
   for (int attempt = 0; attempt < attempts; ++attempt) {
     auto values = draw_inputs(problem, trial_op, size_case, special, attempt, random);
     if (auto trial = of(problem, trial_op, size_case, std::move(values), seed, special)) return trial;
@@ -99,8 +75,9 @@ std::optional<Trial> Trial::of(const RuleProblem& problem, const TrialOp& trial_
   for (Tensor& output : trial.outputs_) {
     trial.output_dtypes_.push_back(output.dtype());
     make_plain(output);
-    const auto is_finite = [](double value) { return std::isfinite(value); };
-    if (special == Special::None && !std::ranges::all_of(floats_of(output), is_finite)) return std::nullopt;
+  }
+  if (special == Special::None && !can_be_compared(problem, trial_op, trial.inputs_, trial.outputs_)) {
+    return std::nullopt;
   }
   return trial;
 }
@@ -182,6 +159,7 @@ std::optional<Discrepancy> LocalRun::judge(int output, const ElementLayout& layo
   if (!discrepancy || !std::isfinite(error_of(*discrepancy))) return discrepancy;
 
   const auto [largest, coarse_error] = magnitudes();
+  const double gross_error = precision_of(trial_.trial_op()).gross_error;
   if (coarse_error > 0) discrepancy = fault_beyond(coarse_error);
   if (!discrepancy || !(error_of(*discrepancy) <= gross_error * largest + coarse_error)) return discrepancy;
   // Cancellation inside the op can make rounding large beside its result. It then magnifies jitter as much.
@@ -195,9 +173,7 @@ const LocalRun::Magnitudes& LocalRun::magnitudes() {
     if (!is_floating(tensor.dtype())) return tensor;
     Tensor plain = tensor;
     make_plain(plain);
-    double largest = 0;
-    for (const double value : floats_of(plain))
-      largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+    const double largest = largest_finite(floats_of(plain));
     found.largest = std::max(found.largest, largest);
     if (tensor.dtype() != DType::Float64) {
       found.coarse_error += 2 * epsilon(tensor.dtype()) * std::max(largest, smallest_normal(tensor.dtype()));
@@ -212,6 +188,7 @@ const LocalRun::Magnitudes& LocalRun::magnitudes() {
 /// How far `output` moves, on one device or any rank, when every float on the way to it is shaken a little.
 double LocalRun::sensitivity(int output) const {
   Random random(0);
+  const double jitter = precision_of(trial_.trial_op()).jitter;
   const TrialOp::Tap shake = [&](const Tensor& tensor) {
     if (tensor.dtype() != DType::Float64) return tensor;
     const Tensor plain = contiguous(tensor);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "sim/judges/rules/compare.hpp"
-#include "sim/judges/rules/values.hpp"
+#include "sim/judges/rules/partial_pieces.hpp"
 
 namespace shardsim::internal::rules {
 
@@ -16,9 +16,9 @@ inline const Tensor& held_by(const Placed& input, int rank) { return input[input
 /// Values for every input, and what one device makes of them.
 class Trial {
  public:
-  /// These are empty where one device refuses the values, or gives a result that is not finite without `special`.
+  /// These are empty where one device refuses the values, or without `special` gives nothing to compare.
   static std::optional<Trial> draw(const RuleProblem& problem, const TrialOp& trial_op, const SizeCase& size_case,
-                                   uint64_t seed, Special special = Special::None);
+                                   Draw draw, Special special = Special::None);
   static std::optional<Trial> of(const RuleProblem& problem, const TrialOp& trial_op, const SizeCase& size_case,
                                  std::vector<DrawnInput> values, uint64_t seed = 0, Special special = Special::None);
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/layout/mesh.hpp"
+#include "sim/judges/rules/precision.hpp"
 #include "sim/judges/rules/sweep.hpp"
 #include "sim/judges/rules/trial.hpp"
 
@@ -129,8 +130,9 @@ Validator::Validator(RuleProblem problem) : problem_(std::move(problem)), trial_
     size_cases_.insert(size_cases_.end(), planned.begin(), planned.end());
   }
   survey_outputs();
+  if (!problem_.accepts_abstract) trial_op_.set_narrow(rounds_inside(problem_, trial_op_, size_cases_));
   for (size_t i = 0; i < std::max<size_t>(size_cases_.size(), trials_to_hold); ++i) {
-    if (Trial::draw(problem_, trial_op_, *size_cases_[i % size_cases_.size()], i)) return;
+    if (Trial::draw(problem_, trial_op_, *size_cases_[i % size_cases_.size()], {i})) return;
   }
   refuse("{} runs at no size: it refuses the values tried, or its result is never finite; an index needs a \"range\"",
          problem_.call());
@@ -217,7 +219,8 @@ SizeCases Validator::size_cases_for(size_t outputs, int64_t split_factor) const 
   return result;
 }
 
-std::vector<Decision> Validator::decide(std::span<const Rule> rules, uint64_t seed, bool special_values) const {
+std::vector<Decision> Validator::decide(std::span<const Rule> rules, uint64_t seed, bool special_values,
+                                        const SizeCases& steered) const {
   std::vector<Decision> decisions(rules.size());
   std::map<std::pair<size_t, int64_t>, std::vector<SweptRule>> alike;
   for (size_t i = 0; i < rules.size(); ++i) {
@@ -225,7 +228,10 @@ std::vector<Decision> Validator::decide(std::span<const Rule> rules, uint64_t se
   }
   for (const auto& [key, swept] : alike) {
     const SizeCases size_cases = size_cases_for(key.first, key.second);
-    sweep(problem_, trial_op_, size_cases, swept, seed, Special::None);
+    SizeCases with_steered = size_cases;
+    std::ranges::copy_if(steered, std::back_inserter(with_steered),
+                         [outputs = key.first](const auto& size_case) { return size_case->outputs.size() == outputs; });
+    sweep(problem_, trial_op_, with_steered, swept, seed, Special::None);
     if (special_values) try_special_values(problem_, trial_op_, size_cases, swept, seed);
   }
   return decisions;

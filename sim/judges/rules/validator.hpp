@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "sim/judges/rules/coverage.hpp"
 #include "sim/judges/rules/decision.hpp"
 
 namespace shardsim::internal::rules {
@@ -30,8 +31,11 @@ class Validator {
   /// Refuses what `candidates` refuses, and makes none.
   void check_sweep(std::span<const Reduction> partials) const;
 
-  /// One decision for each of `rules`, which `checked` or `candidates` has given.
-  std::vector<Decision> decide(std::span<const Rule> rules, uint64_t seed, bool special_values = false) const;
+  /// Searches for the sizes and values that reach both sides of the edges inside the op.
+  Coverage coverage() const { return cover_edges(problem_, trial_op_, size_cases_); }
+  /// One decision for each of `rules`, which `checked` or `candidates` has given. `steered` is that of `coverage`.
+  std::vector<Decision> decide(std::span<const Rule> rules, uint64_t seed, bool special_values = false,
+                               const SizeCases& steered = {}) const;
 
  private:
   /// An output over all the sizes.

@@ -4,49 +4,16 @@
 #include <array>
 #include <cmath>
 #include <limits>
-#include <numeric>
-#include <span>
+
+#include "sim/judges/rules/dice.hpp"
 
 namespace shardsim::internal::rules {
 namespace {
 
-/// Small random numbers, four to a draw.
-class Dice {
- public:
-  explicit Dice(Random& random) : random_(random) {}
-
-  /// In [0, bound), for a bound of at most 2^16.
-  [[gnu::always_inline]] int below(int bound) {
-    if (left_ == 0) {
-      bits_ = random_.bits();
-      left_ = 4;
-    }
-    const uint64_t draw = bits_ & 0xFFFFU;
-    bits_ >>= 16U;
-    --left_;
-    return static_cast<int>(draw * bound >> 16U);
-  }
-  int within(int reach) { return below(2 * reach + 1) - reach; }
-  bool one_in(int count) { return below(count) == 0; }
-
- private:
-  Random& random_;
-  uint64_t bits_ = 0;
-  int left_ = 0;
-};
-
-/// The size of a dtype's special values. Tensors saturate it to their largest integer.
-double extreme_of(DType dtype) {
-  if (is_floating(dtype)) return std::numeric_limits<double>::infinity();
-  return static_cast<double>(facts_of(dtype).highest) + 1;
-}
-
-double power_near(double value) { return value == 0 ? 1 : std::exp2(std::ilogb(value)); }
-
 /// How the elements of one input are drawn: as `centre` plus up to `steps` steps of `scale / steps`.
 struct Style {
   enum class Sign : uint8_t { Mixed, Positive, Negative };
-  enum class Texture : uint8_t { Plain, Sparse, Constant, ManyScales, OftenCentre };
+  enum class Texture : uint8_t { Plain, Sparse, Constant, ManyScales, OftenCentre, Fine };
 
   Sign sign = Sign::Mixed;
   Texture texture = Texture::Plain;
@@ -78,6 +45,8 @@ Style pick_style(const TrialOp& trial_op, int attempt, Random& random) {
     style.texture = random.pick(std::array{Texture::Plain, Texture::Plain, Texture::Plain, Texture::Plain,
                                            Texture::Sparse, Texture::Constant, Texture::ManyScales});
   }
+  // A kernel that rounds its operands would lose the exactness that its verdicts rest on.
+  if (style.texture == Texture::Plain && !trial_op.is_narrow() && random.one_in(4)) style.texture = Texture::Fine;
   if (!trial_op.scalars().empty() && random.one_in(2)) {
     const double anchor = pick_anchor(trial_op, random);
     if (std::abs(anchor) > 0x1p200 || random.one_in(4)) {
@@ -95,8 +64,7 @@ Style pick_style(const TrialOp& trial_op, int attempt, Random& random) {
 DrawnInput draw_free(int64_t count, DType dtype, Style style, Random& random) {
   using Texture = Style::Texture;
   if (!is_floating(dtype)) {
-    // Well inside the dtype's range, so that sums of a few do not wrap.
-    const double most = std::min(extreme_of(dtype) / 128, 0x1p40);
+    const double most = tame_integer(dtype);
     style.centre = std::clamp(std::round(style.centre), -most, most);
     style.scale = std::clamp(style.scale, 2.0, most);
     style.steps = static_cast<int>(std::min<double>(style.steps, style.scale));
@@ -106,7 +74,9 @@ DrawnInput draw_free(int64_t count, DType dtype, Style style, Random& random) {
   Numbers values(count);
   for (double& value : values) {
     const int steps = style.sign == Style::Sign::Mixed ? dice.within(style.steps) : 1 + dice.below(style.steps);
-    double offset = (style.sign == Style::Sign::Negative ? -steps : steps) * step;
+    const bool is_fine = style.texture == Texture::Fine && is_floating(dtype);
+    const double fraction = is_fine ? static_cast<double>(random.bits() >> 32U) * 0x1p-32 : 0;
+    double offset = (style.sign == Style::Sign::Negative ? fraction - steps : steps - fraction) * step;
     if (style.texture == Texture::ManyScales) offset *= 1U << static_cast<unsigned>(dice.below(8));
     if (style.texture == Texture::OftenCentre && dice.one_in(2)) offset = 0;
     value = style.texture == Texture::Sparse && dice.one_in(2) ? 0 : style.centre + offset;
@@ -131,6 +101,18 @@ DrawnInput draw_in_range(int64_t count, DType dtype, int64_t low, int64_t high, 
   const int64_t quarters = random.pick(std::array{0, 0, 0, 1, 2, 4});
   Numbers values(count);
   for (double& value : values) value = random.below(4) < quarters ? favourite : any();
+  return {std::move(values), 2};
+}
+
+/// Classes that the op may have, some of which are to be ignored. It refuses nearly all other integers.
+DrawnInput draw_labels(int64_t count, const TrialOp& trial_op, const SizeCase& size_case, Random& random) {
+  const Dims& shape = size_case.inputs[random.below(std::ssize(size_case.inputs))];
+  const int64_t classes = shape.empty() ? 1 : std::max<int64_t>(1, shape[static_cast<int>(random.below(shape.size()))]);
+  const double ignored = random.pick(trial_op.ignored_labels());
+  const int64_t quarters = random.pick(std::array{0, 1, 1, 2});
+  Numbers values(count);
+  for (double& value : values)
+    value = random.below(4) < quarters ? ignored : static_cast<double>(random.below(classes));
   return {std::move(values), 2};
 }
 
@@ -161,104 +143,16 @@ void plant(Numbers& values, DType dtype, Special special, Random& random) {
   }
 }
 
-/// Splits the elements of one tensor along one mesh dimension.
-class Splitter {
- public:
-  Splitter(const Placement& partial, DType dtype, double scale, Random& random)
-      : partial_(partial), dtype_(dtype), extreme_(extreme_of(dtype)), dice_(random) {
-    // Pieces far larger than the value cancel, and cross the op's thresholds; small ones stay inside its domain.
-    const double reach = scale * random.pick(std::array{0x1p-4, 1.0, 1.0, 1.0, 2.0, 16.0});
-    steps_ = random.pick(std::array{1, 4, 32});
-    step_ = is_floating(dtype) || scale == 0 ? reach / steps_ : std::ceil(reach / steps_);
-    rotates_ = !random.one_in(4);
-    if (dtype == DType::Bool && !partial.is_partial(Reduction::Masked)) {
-      const bool is_or = partial.reduction == Reduction::Sum || partial.reduction == Reduction::Max;
-      partial_.reduction = is_or ? Reduction::Max : Reduction::Min;
-    }
-    if (partial_.is_partial(Reduction::Sum) && random.one_in(8)) partial_.reduction = Reduction::Masked;
-  }
-
-  void split(const Numbers& values, std::span<Numbers> pieces) {
-    const int count = static_cast<int>(pieces.size());
-    for (Numbers& piece : pieces) piece.resize(values.size());
-    std::vector<double> parts(count);
-    int owner = dice_.below(count);
-    for (size_t element = 0; element < values.size(); ++element) {
-      if (rotates_) owner = dice_.below(count);
-      split_number(values[element], parts);
-      for (int i = 0; i < count; ++i) pieces[i][element] = parts[i < owner ? i + count - owner : i - owner];
-    }
-  }
-
- private:
-  double offset() { return dice_.within(steps_) * step_; }
-  bool is_ordinary(double value) const { return std::abs(value) < extreme_; }
-
-  void split_number(double value, std::span<double> parts) {
-    double& first = parts.front() = value;
-    const std::span<double> rest = parts.subspan(1);
-    switch (partial_.reduction) {
-      case Reduction::Masked:
-        std::ranges::fill(rest, 0);
-        return;
-      case Reduction::Sum:
-        for (double& part : rest) first -= part = is_ordinary(value) ? offset() : 0;
-        return;
-      case Reduction::Avg:
-        for (double& part : rest) {
-          const double shift = offset();
-          part = value + shift;
-          first -= shift;
-        }
-        return;
-      case Reduction::Max:
-      case Reduction::Min:
-        for (double& part : rest) part = beyond(value, partial_.reduction == Reduction::Max ? -1 : 1);
-        return;
-      case Reduction::Product:
-        for (double& part : rest) first /= part = factor_of(first);
-        return;
-      case Reduction::Norm:
-        return split_norm(value, parts);
-    }
-  }
-
-  /// A number that is `value`, or lies from it in `direction`.
-  double beyond(double value, double direction) {
-    if (!is_ordinary(value)) return value * direction > 0 ? value : offset();
-    const double part = value + direction * dice_.below(steps_ + 1) * step_;
-    return dtype_ == DType::Bool ? std::clamp(part, 0.0, 1.0) : part;
-  }
-
-  double factor_of(double value) {
-    if (!is_ordinary(value) || std::abs(value) > 0x1p300 || (value != 0 && std::abs(value) < 0x1p-300)) return 1;
-    const double factor = std::array{1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 4.0, 0.25}[dice_.below(8)];
-    const bool divides = std::abs(factor) >= 1 && std::fmod(value, factor) == 0;
-    return is_floating(dtype_) || divides ? factor : 1;
-  }
-
-  void split_norm(double value, std::span<double> parts) {
-    const double order = partial_.order == 0 ? 1 : partial_.order;
-    if (std::isinf(order)) {
-      for (double& part : parts.subspan(1)) part = std::max(0.0, beyond(value, order > 0 ? -1 : 1));
-      return;
-    }
-    for (double& part : parts) part = dice_.below(4) + (order < 0 || &part == parts.data() ? 1 : 0);
-    const double total = std::accumulate(parts.begin(), parts.end(), 0.0);
-    for (double& part : parts) part = part == 0 ? 0 : value * std::pow(part / total, 1 / order);
-  }
-
-  Placement partial_;
-  DType dtype_;
-  double extreme_;
-  Dice dice_;
-  int steps_;
-  double step_;
-  /// Whether each element has its own owner, or one rank owns them all.
-  bool rotates_;
-};
-
 }  // namespace
+
+double extreme_of(DType dtype) {
+  if (is_floating(dtype)) return std::numeric_limits<double>::infinity();
+  return static_cast<double>(facts_of(dtype).highest) + 1;
+}
+
+double power_near(double value) { return value == 0 ? 1 : std::exp2(std::ilogb(value)); }
+
+double tame_integer(DType dtype) { return std::min(extreme_of(dtype) / 128, 0x1p40); }
 
 bool can_hold(const RuleInput& input, Special special) {
   if (special == Special::None || input.range || input.dtype == DType::Bool) return false;
@@ -280,6 +174,8 @@ std::vector<DrawnInput> draw_inputs(const RuleProblem& problem, const TrialOp& t
                                     input.range->high.at(size_case.sizes), trial_op, random));
     } else if (input.dtype == DType::Bool) {
       drawn.push_back(draw_bools(count, random));
+    } else if (input.dtype == DType::Int64 && !trial_op.ignored_labels().empty() && attempt % 3 != 2) {
+      drawn.push_back(draw_labels(count, trial_op, size_case, random));
     } else if (all_zero) {
       drawn.push_back({Numbers(count), static_cast<double>(random.below(2))});
     } else {
@@ -292,22 +188,6 @@ std::vector<DrawnInput> draw_inputs(const RuleProblem& problem, const TrialOp& t
     if (can_hold(input, special) && !random.one_in(3)) plant(drawn.back().values, input.dtype, special, random);
   }
   return drawn;
-}
-
-Pieces split_input(const DrawnInput& input, DType dtype, const Dims& mesh, const Placements& placements,
-                   Random& random) {
-  Pieces pieces{input.values};
-  for (int d = 0; d < mesh.size(); ++d) {
-    if (!placements[d].is_partial()) continue;
-    const auto is_negative = [](double value) { return value < 0; };
-    if (placements[d].reduction == Reduction::Norm && std::ranges::any_of(input.values, is_negative)) return {};
-    Splitter splitter(placements[d], dtype, input.scale, random);
-    Pieces finer(pieces.size() * mesh[d]);
-    for (size_t i = 0; i < pieces.size(); ++i)
-      splitter.split(pieces[i], std::span(finer).subspan(i * mesh[d], mesh[d]));
-    pieces = std::move(finer);
-  }
-  return pieces;
 }
 
 }  // namespace shardsim::internal::rules

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "sim/judges/rules/sizes.hpp"
+
+// Where an op's result says more about rounding than about sharding.
+namespace shardsim::internal::rules {
+
+/// Whether the result hardly changes with the order in which sums are taken. It does change where a sum lands within
+/// rounding of a threshold, and a rank that adds in another order may then rightly fall on the other side.
+bool is_steady(const TrialOp& trial_op, const Tensors& inputs);
+
+/// Whether a kernel rounds to float32 or less on the way, going by its dtypes and by the roughness of its results.
+bool rounds_inside(const RuleProblem& problem, const TrialOp& trial_op, const SizeCases& size_cases);
+
+}  // namespace shardsim::internal::rules
