@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -45,6 +46,14 @@ struct RuleInput {
   std::optional<Range> range;
 };
 
+/// A call of a built-in op that a kernel makes on its way.
+struct InnerCall {
+  std::shared_ptr<const Op> op;
+  Tensors operands;
+  /// Bound.
+  Args args;
+};
+
 /// A call whose rules are to be decided.
 struct RuleProblem {
   /// Only its forward function, parameters and composition are read. It is never given a batch.
@@ -57,7 +66,12 @@ struct RuleProblem {
   std::vector<Dims> meshes{{2}, {3}, {4}};
   /// False for a kernel that needs data: its shapes are then found by running it.
   bool accepts_abstract = true;
+  /// For a kernel that can be looked into: runs it, and lists the calls that it makes.
+  std::function<std::vector<InnerCall>(Operands)> inner_calls;
+  /// Whether such a kernel may add floats up, which those calls do not show.
+  bool kernel_sums = false;
 
+  bool is_made_of_calls() const { return op->composition || inner_calls; }
   /// The size called `name`, which is added if it is new.
   Size named(const std::string& name);
   /// "mean(dim=[0])", without the arguments that have their defaults.

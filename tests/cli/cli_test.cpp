@@ -163,6 +163,15 @@ TEST_CASE_METHOD(Workspace, "a report never replaces a scenario, and is not take
   CHECK(read("all/broken.json") == "{");
 }
 
+TEST_CASE_METHOD(Workspace, "a report never replaces a scenario's tensors, or what is piped in", "[cli]") {
+  write("all/stored.json", R"({"mesh": {"shape": 2}, "tensors": {"x": {"shape": 2, "file": "deep/x.safetensors"}}})");
+  write("all/deep/x.safetensors", "weights");
+  CHECK_THAT(run("run all/stored.json --output all/deep/x.safetensors").err, mentions("is an input"));
+  CHECK(read("all/deep/x.safetensors") == "weights");
+  CHECK_THAT(run("run - --output all/wrong.json < all/wrong.json").err, mentions("is an input"));
+  CHECK_THAT(read("all/wrong.json"), mentions("claims"));
+}
+
 TEST_CASE_METHOD(Workspace, "a saved text report has the input errors, and - is standard output", "[cli]") {
   CHECK(run("run all --output report").status == 2);
   CHECK_THAT(read("report"), mentions("all/broken.json:1:"));

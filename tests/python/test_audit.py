@@ -14,7 +14,8 @@ from shardsim.torch._audit.one_op import OpResult
 from shardsim.torch._audit.samples import sample_calls
 
 MSE_LOSS = "aten.mse_loss.default"
-SOUND = ["aten.argmax.default", "aten.mean.default", "aten.mm.default", "aten.view.default"]
+ARGMAX = "aten.argmax.default"
+SOUND = ["aten.mean.default", "aten.mm.default", "aten.view.default"]
 
 
 def audit(*arguments):
@@ -32,7 +33,7 @@ def confirmed(report):
 
 @pytest.fixture(scope="module")
 def slice_run():
-    return audit("--format", "json", "--op", MSE_LOSS, "bernoulli.default", *SOUND)
+    return audit("--format", "json", "--op", MSE_LOSS, ARGMAX, "bernoulli.default", *SOUND)
 
 
 @pytest.fixture
@@ -43,11 +44,17 @@ def report(slice_run):
 def test_finds_mse_loss_and_blames_no_sound_op(slice_run, report):
     assert slice_run.returncode == 1
     assert "S(0), S(0) -> P(avg)" in [finding["rule"] for finding in confirmed(report)]
-    assert {finding["op"] for finding in confirmed(report)} == {MSE_LOSS}
+    assert {finding["op"] for finding in confirmed(report)} == {MSE_LOSS, ARGMAX}
+
+
+def test_finds_a_tie_across_shards_and_shrinks_it(report):
+    (finding,) = (one for one in confirmed(report) if one["op"] == ARGMAX)
+    assert (finding["rule"], finding["detail"].split()) == ("S(1) -> R", ["one", "device:", "[1]", "DTensor:", "[2]"])
+    assert "wholes=[torch.tensor([[0.0, 1.0], [1.0, 0.0]], dtype=torch.float64)]" in finding["repro"]
 
 
 def test_accounts_for_every_op(slice_run, report):
-    assert report["covered"] == sorted([MSE_LOSS, *SOUND])
+    assert report["covered"] == sorted([MSE_LOSS, ARGMAX, *SOUND])
     assert report["skipped"] == [{"op": "aten.bernoulli.default", "reason": "random"}]
     assert "[6/6" in slice_run.stderr
 
@@ -77,7 +84,8 @@ def test_unsorted_boundaries_confirm_nothing():
 @pytest.mark.parametrize("dropped", [0, 1])
 def test_baseline_accepts_only_its_own_findings(report, tmp_path, dropped):
     baseline = tmp_path / "known.json"
-    baseline.write_text(json.dumps({"findings": confirmed(report)[dropped:]}))
+    own = [finding for finding in confirmed(report) if finding["op"] == MSE_LOSS]
+    baseline.write_text(json.dumps({"findings": own[dropped:]}))
     done = audit("--op", MSE_LOSS, "--baseline", baseline)
     assert (done.returncode, done.stdout.count("FAIL")) == (dropped, dropped)
 

@@ -4,6 +4,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <cstring>
@@ -65,14 +66,38 @@ std::shared_ptr<const Op> python_op(const Node& entry, const nb::callable& kerne
   return op;
 }
 
+/// Leaves out the calls that no built-in op takes.
+std::vector<rules::InnerCall> inner_calls_of(const nb::object& list_calls, Operands inputs) {
+  using Arrays = std::vector<std::pair<std::string, Buffer>>;
+  nb::list given;
+  for (const Tensor& input : inputs) given.append(to_python(input));
+  std::vector<rules::InnerCall> calls;
+  for (const auto& [name, operands, args] :
+       nb::cast<std::vector<std::tuple<std::string, Arrays, std::string>>>(list_calls(given))) {
+    try {
+      rules::InnerCall call{Registry().get(name)};
+      for (const auto& [dtype, buffer] : operands) call.operands.push_back(from_python(dtype, buffer));
+      call.args = call.op->bind(read_args(Node::parse(args, name)), static_cast<int>(operands.size()));
+      calls.push_back(std::move(call));
+    } catch (const Refusal&) {
+      continue;
+    }
+  }
+  return calls;
+}
+
 std::string check_kernel(const std::string& entry_json, const nb::callable& kernel, uint64_t seed,
-                         bool counterexamples) {
+                         const nb::object& list_calls, bool sums) {
   const Node entry = Node::parse(entry_json, "rules");
   Registry registry;
   registry.add(python_op(entry, kernel));
   RuleEntry question = read_rule_entry(entry, registry);
   question.problem.accepts_abstract = false;
-  RuleOutcome outcome = RuleCheck(std::move(question)).run({seed, counterexamples});
+  if (!list_calls.is_none()) {
+    question.problem.inner_calls = [&](Operands inputs) { return inner_calls_of(list_calls, inputs); };
+    question.problem.kernel_sums = sums;
+  }
+  RuleOutcome outcome = RuleCheck(std::move(question)).run({seed});
   return json_report({"sim",
                       seed,
                       {{.failures = std::move(outcome.failures),
@@ -152,7 +177,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
       },
       input_error.ptr());
   module.def("run", run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
-  module.def("check_kernel", check_kernel);
+  module.def("check_kernel", check_kernel, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   module.def("check_order", check_order_of, nb::arg(), nb::arg().none());
   module.def("dtypes", dtypes);
   module.def("op_params", op_params);

@@ -32,6 +32,30 @@ SizeCases starting_sizes(const RuleProblem& problem, const SizeCases& planned) {
   return chosen;
 }
 
+/// What a margin gains as a size is doubled again and again.
+class Trend {
+ public:
+  void add(double gain, const Meeting& meeting) {
+    is_slowing_ = gain < last_gain_ * 3 / 4;
+    const bool stays_short =
+        is_slowing_ && gain * gain / (last_gain_ - gain) <= std::abs(meeting.margin()) * (1 + 0x1p-30);
+    short_runs_ = stays_short ? short_runs_ + 1 : 0;
+    last_gain_ = gain;
+  }
+
+  /// Whether gains that go on shrinking as they have would never pass the edge.
+  bool has_levelled_off() const { return short_runs_ > 2; }
+  /// Whether it is a share of a whole, such as 1 / n, which comes ever nearer to zero and stays on its side.
+  bool fades_to_zero(const Meeting& meeting) const {
+    return meeting.bound == 0 && (is_slowing_ || meeting.subject == 0);
+  }
+
+ private:
+  double last_gain_ = 0;
+  bool is_slowing_ = false;
+  int short_runs_ = 0;
+};
+
 class CoverageSearch {
  public:
   CoverageSearch(const RuleProblem& problem, const TrialOp& trial_op)
@@ -45,13 +69,18 @@ class CoverageSearch {
     for (size_t site = 0; site < search_.records().size(); ++site) {
       if (search_.lacks_answer(site) && search_.direction_to_go(site) != 0) lengthen_for(site);
     }
-    bool follows_unanswered = false;
+    const std::string* first_unanswered = nullptr;
+    bool follows_values = std::ranges::count(problem_.inputs, DType::Bool, &RuleInput::dtype) > 0;
     for (size_t site = 0; site < search_.records().size(); ++site) {
+      follows_values = follows_values || search_.records()[site].follows_values;
       if (!search_.lacks_answer(site)) continue;
-      // What keeps one question from an answer also keeps those that are made of it from theirs.
-      if (search_.sites()[site].kind == EdgeKind::Logic && follows_unanswered) continue;
+      const Site& about = search_.sites()[site];
+      const bool follows_unanswered = first_unanswered != nullptr && *first_unanswered != about.place;
+      // What keeps one question from an answer keeps those that are made of it from theirs. And one that only
+      // positions decide has given every answer that it has.
+      if (about.kind == EdgeKind::Logic && (follows_unanswered || !follows_values)) continue;
       if (const std::string reason = why_unreached(site); !reason.empty()) add_gap(site, reason);
-      follows_unanswered = true;
+      if (first_unanswered == nullptr) first_unanswered = &about.place;
     }
     return {search_.take_steered(), std::move(gaps_)};
   }
@@ -83,18 +112,22 @@ class CoverageSearch {
     if (names.size() > 1 && search_.lacks_answer(site)) lengthen(site, direction, start, names);
   }
 
-  /// How far the site's margin goes at a size, from `lead` and from the two ends of its line.
+  /// How far the site's margin goes at a size, from `lead`, from the two ends of its line, and from elements in order.
   std::optional<std::pair<Meeting, Lead>> reach(size_t site, int direction, const SizeCase& size_case,
                                                 const Lead& lead) {
     std::optional<std::pair<Meeting, Lead>> best;
-    for (const double t : {lead.t, 0x1p24, -0x1p24}) {
-      const Lead probe{lead.line, t};
+    const bool follows_values = search_.records()[site].follows_values;
+    // A line repeats itself at a larger size, so the position of its largest element would stay where it was.
+    const LinePtr ramp =
+        follows_values ? LineMaker(problem_, lead.line->usual, point_on(lead, problem_, size_case)).ramp() : nullptr;
+    const std::array<Lead, 5> probes{{lead, {lead.line, 0x1p24}, {lead.line, -0x1p24}, {ramp, 1}, {ramp, -1}}};
+    for (const Lead& probe : std::span(probes).first(follows_values ? probes.size() : 1)) {
       const std::optional<Readings> readings = search_.watch().observe(size_case, point_on(probe, problem_, size_case));
       const Reading reading = readings ? reading_at(*readings, site) : Reading{};
       if (reading.is_present && (!best || gains(reading.furthest(direction), best->first, direction))) {
         best = {reading.furthest(direction), probe};
       }
-      if (!search_.sites()[site].cut.empty() || (best && direction * best->first.margin() > 0)) break;
+      if (best && direction * best->first.margin() > 0) break;
     }
     return best;
   }
@@ -105,6 +138,7 @@ class CoverageSearch {
     Sizes sizes = start.size_case->sizes;
     Meeting best = start.meeting;
     bool has_gained = false;
+    Trend trend;
     int idle = 0;
     for (int64_t eighths = 8; eighths > 0 && !search_.watch().is_spent();) {
       Sizes longer = sizes;
@@ -120,28 +154,31 @@ class CoverageSearch {
       if (direction * reached->first.margin() > 0) return settle_at(site, size_case, names, reached->second);
       sizes = size_case->sizes;
       if (gains(reached->first, best, direction)) {
+        const double gain = direction * reached->first.rise_over(best);
         best = reached->first;
+        if (eighths == 8) trend.add(gain, best);
+        if (trend.has_levelled_off()) return;
         has_gained = true;
         idle = 0;
       } else if (++idle > most_idle) {
         return;
       }
     }
-    if (has_gained) too_long_[site] = best;
+    if (!has_gained || trend.fades_to_zero(best)) return;
+    if (!too_long_.contains(site) || gains(best, too_long_[site], direction)) too_long_[site] = best;
   }
 
   /// Solves at `reached`, and at the sizes near it that give each mesh even and uneven shards.
   void settle_at(size_t site, const SizeCasePtr& reached, const std::vector<size_t>& names, const Lead& lead) {
-    constexpr int64_t cheap_elements = 1 << 14;
     ++lengthened_;
     for (const size_t name : names) longest_[name] = std::max(longest_[name], reached->sizes[name]);
     const auto visit = [&](const SizeCasePtr& size_case) {
-      if (!size_case || size_case->elements() > std::max(cheap_elements, 2 * reached->elements())) return;
+      if (!size_case || size_case->elements() > std::max(most_cheap_elements, 2 * reached->elements())) return;
       const Sizes mesh(size_case->mesh.begin(), size_case->mesh.end());
-      if (visited_.insert({mesh, size_case->sizes, lead.line.get()}).second) search_.revisit(size_case, &lead);
+      if (visited_.insert({mesh, size_case->sizes, lead.line}).second) search_.revisit(size_case, &lead);
     };
     visit(reached);
-    const size_t meshes = std::min<size_t>(problem_.meshes.size(), reached->elements() > cheap_elements ? 1 : 3);
+    const size_t meshes = std::min<size_t>(problem_.meshes.size(), reached->elements() > most_cheap_elements ? 1 : 3);
     for (const Dims& mesh : std::span(problem_.meshes).first(meshes)) {
       const int64_t ranks = product(mesh);
       for (const int64_t extra : {0, 1}) {
@@ -170,8 +207,8 @@ class CoverageSearch {
     if (about.kind == EdgeKind::Logic) return fmt::format("no values were found that make it {}", direction > 0);
     if (direction == 0) return fmt::format("no values were found that give exactly {}", nearest.bound);
     const auto short_of = [](const Meeting& meeting, std::string_view limit) {
-      return fmt::format("it compares with {:.9g}, but got no nearer than {:.9g} {}", meeting.bound, meeting.subject,
-                         limit);
+      return fmt::format("one side was never seen; the nearest was {:.9g} against {:.9g}, {}", meeting.subject,
+                         meeting.bound, limit);
     };
     if (const auto found = too_long_.find(site); found != too_long_.end()) {
       if (about.cut.empty()) return short_of(found->second, "at the largest size that a trial may have");
@@ -192,7 +229,7 @@ class CoverageSearch {
   }
 
   void add_gap(size_t site, std::string_view reason) {
-    std::string gap = fmt::format("{}: {}", trial_op_.places()[search_.sites()[site].call], reason);
+    std::string gap = fmt::format("{}: {}", search_.sites()[site].place, reason);
     if (std::ranges::count(gaps_, gap) == 0) gaps_.push_back(std::move(gap));
   }
 
@@ -203,7 +240,7 @@ class CoverageSearch {
   Sizes longest_;
   int lengthened_ = 0;
   /// The meshes and sizes, with a line, that have been solved at.
-  std::set<std::tuple<Sizes, Sizes, const ValueLine*>> visited_;
+  std::set<std::tuple<Sizes, Sizes, LinePtr>> visited_;
   /// The sites that were still coming nearer at the largest size, and how near.
   std::map<size_t, Meeting> too_long_;
   std::vector<std::string> gaps_;

@@ -5,9 +5,6 @@
 namespace shardsim::internal::rules {
 namespace {
 
-/// At a size with more elements than this, only the edges that smaller ones did not reach are worth the trials.
-constexpr int64_t most_cheap_elements = 1 << 12;
-
 bool must_answer(const Site& site, bool answer) {
   // Every size that is tried in any case is short of a cut, or as short as the op allows.
   return site.kind != EdgeKind::Bend && (answer || site.cut.empty());
@@ -26,6 +23,26 @@ std::vector<double> tamest_first(const LineScan& scan) {
   for (const auto& sample : scan.samples()) ts.push_back(sample.first);
   std::ranges::stable_sort(ts, {}, [](double t) { return t == 0 ? 8 : std::abs(std::log2(std::abs(t))); });
   return ts;
+}
+
+void add_sample(Approach& on_line, const Meeting& meeting, const Lead& lead, int direction) {
+  on_line.is_moved = on_line.is_moved || (on_line.lines > 0 && meeting.rise_over(on_line.meeting) != 0);
+  if (on_line.lines > 0 && !gains(meeting, on_line.meeting, direction)) return;
+  on_line.meeting = meeting;
+  on_line.lead = lead;
+  on_line.lines = 1;
+}
+
+void add_line(Approach& best, const Approach& on_line, int direction) {
+  if (on_line.lines == 0) return;
+  if (best.lines == 0 || gains(on_line.meeting, best.meeting, direction)) {
+    best = on_line;
+  } else if (!gains(best.meeting, on_line.meeting, direction)) {
+    // A line that only starts there would go no further at a larger size.
+    const int lines = best.lines + 1;
+    if (on_line.is_moved && !best.is_moved) best = on_line;
+    best.lines = lines;
+  }
 }
 
 }  // namespace
@@ -63,7 +80,7 @@ bool EdgeSearch::is_done(const Visit& visit) const {
 void EdgeSearch::explore(const std::shared_ptr<const SizeCase>& size_case) {
   usual_ = std::make_shared<const Point>(usual_point(problem_, trial_op_, *size_case));
   watch_.observe(*size_case, *usual_);
-  if (sites().empty() && !problem_.op->composition) return;
+  if (sites().empty() && !problem_.is_made_of_calls()) return;
   Visit visit{size_case};
   const size_t inputs = problem_.inputs.size();
   const LineMaker from_usual(problem_, usual_, *usual_);
@@ -74,6 +91,7 @@ void EdgeSearch::explore(const std::shared_ptr<const SizeCase>& size_case) {
     if (!is_done(visit)) search_line(visit, make_line(), false);
   };
   try_line([&] { return from_usual.scaled(); });
+  try_line([&] { return from_usual.ramp(); });
   if (inputs > 1) try_line([&] { return from_usual.all_level(); });
   for (size_t input = 0; input < inputs; ++input) try_line([&] { return from_usual.lone(input, 0); });
   for (int style = 1; style < usual_styles && inputs > 1 && lacks_any_answer(); ++style) {
@@ -97,6 +115,12 @@ void EdgeSearch::revisit(const std::shared_ptr<const SizeCase>& size_case, const
   if (also != nullptr) leads.insert(leads.begin(), *also);
   while (!leads.empty()) {
     LineScan scan(problem_, watch_, *size_case, leads.front().line);
+    if (!visit.is_wanted.empty()) {
+      scan.sample(leads.front().t);
+      solve_all(visit, scan, true);
+      note(visit, scan);
+      if (!needs_more_values(visit)) break;
+    }
     scan.sample_near();
     for (const Lead& lead : leads) {
       if (lead.line != scan.line()) continue;
@@ -113,12 +137,24 @@ void EdgeSearch::revisit(const std::shared_ptr<const SizeCase>& size_case, const
   finish(std::move(visit));
 }
 
+/// At a costly size, an edge that only positions meet needs one sample.
+bool EdgeSearch::needs_more_values(const Visit& visit) const {
+  for (size_t site = 0; site < visit.is_wanted.size(); ++site) {
+    if (!visit.is_wanted[site]) continue;
+    const Reading shown = reading_at(visit.shown, site);
+    const bool is_solved = site < visit.is_solved.size() && visit.is_solved[site];
+    const bool lacks_logic = sites()[site].kind == EdgeKind::Logic && !has_answers(sites()[site], shown);
+    if (lacks_logic || (records_[site].follows_values && !is_solved)) return true;
+  }
+  return false;
+}
+
 void EdgeSearch::search_line(Visit& visit, const LinePtr& line, bool keeps_every_root) {
   LineScan scan(problem_, watch_, *visit.size_case, line);
   scan.sample_near();
   solve_all(visit, scan, keeps_every_root);
   // In a composition, one input's way to an edge may be scaled as another's is not.
-  if (!is_done(visit) || (keeps_every_root && problem_.op->composition)) {
+  if (!is_done(visit) || (keeps_every_root && problem_.is_made_of_calls())) {
     scan.sample_far();
     solve_all(visit, scan, keeps_every_root);
     const size_t known = scan.samples().size();
@@ -170,27 +206,21 @@ void EdgeSearch::note(const Visit& visit, const LineScan& scan) {
   const std::vector<double> ts = tamest_first(scan);
   for (size_t site = 0; site < records_.size(); ++site) {
     SiteRecord& record = records_[site];
-    for (const int direction : {-1, 1}) {
-      Approach best;
-      for (const double t : ts) {
-        const Reading reading = reading_at(scan.samples().at(t), site);
-        if (!reading.is_present) continue;
-        record.seen.add(reading);
-        for (auto tier = static_cast<size_t>(tier_of(t)); tier < record.seen_within.size(); ++tier) {
-          record.seen_within[tier].add(reading);
-        }
-        if (best.lines == 0 || gains(reading.furthest(direction), best.meeting, direction)) {
-          best = {reading.furthest(direction), {scan.line(), t}, visit.size_case, 1};
-        }
+    Approach lowest{.size_case = visit.size_case};
+    Approach highest = lowest;
+    for (const double t : ts) {
+      const Reading reading = reading_at(scan.samples().at(t), site);
+      if (!reading.is_present) continue;
+      record.seen.add(reading);
+      for (auto tier = static_cast<size_t>(tier_of(t)); tier < record.seen_within.size(); ++tier) {
+        record.seen_within[tier].add(reading);
       }
-      Approach& approach = direction > 0 ? record.highest : record.lowest;
-      if (best.lines == 0) continue;
-      if (approach.lines == 0 || gains(best.meeting, approach.meeting, direction)) {
-        approach = best;
-      } else if (!gains(approach.meeting, best.meeting, direction)) {
-        ++approach.lines;
-      }
+      add_sample(lowest, reading.lowest, {scan.line(), t}, -1);
+      add_sample(highest, reading.highest, {scan.line(), t}, 1);
     }
+    record.follows_values = record.follows_values || lowest.is_moved || highest.is_moved;
+    add_line(record.lowest, lowest, -1);
+    add_line(record.highest, highest, 1);
   }
 }
 

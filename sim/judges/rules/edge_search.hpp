@@ -14,6 +14,8 @@ struct Approach {
   std::shared_ptr<const SizeCase> size_case;
   /// How many lines have gone as far.
   int lines = 0;
+  /// Whether the margin changes along the lead's line.
+  bool is_moved = false;
 };
 
 /// All that has been seen of one site.
@@ -25,6 +27,8 @@ struct SiteRecord {
   std::array<Reading, 3> seen_within;
   Approach lowest;
   Approach highest;
+  /// Whether it has changed along some line.
+  bool follows_values = false;
   /// Whether moving one element after another was still bringing it nearer when the search stopped.
   bool is_still_closing = false;
 };
@@ -73,6 +77,7 @@ class EdgeSearch {
   void descend(Visit& visit, size_t site);
   void finish(Visit visit);
   bool is_done(const Visit& visit) const;
+  bool needs_more_values(const Visit& visit) const;
   bool lacks_any_answer() const;
 
   const RuleProblem& problem_;

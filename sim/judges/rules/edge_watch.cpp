@@ -2,6 +2,7 @@
 
 #include "core/ops/dimensions.hpp"
 #include "core/tensor/functors/all.hpp"
+#include "core/tensor/math.hpp"
 
 namespace shardsim::internal::rules {
 namespace {
@@ -25,6 +26,9 @@ constexpr auto edge_functions_of(functors::List<F...> /*list*/) {
 
 constexpr auto edge_functions = edge_functions_of(Functors{});
 constexpr int copy_functor = functor_id<functors::Copy>;
+/// These stand for the launch in the key of a site that no kernel shows.
+constexpr int cut_launch = -1;
+constexpr int logic_launch = -2;
 
 EdgeFunction edges_of(const MapCall& call) {
   if (call.functor != copy_functor) return edge_functions[call.functor];
@@ -46,23 +50,17 @@ void map_into(MapCall call, Numbers& numbers) {
 }
 
 /// The integer arguments, as PyTorch names them, past which a longer operand is treated differently.
-constexpr auto cut_roles =
+constexpr auto cut_names =
     std::to_array<std::string_view>({"start", "end", "step", "index", "k", "shifts", "split_size", "chunks"});
 
 /// The size that item `item` of a cutting argument counts in.
-int64_t extent_for(const Op& op, Operands operands, const Args& args, size_t item) {
+int64_t extent_for(Operands operands, const Args& args, size_t item) {
   const Tensor x = at_least_1d(operands[0]);
   if (args.has("dim")) return x.shape()[dim_arg(x, args)];
   if (args.has("dims") && item < args.integers("dims").size()) {
     return x.shape()[dim_of(x.shape(), args.integers("dims")[item])];
   }
-  if (std::ranges::count(op.params, "dims", &Param::name) > 0) return x.numel();
-  // A kernel does not say which it cuts.
-  int64_t longest = 1;
-  for (const Tensor& operand : operands) {
-    for (const int64_t size : operand.shape()) longest = std::max(longest, size);
-  }
-  return longest;
+  return x.numel();
 }
 
 bool is_higher(const Meeting& a, const Meeting& b) {
@@ -94,32 +92,69 @@ bool Reading::answers(EdgeKind kind, bool answer) const {
 std::optional<Readings> EdgeWatch::observe(const SizeCase& size_case, const Point& point) {
   ++runs_;
   readings_.assign(sites_.size(), {});
-  call_ = -1;
   has_wrapped_ = false;
-  const auto watched = [&](const Op& op, Operands operands, const Args& args) {
-    ++call_;
-    launches_.clear();
-    // A built-in op keeps its own curves in range, and ordinary trials cover those of one that stands alone.
-    reads_bends_ = op.pointwise && problem_.op->composition;
-    work_ += 256 + operands[0].numel();
-    Tensors results = op.forward(operands, args);
-    read_cuts(op, operands, args);
-    return results;
-  };
   try {
-    trial_op_.run_through(tensors_at(problem_, size_case, point, this), watched);
-  } catch (const Refusal&) {  // NOLINT(bugprone-empty-catch): what came before a refusal still shows the way.
+    if (problem_.inner_calls) {
+      watch_kernel(tensors_at(problem_, size_case, point));
+    } else {
+      auto place = trial_op_.places().begin();
+      const auto watched = [&](const Op& op, Operands operands, const Args& args) {
+        return watch_call(*place++, op, operands, args);
+      };
+      trial_op_.run_through(tensors_at(problem_, size_case, point, this), watched);
+    }
+  } catch (const Refusal&) {
+    place_ = nullptr;  // What came before the refusal still shows the way.
   }
   return has_wrapped_ ? std::nullopt : std::optional(std::move(readings_));
 }
 
+Tensors EdgeWatch::watch_call(const std::string& place, const Op& op, Operands operands, const Args& args) {
+  place_ = &place;
+  launches_.clear();
+  // A built-in op keeps its own curves in range, and ordinary trials cover those of one that stands alone.
+  reads_bends_ = op.pointwise && problem_.is_made_of_calls();
+  work_ += 256 + operands[0].numel();
+  Tensors results = op.forward(operands, args);
+  read_cuts(op, operands, args);
+  if (!results.empty()) read_logic(op, results[0]);
+  place_ = nullptr;
+  return results;
+}
+
+void EdgeWatch::watch_kernel(Operands inputs) {
+  // A call in an interpreter takes about as long as this many elements.
+  constexpr int64_t work_of_a_call = 1 << 13;
+  std::map<std::string, int> counts;
+  for (InnerCall& call : problem_.inner_calls(inputs)) {
+    work_ += work_of_a_call;
+    const std::string place = fmt::format("{} (its call {} in the kernel)", call.op->name, ++counts[call.op->name]);
+    for (Tensor& operand : call.operands) operand = to_device(operand, this);
+    try {
+      watch_call(place, *call.op, call.operands, call.args);
+    } catch (const Refusal&) {
+      place_ = nullptr;  // The kernel's library takes more than the built-in op does.
+    }
+  }
+}
+
 void EdgeWatch::map(const MapCall& call) {
   work_ += 64 + call.extent.count;
-  if (call_ >= 0) {
+  if (place_ != nullptr) {
     read_edges(call);
     has_wrapped_ = has_wrapped_ || wraps(call);
   }
   HostRelay::map(call);
+}
+
+void EdgeWatch::matmul(const MatmulCall& call) {
+  work_ += call.batch * call.rows * call.depth * call.columns / 16;
+  HostRelay::matmul(call);
+}
+
+bool EdgeWatch::is_spent() const {
+  // However large its tensors, an op of a few edges gets the runs that solving them takes.
+  return work_ > 1 << 27 && (runs_ > 600 || runs_ * std::ssize(sites_) > 1 << 14);
 }
 
 bool EdgeWatch::wraps(const MapCall& call) {
@@ -165,22 +200,33 @@ void EdgeWatch::read_edges(const MapCall& call) {
 void EdgeWatch::read_cuts(const Op& op, Operands operands, const Args& args) {
   int slot = 0;
   for (const auto& [name, value] : args.entries()) {
-    if (std::ranges::count(cut_roles, role_of(name)) == 0 || op.pointwise) continue;
+    if (std::ranges::count(cut_names, name) == 0 || op.pointwise) continue;
     const auto* const list = std::get_if<Integers>(&value);
     const Integers positions = list != nullptr ? *list : Integers{args.integer(name)};
     for (size_t item = 0; item < positions.size(); ++item, ++slot) {
       const double position = std::abs(static_cast<double>(positions[item]));
       // PyTorch writes "to the end" as the largest integer, and no tensor is that long.
       if (position >= static_cast<double>(limits::elements)) continue;
-      const Meeting meeting{static_cast<double>(extent_for(op, operands, args, item)), position};
-      reading_for(-1, slot, EdgeKind::Over, role_of(name)).add(meeting);
+      const Meeting meeting{static_cast<double>(extent_for(operands, args, item)), position};
+      reading_for(cut_launch, slot, EdgeKind::Over, name).add(meeting);
     }
   }
 }
 
+/// These join truth values as `logical_and` does, with kernels that cannot tell them from numbers.
+void EdgeWatch::read_logic(const Op& op, const Tensor& result) {
+  if (result.dtype() != DType::Bool || (op.name != "any" && op.name != "all" && op.name != "mul")) return;
+  Reading& logic = reading_for(logic_launch, 0, EdgeKind::Logic);
+  const Tensor answers = contiguous(result);
+  for (const bool answer : std::span(answers.data<bool>(), answers.numel())) {
+    const functors::Edge edge = functors::logic(answer);
+    logic.add(Meeting{edge.subject, edge.bound});
+  }
+}
+
 Reading& EdgeWatch::reading_for(int launch, int slot, EdgeKind kind, std::string_view cut) {
-  const auto [entry, is_new] = site_numbers_.try_emplace({call_, launch, slot}, sites_.size());
-  if (is_new) sites_.push_back({kind, call_, std::string(cut)});
+  const auto [entry, is_new] = site_numbers_.try_emplace({*place_, launch, slot}, sites_.size());
+  if (is_new) sites_.push_back({kind, *place_, std::string(cut)});
   readings_.resize(sites_.size());
   return readings_[entry->second];
 }

@@ -16,8 +16,8 @@ using EdgeKind = functors::Edge::Kind;
 /// One edge of one kernel inside an op, or a cut: a position that an argument names, against the size that it is in.
 struct Site {
   EdgeKind kind;
-  /// An index in `TrialOp::places`.
-  int call;
+  /// "clamp (step 3 of f)".
+  std::string place;
   /// The argument's name, for a cut.
   std::string cut;
 };
@@ -65,12 +65,16 @@ class EdgeWatch final : private HostRelay {
   /// In the order in which they were first met.
   const std::vector<Site>& sites() const { return sites_; }
   /// Whether it has done as much work as one entry may take. That is counted, not timed, so a verdict repeats.
-  bool is_spent() const { return runs_ > 600 && work_ > int64_t{1} << 27; }
+  bool is_spent() const;
 
  private:
   void map(const MapCall& call) override;
+  void matmul(const MatmulCall& call) override;
+  Tensors watch_call(const std::string& place, const Op& op, Operands operands, const Args& args);
+  void watch_kernel(Operands inputs);
   void read_edges(const MapCall& call);
   void read_cuts(const Op& op, Operands operands, const Args& args);
+  void read_logic(const Op& op, const Tensor& result);
   bool wraps(const MapCall& call);
   /// `slot` tells apart the edges of one launch.
   Reading& reading_for(int launch, int slot, EdgeKind kind, std::string_view cut = {});
@@ -78,13 +82,13 @@ class EdgeWatch final : private HostRelay {
   const RuleProblem& problem_;
   const TrialOp& trial_op_;
   std::vector<Site> sites_;
-  std::map<std::tuple<int, int, int>, size_t> site_numbers_;
+  std::map<std::tuple<std::string, int, int>, size_t> site_numbers_;
   int64_t runs_ = 0;
   int64_t work_ = 0;
 
   // Of the run in progress.
   Readings readings_;
-  int call_ = 0;
+  const std::string* place_ = nullptr;
   /// How often the call has launched each functor with edges. Other launches come and go with the shapes.
   std::map<int, int> launches_;
   bool reads_bends_ = false;

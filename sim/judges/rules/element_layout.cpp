@@ -77,6 +77,13 @@ void ElementLayout::list_elements(const Dims& mesh, const Dims& shape, const Pla
   }
 }
 
+double ElementLayout::wide_sum(std::span<const double> pieces) const {
+  constexpr double headroom = 0x1p16;
+  double total = 0;
+  for (const double piece : pieces) total += piece / headroom;
+  return total / divisor_ * headroom;
+}
+
 double ElementLayout::norm(std::span<const double> pieces) const {
   const double order = partial_.order == 0 ? 1 : partial_.order;  // A "0-norm" is a count, and counts add up.
   double dominant = std::abs(pieces.front());

@@ -54,6 +54,8 @@ class ElementLayout {
 
  private:
   void list_elements(const Dims& mesh, const Dims& shape, const Placements& placements);
+  /// Overflows only if its result does.
+  double wide_sum(std::span<const double> pieces) const;
   double norm(std::span<const double> pieces) const;
 
   std::vector<Part> parts_;
@@ -82,7 +84,7 @@ class ElementLayout {
       return norm(pieces);
     default:
       for (const double piece : rest) result += piece;
-      return result / divisor_;
+      return std::isfinite(result) ? result / divisor_ : wide_sum(pieces);
   }
 }
 

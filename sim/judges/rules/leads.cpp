@@ -11,17 +11,17 @@ enum class Variation : uint8_t {
   /// The whole is further along the line, and a Partial has a piece at the lead.
   FarAbove,
   FarBelow,
-  /// Each element has a distance of its own.
-  Spread,
-  /// Each input takes its elements from several leads.
-  Crossed,
   /// Some elements are the lead's, and the others usual.
   Mixed,
   OneDiffers,
   Exact,
+  // The rest are only for small sizes.
+  /// Each element has a distance of its own.
+  Spread,
+  /// Each input takes its elements from several leads.
+  Crossed,
   Beside,
 };
-constexpr int variations = static_cast<int>(Variation::Beside) + 1;
 
 class LeadVarier {
  public:
@@ -85,8 +85,11 @@ class LeadVarier {
   }
 
   Numbers usual(size_t input) const {
-    const Point& point = *lead_.line->usual;
-    return values_at({std::make_shared<const ValueLine>(ValueLine{nullptr, point, Point(point.size())})}, input);
+    const Numbers& known = (*lead_.line->usual)[input];
+    Numbers values(product(size_case_.inputs[input]));
+    for (size_t i = 0; i < values.size(); ++i)
+      values[i] = fitted(problem_.inputs[input], size_case_, known[i % known.size()]);
+    return values;
   }
 
   void take_some(Numbers& values, const Numbers& others, int64_t rarity) {
@@ -114,7 +117,10 @@ class LeadVarier {
 
 }  // namespace
 
-int turns_at(const SizeCase& size_case) { return variations * static_cast<int>(size_case.leads->points.size()); }
+int turns_at(const SizeCase& size_case) {
+  const Variation last = size_case.elements() > most_cheap_elements ? Variation::Exact : Variation::Beside;
+  return (static_cast<int>(last) + 1) * static_cast<int>(size_case.leads->points.size());
+}
 
 std::vector<DrawnInput> draw_near_lead(const RuleProblem& problem, const SizeCase& size_case, int turn,
                                        Random& random) {

@@ -9,6 +9,9 @@ struct Leads {
   std::vector<Lead> points;
 };
 
+/// A size with more elements than this gets only the trials that smaller ones cannot make.
+inline constexpr int64_t most_cheap_elements = 1 << 13;
+
 /// How many trials a size that has leads needs, so that each lead is varied in each way.
 int turns_at(const SizeCase& size_case);
 

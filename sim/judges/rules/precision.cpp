@@ -1,6 +1,9 @@
 #include "sim/judges/rules/precision.hpp"
 
+#include <bit>
+
 #include "core/base/random.hpp"
+#include "core/ops/composition.hpp"
 #include "sim/judges/rules/host_relay.hpp"
 #include "sim/judges/rules/trial_tensors.hpp"
 #include "sim/judges/rules/value_line.hpp"
@@ -64,12 +67,11 @@ class SumShifter final : public HostRelay {
   }
 };
 
-bool are_alike(const Tensor& a, const Tensor& b) {
-  if (a.shape() != b.shape()) return false;
-  if (!is_floating(a.dtype())) return std::equal(a.data<int64_t>(), a.data<int64_t>() + a.numel(), b.data<int64_t>());
-  const double allowed = 0x1p-36 * largest_finite(floats_of(a));
-  return std::ranges::equal(floats_of(a), floats_of(b),
-                            [&](double x, double y) { return x == y || std::abs(x - y) <= allowed; });
+double largest_difference(const Tensor& a, const Tensor& b) {
+  constexpr double any = std::numeric_limits<double>::infinity();
+  if (a.shape() != b.shape()) return any;
+  if (is_floating(a.dtype())) return largest_change(a, b);
+  return std::equal(a.data<int64_t>(), a.data<int64_t>() + a.numel(), b.data<int64_t>()) ? 0 : any;
 }
 
 /// A smooth function's second difference over steps of 2^-20 is about 2^-40 of its size, and float32's is 2^-24. A
@@ -104,21 +106,47 @@ bool is_rough_at(const RuleProblem& problem, const TrialOp& trial_op, const Size
 
 }  // namespace
 
-bool is_steady(const TrialOp& trial_op, const Tensors& inputs) {
+std::vector<double> sway_of_sums(const TrialOp& trial_op, const Tensors& inputs) {
   SumShifter shifter;
   const auto run = [&] {
     Tensors moved = inputs;
     for (Tensor& input : moved) input = to_device(input, &shifter);
-    return trial_op.run_through(
-        moved, [](const Op& op, Operands operands, const Args& args) { return op.forward(operands, args); });
+    return plain_results(trial_op.run_through(
+        moved, [](const Op& op, Operands operands, const Args& args) { return op.forward(operands, args); }));
   };
+  std::vector<double> sways(trial_op.op().composition->outputs.size());
   try {
     const Tensors raised = run();
     shifter.direction = -1;
-    return !shifter.has_shifted || std::ranges::equal(plain_results(raised), plain_results(run()), are_alike);
+    if (shifter.has_shifted) std::ranges::transform(raised, run(), sways.begin(), largest_difference);
+  } catch (const Refusal&) {
+    std::ranges::fill(sways, std::numeric_limits<double>::infinity());  // A sum decides whether an index is in range.
+  }
+  return sways;
+}
+
+bool is_steady(const TrialOp& trial_op, const Tensors& inputs) {
+  const double step = trial_op.is_narrow() ? 0x1p-18 : 0x1p-44;
+  const auto is_alike = [&](const Tensor& before, const Tensor& after) {
+    return largest_difference(before, after) <= 256 * step * largest_finite(floats_of(before));
+  };
+  Random random(0);
+  try {
+    const Tensors outputs = plain_results(trial_op.run(inputs, trial_op.args()));
+    // All up, all down, and each element its own way.
+    for (const double lean : {2.0, -2.0, 0.0, 0.0}) {
+      Tensors moved = inputs;
+      for (Tensor& input : moved) {
+        const std::span<const double> values = floats_of(input);
+        const auto shifted = [&](int64_t i) { return values[i] * (1 + step * (lean + 4 * random.uniform() - 2)); };
+        if (!values.empty()) input = make_tensor(input.shape(), input.dtype(), shifted);
+      }
+      if (!std::ranges::equal(outputs, plain_results(trial_op.run(moved, trial_op.args())), is_alike)) return false;
+    }
   } catch (const Refusal&) {
     return false;
   }
+  return true;
 }
 
 bool rounds_inside(const RuleProblem& problem, const TrialOp& trial_op, const SizeCases& size_cases) {

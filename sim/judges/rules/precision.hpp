@@ -5,8 +5,12 @@
 // Where an op's result says more about rounding than about sharding.
 namespace shardsim::internal::rules {
 
-/// Whether the result hardly changes with the order in which sums are taken. It does change where a sum lands within
-/// rounding of a threshold, and a rank that adds in another order may then rightly fall on the other side.
+/// For each output of a composition, how far the order in which its sums are taken can move it; infinite for integers
+/// that change. That is far where a sum lands within rounding of a threshold, and a rank that adds in another order
+/// may then rightly fall on the other side.
+std::vector<double> sway_of_sums(const TrialOp& trial_op, const Tensors& inputs);
+
+/// Whether a kernel is clear of such thresholds. Its sums are out of reach, so its inputs are moved in their place.
 bool is_steady(const TrialOp& trial_op, const Tensors& inputs);
 
 /// Whether a kernel rounds to float32 or less on the way, going by its dtypes and by the roughness of its results.

@@ -24,17 +24,6 @@ const Precision& precision_of(const TrialOp& trial_op) {
   return trial_op.is_narrow() ? narrow_precision : wide_precision;
 }
 
-double largest_change(const Tensor& before, const Tensor& after) {
-  double largest = 0;
-  if (before.shape() != after.shape()) return largest;
-  const std::span<const double> moved = floats_of(after);
-  for (size_t i = 0; i < moved.size(); ++i) {
-    const double change = std::abs(moved[i] - before.data<double>()[i]);
-    if (std::isfinite(change)) largest = std::max(largest, change);
-  }
-  return largest;
-}
-
 }  // namespace
 
 std::optional<Trial> Trial::draw(const RuleProblem& problem, const TrialOp& trial_op, const SizeCase& size_case,
@@ -44,8 +33,7 @@ std::optional<Trial> Trial::draw(const RuleProblem& problem, const TrialOp& tria
   Random random(seed);
   if (size_case.leads) {
     auto trial = of(problem, trial_op, size_case, draw_near_lead(problem, size_case, draw.turn, random), seed);
-    // Only in a composition does a threshold follow a sum.
-    if (trial && trial_op.op().composition && !is_steady(trial_op, trial->inputs())) trial.reset();
+    if (trial && problem.kernel_sums && !is_steady(trial_op, trial->inputs())) trial.reset();
     return trial;
   }
   for (int attempt = 0; attempt < attempts; ++attempt) {
@@ -80,6 +68,12 @@ std::optional<Trial> Trial::of(const RuleProblem& problem, const TrialOp& trial_
     return std::nullopt;
   }
   return trial;
+}
+
+double Trial::sway(int output) const {
+  if (!trial_op_->op().composition) return 0;
+  if (sways_.empty()) sways_ = sway_of_sums(*trial_op_, inputs_);
+  return sways_[output];
 }
 
 Pieces Trial::split(int input, const Placements& placements) const {
@@ -147,6 +141,25 @@ Tensors LocalRun::run_rank(int rank, const TrialOp::Tap& tap) const {
 std::optional<Discrepancy> LocalRun::judge(int output, const ElementLayout& layout) {
   if (!layout.fits()) return Discrepancy{Discrepancy::Kind::NoDimension};
   if (failed_call_) return failed_call_;
+  std::optional<Discrepancy> discrepancy = judge_but_for_rounding(output, layout);
+  if (!discrepancy || discrepancy->kind == Discrepancy::Kind::Shape) return discrepancy;
+  if (layout.partial().is_linear_partial() && has_overflowed(output, *discrepancy)) return std::nullopt;
+  const double sway = trial_.sway(output);
+  if (std::isinf(sway)) return std::nullopt;
+  if (!(std::abs(discrepancy->got.real() - discrepancy->wanted.real()) <= sway)) return discrepancy;
+  return compare(layout, trial_.outputs()[output], trial_.output_dtype(output), by_rank_, output, sway);
+}
+
+/// A piece is larger than the whole, so it overflows first when a number on the way is at an end of float64's range.
+bool LocalRun::has_overflowed(int output, const Discrepancy& discrepancy) {
+  const auto holds_infinity = [&](const Results& results) {
+    return std::ranges::any_of(floats_of(results[output]), [](double value) { return std::isinf(value); });
+  };
+  return !std::isfinite(discrepancy.got.real()) && std::isfinite(discrepancy.wanted.real()) &&
+         std::ranges::any_of(results_, holds_infinity) && magnitudes().is_at_end_of_range;
+}
+
+std::optional<Discrepancy> LocalRun::judge_but_for_rounding(int output, const ElementLayout& layout) {
   const auto fault_beyond = [&](double slack) {
     return compare(layout, trial_.outputs()[output], trial_.output_dtype(output), by_rank_, output, slack);
   };
@@ -158,7 +171,8 @@ std::optional<Discrepancy> LocalRun::judge(int output, const ElementLayout& layo
   std::optional<Discrepancy> discrepancy = fault_beyond(0);
   if (!discrepancy || !std::isfinite(error_of(*discrepancy))) return discrepancy;
 
-  const auto [largest, coarse_error] = magnitudes();
+  const double largest = magnitudes().largest;
+  const double coarse_error = magnitudes().coarse_error;
   const double gross_error = precision_of(trial_.trial_op()).gross_error;
   if (coarse_error > 0) discrepancy = fault_beyond(coarse_error);
   if (!discrepancy || !(error_of(*discrepancy) <= gross_error * largest + coarse_error)) return discrepancy;
@@ -175,6 +189,8 @@ const LocalRun::Magnitudes& LocalRun::magnitudes() {
     make_plain(plain);
     const double largest = largest_finite(floats_of(plain));
     found.largest = std::max(found.largest, largest);
+    const auto is_tiny = [](double value) { return value != 0 && std::abs(value) < 0x1p-960; };
+    if (largest > 0x1p960 || std::ranges::any_of(floats_of(plain), is_tiny)) found.is_at_end_of_range = true;
     if (tensor.dtype() != DType::Float64) {
       found.coarse_error += 2 * epsilon(tensor.dtype()) * std::max(largest, smallest_normal(tensor.dtype()));
     }

@@ -28,6 +28,8 @@ class Trial {
   const Results& outputs() const { return outputs_; }
   /// The dtype in which the op gave `output`.
   DType output_dtype(int output) const { return output_dtypes_[output]; }
+  /// How far `output` may move with the order of the sums inside a composition.
+  double sway(int output) const;
 
   /// Depends on the trial's seed and these arguments alone, so no rule's verdict depends on another rule.
   Pieces split(int input, const Placements& placements) const;
@@ -45,6 +47,8 @@ class Trial {
   Tensors inputs_;
   Results outputs_;
   std::vector<DType> output_dtypes_;
+  /// Measured when a rule first breaks.
+  mutable std::vector<double> sways_;
 };
 
 /// The op run on each rank alone. One run serves every placement of the outputs, unless the op is given its local
@@ -69,8 +73,11 @@ class LocalRun {
     double largest = 0;
     /// The error that results of less than float64's precision bring in.
     double coarse_error = 0;
+    bool is_at_end_of_range = false;
   };
 
+  std::optional<Discrepancy> judge_but_for_rounding(int output, const ElementLayout& layout);
+  bool has_overflowed(int output, const Discrepancy& discrepancy);
   Tensors run_rank(int rank, const TrialOp::Tap& tap = {}) const;
   const Magnitudes& magnitudes();
   double sensitivity(int output) const;

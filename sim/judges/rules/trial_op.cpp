@@ -33,7 +33,7 @@ Tensors run_call(const Op& op, Operands inputs, const Args& args, const Caller& 
 /// An infinite order chooses a kind of norm, and is no value.
 bool is_infinite_value(const Args::Entry& argument) {
   const auto* const scalar = std::get_if<Scalar>(&argument.second);
-  return scalar != nullptr && std::isinf(scalar->real()) && role_of(argument.first) != "ord";
+  return scalar != nullptr && std::isinf(scalar->real()) && argument.first != "ord";
 }
 
 }  // namespace
@@ -63,7 +63,7 @@ void TrialOp::collect_constants(const Op& op, const Args& args, const std::strin
     if (scalar == nullptr || scalar->dtype() == DType::Bool || !std::isfinite(scalar->real())) continue;
     const auto param = std::ranges::find(op.params, name, &Param::name);
     const bool is_number = param == op.params.end() || param->type == Param::Type::Number;
-    const bool is_label = role_of(name) == "ignore_index";
+    const bool is_label = name == "ignore_index";
     if (is_label) add_once(ignored_labels_, scalar->real());
     if (is_label && scalar->real() < 0) continue;
     if (is_number || is_label) add_once(scalars_, scalar->real());

@@ -8,9 +8,6 @@
 
 namespace shardsim::internal::rules {
 
-/// What an argument's name says that it is. A kernel's hints may repeat a name, as "end#1" and "end#2".
-inline std::string_view role_of(std::string_view name) { return name.substr(0, name.find('#')); }
-
 /// A problem's op as trials run it: in float64, and with the calls inside a composition open to view.
 class TrialOp {
  public:

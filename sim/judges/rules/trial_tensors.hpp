@@ -59,4 +59,16 @@ inline double largest_finite(std::span<const double> values) {
   return largest;
 }
 
+/// Between two plain tensors, where it is finite.
+inline double largest_change(const Tensor& before, const Tensor& after) {
+  double largest = 0;
+  if (before.shape() != after.shape()) return largest;
+  const std::span<const double> moved = floats_of(after);
+  for (size_t i = 0; i < moved.size(); ++i) {
+    const double change = std::abs(moved[i] - before.data<double>()[i]);
+    if (std::isfinite(change)) largest = std::max(largest, change);
+  }
+  return largest;
+}
+
 }  // namespace shardsim::internal::rules

@@ -1,5 +1,7 @@
 #include "sim/judges/rules/value_line.hpp"
 
+#include <numeric>
+
 #include "sim/judges/rules/trial.hpp"
 #include "sim/judges/rules/trial_tensors.hpp"
 
@@ -23,6 +25,10 @@ Numbers values_on(const Lead& lead, const RuleProblem& problem, const SizeCase& 
   const Numbers& origin = lead.line->origin[input];
   const Numbers& direction = lead.line->direction[input];
   Numbers values(product(size_case.inputs[input]));
+  if (problem.inputs[input].dtype == DType::Bool && !direction.empty() && !lead.line->is_lone) {
+    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<double>(i) < lead.t ? 1 : 0;
+    return values;
+  }
   for (size_t i = 0, own = 0; i < values.size() && !origin.empty(); ++i, own = own + 1 < origin.size() ? own + 1 : 0) {
     const bool moves = !direction.empty() && (own == i || !lead.line->is_lone);
     values[i] = fitted(problem.inputs[input], size_case, origin[own] + (moves ? lead.t * direction[own] : 0));
@@ -81,10 +87,8 @@ Point usual_point(const RuleProblem& problem, const TrialOp& trial_op, const Siz
 }
 
 void LineMaker::make_level(ValueLine& line, size_t input) const {
-  Numbers& origin = line.origin[input];
-  const bool counts = problem_.inputs[input].dtype == DType::Bool;
-  for (size_t i = 0; i < origin.size(); ++i) origin[i] = counts ? -static_cast<double>(i) : 0;
-  line.direction[input].assign(origin.size(), 1);
+  std::ranges::fill(line.origin[input], 0);
+  line.direction[input].assign(start_[input].size(), 1);
 }
 
 LinePtr LineMaker::finished(ValueLine line) const {
@@ -112,6 +116,16 @@ LinePtr LineMaker::scaled() const {
   for (size_t input = 0; input < start_.size(); ++input) {
     if (problem_.inputs[input].range || problem_.inputs[input].dtype == DType::Bool) continue;
     line.direction[input] = std::exchange(line.origin[input], Numbers(start_[input].size()));
+  }
+  return finished(std::move(line));
+}
+
+LinePtr LineMaker::ramp() const {
+  ValueLine line = still();
+  for (size_t input = 0; input < start_.size(); ++input) {
+    if (problem_.inputs[input].dtype == DType::Bool) continue;
+    make_level(line, input);
+    std::iota(line.direction[input].begin(), line.direction[input].end(), 0.0);
   }
   return finished(std::move(line));
 }

@@ -57,6 +57,8 @@ class LineMaker {
   LinePtr all_level() const;
   /// Every input that has no range is t times its start.
   LinePtr scaled() const;
+  /// In every input that is no bool, element i is i times t.
+  LinePtr ramp() const;
   /// One element is t more than its start.
   LinePtr lone(size_t input, size_t element) const;
 

@@ -145,6 +145,8 @@ TEST_CASE("The registry reads PyTorch's spellings and hides internal ops", "[ops
     CHECK(registry.get(name)->name == "mm");
   CHECK(registry.find("_amax") == nullptr);
   CHECK_THROWS_WITH(registry.get("sofmax"), mentions("did you mean \"softmax\""));
+  CHECK_THROWS_WITH(registry.get("rleu"), mentions("did you mean \"relu\""));
+  for (const char* far : {"narrow", "einsum", "q"}) CHECK_THROWS_WITH(registry.get(far), mentions("is near it"));
 }
 
 TEST_CASE("A composed op runs and differentiates its calls", "[ops]") {

@@ -65,6 +65,28 @@ TEST_CASE("annotations place failures, warnings and input errors") {
         "::error title=input error::gone.json: cannot be read\n");
 }
 
+TEST_CASE("JUnit cases of one name are told apart") {
+  const std::string xml = junit_report(
+      {.scenarios = {{.name = "a"}, {.name = "a (2)"}, {.name = "a"}, {.name = "a"}}, .errors = {"e", "e"}});
+  for (const char* name : {"a", "a (2)", "a (3)", "a (4)", "e", "e (2)"}) {
+    CHECK_THAT(xml, mentions(fmt::format("<testcase name=\"{}\" ", name)));
+  }
+}
+
+TEST_CASE("the last annotation that GitHub shows of a level names the rest") {
+  Report report;
+  for (int i = 0; i < 12; ++i) {
+    ScenarioResult& result = report.scenarios.emplace_back(ScenarioResult{fmt::format("s{}", i), {"f.json", i + 1}});
+    result.failures.push_back({FailureKind::Deadlock, "x", "stuck"});
+    if (i < 10) result.warnings.push_back({WarningKind::OrderChanged, "moved"});
+  }
+  const std::string commands = github_annotations(report, "");
+  CHECK(std::ranges::count(commands, '\n') == 20);
+  CHECK_THAT(commands, mentions("::error title=3 more errors::") && mentions("%0As9: deadlock (f.json:10)%0As10") &&
+                           mentions("s11: deadlock (f.json:12)\n::warning"));
+  CHECK_THAT(commands, mentions("title=s9%3A order_changed") && !mentions("more warnings"));
+}
+
 TEST_CASE("no name becomes a command in a CI log") {
   const std::string name = " ::error::a\n::error::b ##[error]c";
   const Report report{

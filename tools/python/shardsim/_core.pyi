@@ -10,9 +10,17 @@ def run(
     """The JSON and text reports of `text`, or else of what is at `path`."""
 
 def check_kernel(
-    entry: str, kernel: Callable[[list[_Raw]], list[tuple[str, object]] | str], seed: int, counterexamples: bool, /
+    entry: str,
+    kernel: Callable[[list[_Raw]], list[tuple[str, object]] | str],
+    seed: int,
+    inner_calls: Callable[[list[_Raw]], list[tuple[str, list[tuple[str, object]], str]]] | None,
+    sums: bool,
+    /,
 ) -> str:
-    """The JSON report of one entry of "rules". The kernel gives contiguous arrays, or why it refuses the call."""
+    """The JSON report of one entry of "rules". The kernel gives contiguous arrays, or why it refuses the call.
+
+    `inner_calls` lists built-in ops that it calls, each with its operands and a JSON object that has its "args".
+    """
 
 def tensors_of(scenario: str, /) -> list[tuple[_Raw, list[_Raw]]]:
     """Each of a scenario's tensors: whole, and by rank."""

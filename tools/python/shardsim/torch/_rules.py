@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import torch
 
 from .. import _core
-from .._report import RuleVerdict, read_result, to_json
+from .._report import RuleVerdict, ScenarioResult, read_result, to_json
+from ._kernel import Kernel
 from ._private import registered
-from ._tensors import Raw, as_source, dtype_name, from_raw, to_raw
+from ._tensors import as_source, dtype_name, from_raw
 
 # The validator's name for the callable, which must not be one of its own ops.
 _KERNEL = "python_kernel"
@@ -36,6 +37,10 @@ class RuleReport:
     """True if every claim holds, so `assert report, report` fails with the counterexamples."""
 
     rules: list[CheckedRule]
+    #: Why the rules that hold were tried less than they seem to be.
+    weak_checks: list[str] = field(default_factory=list)
+    #: Whether a weak check is a failure.
+    strict: bool = False
 
     @property
     def failures(self) -> list[CheckedRule]:
@@ -43,7 +48,7 @@ class RuleReport:
 
     @property
     def passed(self) -> bool:
-        return not self.failures
+        return not self.failures and not (self.strict and self.weak_checks)
 
     @property
     def verdicts(self) -> dict[str, str]:
@@ -53,10 +58,12 @@ class RuleReport:
         return self.passed
 
     def __str__(self) -> str:
-        return "\n".join(
+        lines = [
             f"FAIL  {rule.explanation}\n\n{rule.repro}" if rule.explanation else f"{rule.verdict:<9} {rule.rule}"
             for rule in self.rules
-        )
+        ]
+        label = "FAIL " if self.strict else "warn "
+        return "\n".join(lines + [f"{label} weak_check: {message}" for message in self.weak_checks])
 
 
 def counterexample_inputs(scenario: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[list[torch.Tensor]]]:
@@ -66,15 +73,7 @@ def counterexample_inputs(scenario: Mapping[str, Any]) -> tuple[list[torch.Tenso
     return [from_raw(whole) for whole, _ in tensors], [list(rank) for rank in zip(*by_operand, strict=True)]
 
 
-def _tensors_in(result: object) -> list[torch.Tensor]:
-    if isinstance(result, tuple | list):
-        return [tensor for item in result for tensor in _tensors_in(item)]
-    if isinstance(result, bool | int | float):
-        return [torch.tensor(result, dtype=torch.float64 if isinstance(result, float) else None)]
-    return [result] if isinstance(result, torch.Tensor) else []
-
-
-def _describe_inputs(inputs: Sequence[Input]) -> list[Any]:
+def describe_inputs(inputs: Sequence[Input]) -> list[Any]:
     """An example tensor stands for every size: equal sizes stay equal, and 1 stays 1."""
 
     def describe(one: Input) -> Any:
@@ -86,19 +85,6 @@ def _describe_inputs(inputs: Sequence[Input]) -> list[Any]:
         return {"shape": shape, "dtype": dtype_name(one.dtype)}
 
     return [describe(one) for one in inputs]
-
-
-def _hints(values: Sequence[object]) -> dict[str, Any]:
-    """The numbers among a call's arguments: values and sizes near them are tried."""
-    hints: dict[str, Any] = {}
-    for value in values:
-        items = value if isinstance(value, tuple | list) else [value]
-        for item in items:
-            if isinstance(item, int | float) and not isinstance(item, bool):
-                hints[f"number{len(hints)}"] = item
-                if isinstance(item, int):
-                    hints[f"length{len(hints)}"] = [item]
-    return hints
 
 
 def _repro(fn: Callable[..., Any], arguments: str, verdict: RuleVerdict) -> str:
@@ -115,6 +101,15 @@ def _repro(fn: Callable[..., Any], arguments: str, verdict: RuleVerdict) -> str:
     return "\n".join(lines) + "\n"
 
 
+def decide(kernel: Kernel, entry: Mapping[str, Any], seed: int = 0, *, looks_inside: bool = False) -> ScenarioResult:
+    """`entry` is one of a scenario's "rules", less its op and arguments."""
+    if looks_inside:
+        kernel.survey(entry["inputs"])
+    text = to_json({"op": _KERNEL, "args": kernel.hints(), **entry})
+    report = _core.check_kernel(text, kernel.run, seed, kernel.inner_calls if looks_inside else None, kernel.sums)
+    return read_result(json.loads(report)["scenarios"][0])
+
+
 def check_rules(
     fn: Callable[..., Any],
     inputs: Sequence[Input],
@@ -126,35 +121,27 @@ def check_rules(
     world_sizes: Sequence[int] | None = None,
     mesh_shapes: Sequence[Sequence[int]] | None = None,
     seed: int = 0,
+    strict: bool = False,
 ) -> RuleReport:
     """Decides `claims` for `fn(*tensors, *args, **kwargs)`.
 
     Each of `inputs` is a shape such as `["m", 4]`, a mapping with `shape`, `dtype` and `range`, or an example tensor.
     With no claims, it checks the rules that `register_sharding` has given `fn`, or else lists those that hold. Floats
     are passed as float64. A call that raises is a refusal. If `fn` returns no tensor, its first operand, changed in
-    place, is the result.
+    place, is the result. With `strict`, a weak check makes the report false.
     """
     keywords = dict(kwargs or {})
-    described = _describe_inputs(inputs)
+    entry: dict[str, Any] = {"inputs": describe_inputs(inputs)}
     if claims is None and mesh_shapes is None:
-        claims = registered.rules_of(fn, described, args, keywords)
-
-    def kernel(operands: list[Raw]) -> list[tuple[str, object]] | str:
-        tensors = [from_raw(operand) for operand in operands]
-        try:
-            results = _tensors_in(fn(*tensors, *args, **keywords))
-        except Exception as error:
-            return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-        return [to_raw(result) for result in results or tensors[:1]]
-
-    entry: dict[str, Any] = {"op": _KERNEL, "inputs": described, "args": _hints([*args, *keywords.values()])}
+        claims = registered.rules_of(fn, entry["inputs"], args, keywords)
     if claims is not None:
         entry.update(claims=claims, assume=assume)
     if world_sizes is not None:
         entry["world_sizes"] = world_sizes
     if mesh_shapes is not None:
         entry["mesh_shapes"] = mesh_shapes
-    result = read_result(json.loads(_core.check_kernel(to_json(entry), kernel, seed, False))["scenarios"][0])
+    kernel = Kernel(lambda *tensors: fn(*tensors, *args, **keywords), [*args, *keywords.values()])
+    result = decide(kernel, entry, seed, looks_inside=True)
 
     arguments = "".join([f", {value!r}" for value in args] + [f", {key}={value!r}" for key, value in keywords.items()])
     name = registered.source_name(fn)[1]
@@ -170,5 +157,8 @@ def check_rules(
                 one.counterexample,
             )
             for one in result.rules
-        ]
+        ],
+        # A message starts with the validator's name for the call.
+        [f"{name}: {one.message.partition(': ')[2]}" for one in result.warnings],
+        strict,
     )

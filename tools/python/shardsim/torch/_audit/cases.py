@@ -86,12 +86,42 @@ def example(call: Call, setting: Setting) -> list[torch.Tensor]:
     raise refusal
 
 
-def _pieces(whole: torch.Tensor, placement: Placement, count: int, generator: torch.Generator) -> list[torch.Tensor]:
-    if isinstance(placement, Shard):
-        chunks = [chunk.contiguous() for chunk in whole.chunk(count, placement.dim)]
-        return chunks + [whole.narrow(placement.dim, 0, 0).contiguous()] * (count - len(chunks))
-    if not isinstance(placement, Partial):
+def _with_far_ties(whole: torch.Tensor, extreme: torch.Tensor) -> torch.Tensor:
+    """`extreme` in the middle and at every corner but the first. However it is sharded, several ranks then hold it,
+    and the one that comes first in row-major order need not be the lowest."""
+    tied = whole.clone()
+    for corner in itertools.islice(itertools.product((0, -1), repeat=whole.ndim), 1, None):
+        tied[corner] = extreme
+    tied.view(-1)[whole.numel() // 2] = extreme
+    return tied
+
+
+def examples(call: Call, setting: Setting) -> list[list[torch.Tensor]]:
+    """`example`, and two more whose largest and whose smallest elements are tied across the shards."""
+    usual = example(call, setting)
+
+    def tied(sign: int) -> list[torch.Tensor]:
+        return [
+            whole
+            if operand.limit is not None or whole.dtype == torch.bool or whole.numel() < 3
+            else _with_far_ties(whole, sign * ((sign * whole).max() + 1))
+            for operand, whole in zip(call.operands, usual, strict=True)
+        ]
+
+    return [usual] if _UNSPECIFIED_TIES.match(call.op) else [usual, tied(1), tied(-1)]
+
+
+def shards_of(whole: torch.Tensor, placement: Placement, count: int) -> list[torch.Tensor]:
+    """For a placement that is no Partial."""
+    if not isinstance(placement, Shard):
         return [whole] * count
+    chunks = [chunk.contiguous() for chunk in whole.chunk(count, placement.dim)]
+    return chunks + [whole.narrow(placement.dim, 0, 0).contiguous()] * (count - len(chunks))
+
+
+def _pieces(whole: torch.Tensor, placement: Placement, count: int, generator: torch.Generator) -> list[torch.Tensor]:
+    if not isinstance(placement, Partial):
+        return shards_of(whole, placement, count)
     noise = torch.randint(1, 4, (count, *whole.shape), generator=generator).to(whole.dtype)
     if placement.reduce_op in ("max", "min"):
         owner = torch.randint(count, whole.shape, generator=generator)

@@ -13,6 +13,7 @@ from . import standalone
 from .calls import Call
 from .cases import Case, finite_results, has_unspecified_result
 from .samples import first_line
+from .shrink import shrink
 
 
 @dataclass(frozen=True)
@@ -94,5 +95,10 @@ def judge(call: Call, rule: str, case: Case, simulation: Simulation) -> Finding:
     """The simulator has faults of its own, so only real processes confirm."""
     confirmed, detail = False, simulation.detail
     if simulation.is_wrong:
-        confirmed, detail = standalone.on_gloo(call.function, case.wholes, case.placements, case.ranks)
+        smallest = shrink(call, case, lambda smaller: simulate(call, smaller) == simulation)
+        confirmed, detail = standalone.on_gloo(call.function, smallest.wholes, smallest.placements, smallest.ranks)
+        if confirmed:
+            case = smallest
+        elif smallest is not case:
+            confirmed, detail = standalone.on_gloo(call.function, case.wholes, case.placements, case.ranks)
     return Finding(call.op, rule, confirmed, call.source.partition(": ")[2], detail, _repro(call, case))

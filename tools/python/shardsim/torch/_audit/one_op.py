@@ -6,14 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
-from torch.distributed.tensor import Placement, Shard
+from torch.distributed.tensor import Placement
 
+from ..._report import RuleVerdict
+from .._kernel import Kernel
 from .._private.catalogue import has_own_rules, op_named, parameters_of
 from .._private.groups import spell
 from .._private.strategies import Choice, choice_for, fake_mesh, one_call_at_one_size
-from .._rules import CheckedRule, check_rules, counterexample_inputs
+from .._rules import counterexample_inputs, decide, describe_inputs
 from .calls import Call
-from .cases import EMPTY, EVEN, SETTINGS, UNEVEN, Case, Setting, example, placed_alike, placed_unlike, split
+from .cases import EMPTY, EVEN, SETTINGS, UNEVEN, Case, Setting, example, examples, placed_alike, placed_unlike, split
 from .confirm import Finding, judge, simulate
 from .samples import NoSample, first_line, sample_calls
 
@@ -79,29 +81,31 @@ def _rule_of(call: Call, asked: Sequence[Placement], choice: Choice | None) -> s
     return " -> ".join(", ".join(map(spell, side)) for side in (choice.inputs, outputs)) if outputs else None
 
 
-def _decide(call: Call, rules: list[str], setting: Setting | None = None) -> list[CheckedRule]:
+def _decide(call: Call, rules: list[str], setting: Setting | None = None) -> list[RuleVerdict]:
     """At one setting's sizes, or at all. Leaves out the rules that the validator cannot state."""
-    inputs = [operand.describe(setting.sizes if setting else {}) for operand in call.operands]
+    inputs = describe_inputs([operand.describe(setting.sizes if setting else {}) for operand in call.operands])
     try:
         worlds = [setting.world_size] if setting else _WORLD_SIZES
-        return check_rules(call.function, inputs, rules, world_sizes=worlds).rules if rules else []
+        entry = {"inputs": inputs, "claims": rules, "world_sizes": worlds}
+        return decide(Kernel(call.function), entry).rules if rules else []
     except (ValueError, RuntimeError):
         return [one for rule in rules for one in _decide(call, [rule], setting)] if len(rules) > 1 else []
 
 
 def _example_cases(call: Call, placements: Sequence[Placement], setting: Setting) -> list[Case]:
-    """One, or none if the op does not accept the setting's sizes."""
+    """None if the op does not accept the setting's sizes."""
     try:
-        wholes = example(call, setting)
+        is_sharded = any(one.is_shard() for one in placements)
+        values = examples(call, setting) if is_sharded else [example(call, setting)]
     except Exception:
         return []
-    return [split(wholes, placements, setting.world_size)]
+    return [split(wholes, placements, setting.world_size) for wholes in values]
 
 
-def _counterexamples(call: Call, refuted: CheckedRule, offer: _Offer) -> Iterator[Case]:
+def _counterexamples(call: Call, refuted: RuleVerdict, offer: _Offer) -> Iterator[Case]:
     """The smallest first. DTensor may guard that size, so then others at each setting where the rule fails."""
 
-    def case_of(rule: CheckedRule) -> Case:
+    def case_of(rule: RuleVerdict) -> Case:
         assert rule.counterexample is not None
         wholes, ranks = counterexample_inputs(rule.counterexample)
         return Case(wholes, offer.inputs, ranks)
@@ -144,7 +148,7 @@ class _OpAudit:
                     offers.setdefault(rule, _Offer(asked, choice.inputs))
         return offers, ruleless
 
-    def _confirm(self, call: Call, refuted: CheckedRule, offer: _Offer) -> None:
+    def _confirm(self, call: Call, refuted: RuleVerdict, offer: _Offer) -> None:
         # A kernel that refuses an empty shard does so whatever its other arguments.
         if refuted.verdict == "nonempty" and refuted.rule in self.refused:
             return
@@ -199,7 +203,8 @@ def audit_op(op: str) -> OpResult:
     ]
     cases = random.Random(0).sample(cases, min(len(cases), _COMPARISONS_PER_OP))
     # DTensor may answer otherwise where shards are uneven.
-    cases += [(calls[0], placements, UNEVEN) for placements in placed_alike(calls[0]) if Shard(0) in placements]
+    sharded = [placements for placements in placed_alike(calls[0]) if any(one.is_shard() for one in placements)]
+    cases += [(calls[0], placements, UNEVEN) for placements in sharded]
     for call, placements, setting in cases:
         for case in _example_cases(call, placements, setting):
             audit.compare(call, case)
