@@ -90,7 +90,7 @@ void Executor::compute(const Turn& turn, const Kernel& kernel) {
       operands.clear();
       for (const Local& input : instruction.inputs) operands.push_back(machine_.maps.rows_for(input->data, map, block));
       try {
-        outputs = kernel.run(operands, ranks, device, disturbance);
+        outputs = kernel.run(operands, ranks, device);
       } catch (const Refusal& error) {
         if (!refusal) refusal = {turn.index, ranks.size() == 1 ? ranks[0] : -1, error.what()};
       }
@@ -99,7 +99,6 @@ void Executor::compute(const Turn& turn, const Kernel& kernel) {
     for (size_t i = 0; i < results.size(); ++i) {
       const Register& target = *instruction.outputs[i];
       if (!outputs[i].defined()) outputs[i] = full(target.shape_on(ranks[0]), 0, target.dtype, device);
-      if (disturbance != nullptr) outputs[i] = (*disturbance)(outputs[i]);
       results[i].blocks.push_back(with_rows(std::move(outputs[i]), ranks.size()));
     }
   }

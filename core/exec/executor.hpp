@@ -30,8 +30,6 @@ class Executor {
   std::optional<KernelRefusal> refusal;
   /// Keeps finished instructions, for code that will run again.
   bool keeps_instructions = false;
-  /// If set, it is applied to each computed block, and to the terms that gradients ask it for.
-  const Disturbance* disturbance = nullptr;
 
  private:
   void compute(const Turn& turn, const Kernel& kernel);

@@ -24,8 +24,7 @@ struct BlockRun {
     for (size_t i = 0, next = wanted.size() + kept; i < reached.size(); ++i) {
       if (reached[i]) incoming[i] = operands[next++];
     }
-    Tensors all =
-        op->gradient({given, results, incoming, local_args(*op, args, results[0].shape()), wanted, disturbance});
+    Tensors all = op->gradient({given, results, incoming, local_args(*op, args, results[0].shape()), wanted});
     Tensors asked_for;
     for (size_t i = 0; i < wanted.size(); ++i) {
       if (wanted[i]) asked_for.push_back(std::move(all[i]));
@@ -54,14 +53,12 @@ struct BlockRun {
   Operands operands;
   std::span<const int> ranks;
   Device* device;
-  const Disturbance* disturbance;
 };
 
 }  // namespace
 
-Tensors Kernel::run(Operands operands, std::span<const int> ranks, Device* device,
-                    const Disturbance* disturbance) const {
-  return std::visit(BlockRun{operands, ranks, device, disturbance}, work);
+Tensors Kernel::run(Operands operands, std::span<const int> ranks, Device* device) const {
+  return std::visit(BlockRun{operands, ranks, device}, work);
 }
 
 }  // namespace shardsim::internal

@@ -56,8 +56,7 @@ struct Kernel {
   };
 
   /// Computes one block. `ranks` has one rank for each row.
-  Tensors run(Operands operands, std::span<const int> ranks, Device* device,
-              const Disturbance* disturbance = nullptr) const;
+  Tensors run(Operands operands, std::span<const int> ranks, Device* device) const;
 
   std::variant<Forward, Gradient, Pass, Sum, Scale, Constant, Coordinate, Load> work;
   /// Ranks in different classes get different results even from equal operands.

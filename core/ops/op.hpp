@@ -32,9 +32,6 @@ struct Param {
   bool has_numbered_choices() const { return name == "reduction"; }
 };
 
-/// Moves a tensor's elements by about a rounding error, for a check that measures the effect.
-using Disturbance = std::function<Tensor(const Tensor&)>;
-
 /// What a gradient function is given. All tensors are local, and may be batched or abstract.
 struct GradientCall {
   Operands inputs;
@@ -44,11 +41,6 @@ struct GradientCall {
   const Args& args;
   /// Which inputs need a gradient. Only floating inputs ever do.
   const std::vector<bool>& wanted;
-  const Disturbance* disturbance = nullptr;
-
-  /// Two terms that cancel inside an op leave a rounding error which no change to the op's operands shows. A gradient
-  /// passes such a term, or the rounded result it comes from, through here, so that a check can measure it.
-  Tensor disturbed(const Tensor& term) const { return disturbance != nullptr ? (*disturbance)(term) : term; }
 };
 
 /// A sharding rule for one mesh dimension. An `S(d)` in it must stay right when that dimension is split again by

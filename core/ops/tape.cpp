@@ -55,7 +55,7 @@ Tensors Tape::backward(const Handles& outputs, const GradientCall& call) const {
     for (size_t i = 0; i < values.size(); ++i) {
       if (!parts[i].defined() || !slots_[values[i].id].needs_grad) continue;
       Tensor& total = grads[values[i].id];
-      total = total.defined() ? total + call.disturbed(parts[i]) : parts[i];
+      total = total.defined() ? total + parts[i] : parts[i];
     }
   };
   accumulate(outputs, call.output_grads);
@@ -65,8 +65,8 @@ Tensors Tape::backward(const Handles& outputs, const GradientCall& call) const {
     if (std::ranges::none_of(flowing, &Tensor::defined)) continue;
     std::vector<bool> wanted;
     for (const Handle input : step->inputs) wanted.push_back(slots_[input.id].needs_grad);
-    accumulate(step->inputs, step->op->gradient({tensors(step->inputs), tensors(step->outputs), flowing, step->args,
-                                                 wanted, call.disturbance}));
+    accumulate(step->inputs,
+               step->op->gradient({tensors(step->inputs), tensors(step->outputs), flowing, step->args, wanted}));
   }
   grads.resize(input_count_);
   return grads;

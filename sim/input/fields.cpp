@@ -78,7 +78,7 @@ WrittenPlacements read_placements(const Node& node) {
 Placements read_placements(const Node& node, const Mesh& mesh) { return placements_on(mesh, read_placements(node)); }
 
 Transport read_transport(const Node& node) {
-  const std::string name = node.as_string();
+  const std::string& name = node.as_string();
   if (name != "nccl" && name != "gloo") node.fail(unknown_name("transport", name, {"nccl", "gloo"}));
   return name == "nccl" ? Transport::Nccl : Transport::Gloo;
 }

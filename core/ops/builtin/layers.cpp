@@ -18,7 +18,7 @@ Tensor softmax_forward(Operands in, const Args& args) {
 }
 
 Tensor softmax_gradient(const GradientCall& call, size_t /*input*/) {
-  const Tensor y = widened(call.disturbed(call.outputs[0]));
+  const Tensor y = widened(call.outputs[0]);
   const Tensor grad = widened(call.output_grads[0]);
   return y * (grad - fold_dims(Fold::Sum, grad * y, named_dims(y.shape(), call.args), true));
 }

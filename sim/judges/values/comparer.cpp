@@ -190,7 +190,7 @@ void Comparer::doubt(const Subject& subject, Need need, std::string reason) {
   if (need > doubt.need) doubt = {need, false, std::move(reason)};
 }
 
-void Comparer::weaken(const Subject& subject, std::string reason) { weak_.try_emplace(subject, std::move(reason)); }
+void Comparer::weaken(const Subject& subject, const std::string& reason) { weak_.try_emplace(subject, reason); }
 
 void Comparer::conclude(FindingsLog::Place place, FindingsLog& log) {
   if (hearing_.tracker != nullptr) rulings.visited.insert(place);

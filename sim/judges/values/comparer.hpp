@@ -63,7 +63,7 @@ class Comparer {
 
   void doubt(const Subject& subject, Doubt::Need need, std::string reason);
   /// Makes it a weak check, whatever any other run finds.
-  void weaken(const Subject& subject, std::string reason);
+  void weaken(const Subject& subject, const std::string& reason);
   /// Ends the check at `place`. The last run logs there what only float64 showed.
   void conclude(FindingsLog::Place place, FindingsLog& log);
   /// Logs the weak checks so far, and forgets them and their doubts. `unsettled` says why a doubt has no ruling.

@@ -25,7 +25,7 @@ Tensor tensor_of(const Literal& literal, const Dims& shape, DType dtype) {
   // An expected value is not rounded to an integer type, or 2.5 would pass for 2.
   if (!is_floating(dtype))
     dtype = std::ranges::count(literal.values, DType::Float64, &Scalar::dtype) > 0 ? DType::Float64 : DType::Int64;
-  const Tensor rounded = Tensor::of(shape, dtype, literal.values);
+  Tensor rounded = Tensor::of(shape, dtype, literal.values);
   if (!is_floating(dtype) || dtype == DType::Float64) return rounded;
   // Nor is a finite one rounded to an infinity, or any large number would pass for an overflow.
   Tensor wide = cast(rounded, DType::Float64);
@@ -67,9 +67,7 @@ void ExpectationCheck::fail(const std::string& at, std::string message) {
   log_.fail(log_.next_place(), FailureKind::Expectation, std::move(message), false, at);
 }
 
-void ExpectationCheck::weaken(std::string reason) {
-  checker_.comparer().weaken({log_.next_place()}, std::move(reason));
-}
+void ExpectationCheck::weaken(const std::string& reason) { checker_.comparer().weaken({log_.next_place()}, reason); }
 
 void ExpectationCheck::prepare(const StepTaken& taken) {
   const std::optional<Expectations>& expect = taken.step->expect;

@@ -42,7 +42,7 @@ class ExpectationCheck {
   void check_shapes(const Expectation& expect, const Value& value);
   void compare_whole(const Value& value, const Value& other, const Tensor& data);
   void compare_shards(const std::vector<Literal>& expected, const Value& value);
-  void weaken(std::string reason);
+  void weaken(const std::string& reason);
   void fail(const std::string& at, std::string message);
 
   Code& code_;

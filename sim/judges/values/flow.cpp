@@ -124,6 +124,7 @@ class FlowGraph {
 
   void add(const Step& step, std::optional<int> index, const Sources& numbers) {
     std::vector<int> operands;
+    operands.reserve(step.operands.size());
     for (const Operand& operand : step.operands) operands.push_back(node_named(operand, index));
     Node node{operands, numbers, &step, index};
     std::erase(node.parents, -1);
