@@ -34,7 +34,7 @@ TEST_CASE("Right random programs raise no alarm, and few a weak check", "[progra
     }
   }
   INFO(reasons);
-  CAPTURE(weak);
+  WARN(weak << " of " << program_count() << " right programs raised a weak check");
   CHECK(100 * weak < program_count());
 }
 
@@ -51,7 +51,7 @@ TEST_CASE("A fault planted in a random program fails at its step, or at least is
     ++only_weak;
     CHECK(std::ranges::count(result.warnings, program.fails_at, &Warning::at) > 0);
   }
-  CAPTURE(only_weak);
+  WARN(only_weak << " of " << count << " faults did not fail at their step");
   CHECK(100 * only_weak <= count);
 }
 
