@@ -80,6 +80,18 @@ TEST_CASE_METHOD(Workspace, "a pass is exit 0 and a failed check is exit 1", "[c
   CHECK_THAT(wrong.out, mentions("even shards") && mentions("shardsim run all/wrong.json --filter wrong --seed 9"));
 }
 
+TEST_CASE_METHOD(Workspace, "a difference that float64 settles is not mentioned", "[cli]") {
+  write("long.json", R"j({"mesh": {"shape": [3]},
+    "tensors": {"a": {"shape": [20, 1500], "placements": "S(1)"}, "b": {"shape": [1500, 30], "placements": "S(0)"}},
+    "steps": [{"op": "mm", "in": ["a", "b"], "out": "whole", "rule": "R, R -> R"},
+              {"op": "to_local", "in": "a", "out": "a"}, {"op": "to_local", "in": "b", "out": "b"},
+              {"op": "mm", "in": ["a", "b"], "out": "c"}, {"op": "all_reduce", "in": "c", "out": "c"},
+              {"op": "from_local", "in": "c", "out": "summed", "expect": {"equals": "whole"}}]})j");
+  const Run settled = run("run long.json --strict");
+  CHECK(settled.status == 0);
+  CHECK(settled.err.empty());
+}
+
 TEST_CASE_METHOD(Workspace, "plan prints the steps, their bytes and the bound", "[cli]") {
   const Run plan = run("plan --mesh 2x4 --names dp,tp --shape 64,64 --from 'S(0),S(1)' --to R,R");
   CHECK(plan.status == 0);

@@ -180,8 +180,6 @@ std::optional<Difference> Comparer::suspect(const Subject& subject, const Questi
     return difference;
   }
   if (!ruling->weakness.empty()) weaken(subject, ruling->weakness);
-  fmt::print(stderr, "CLEARED {} {} {} {} {}\n", name_of(dtype), subject.at.empty() ? "op" : "grad",
-             difference.got.real(), difference.wanted.real(), difference.allowed);
   return std::nullopt;
 }
 

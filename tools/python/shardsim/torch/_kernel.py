@@ -93,7 +93,7 @@ class Kernel:
 
     def survey(self, inputs: Sequence[Any]) -> None:
         """Learns the numbers inside it, and whether it rounds. Those that change with the sizes are sizes."""
-        runs = []
+        runs: list[tuple[list[AtenCall], bool, list[Any]]] = []
         for size in (5, 6, 60, 96):
             try:
                 examples = [_example(one, size) for one in inputs]
