@@ -330,11 +330,11 @@ def backward_written_by_hand(mesh):
     return step
 
 
-def training(mesh, dtype):
+def training(mesh, dtype, **options):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(8, 12), nn.GELU(), nn.Linear(12, 8)).to(dtype)
     parallelize_module(model, mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
-    optimizer, x = torch.optim.AdamW(model.parameters()), torch.randn(16, 8, dtype=dtype)
+    optimizer, x = torch.optim.AdamW(model.parameters(), **options), torch.randn(16, 8, dtype=dtype)
 
     def step():
         for _ in range(2):
@@ -355,6 +355,11 @@ def adamw(mesh):
 @case("passes")
 def adamw_in_bfloat16(mesh):
     return training(mesh, torch.bfloat16)
+
+
+@case("passes")
+def amsgrad_on_lists(mesh):
+    return training(mesh, torch.float32, amsgrad=True, foreach=True)
 
 
 @pytest.fixture

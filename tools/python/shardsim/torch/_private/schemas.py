@@ -9,6 +9,16 @@ from .fragments import CaptureError, tensors_in
 
 aten = torch.ops.aten
 
+#: The `_foreach` ops whose op on one element has another name. Only the clamps take a number, or work in place.
+_ELEMENT_OPS = {
+    "norm": "linalg_vector_norm",
+    "powsum": "linalg__powsum",
+    "maximum": "clamp_min",
+    "maximum_": "clamp_min_",
+    "minimum": "clamp_max",
+    "minimum_": "clamp_max_",
+}
+
 
 def op_name(func: Any) -> str:
     return str(func._opname)
@@ -67,9 +77,9 @@ def element_calls(func: Any, args: Any, kwargs: Any) -> list[tuple[Any, Any, Any
     name = op_name(func).removeprefix("_foreach_")
     if name == op_name(func):
         return [(func, args, kwargs)]
-    name = {"norm": "linalg_vector_norm", "powsum": "linalg__powsum"}.get(name, name)
+    name = _ELEMENT_OPS.get(name, name)
     calls = []
-    for index in range(len(args[0])):
+    for index in range(len(next(one for one in args if isinstance(one, list | tuple)))):
         own = [one[index] if isinstance(one, list | tuple) else one for one in args]
         keywords = dict(kwargs)
         if name.startswith("addc") and len(own) == 4:
