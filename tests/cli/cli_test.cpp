@@ -86,7 +86,8 @@ TEST_CASE_METHOD(Workspace, "a difference that float64 settles is not mentioned"
     "steps": [{"op": "mm", "in": ["a", "b"], "out": "whole", "rule": "R, R -> R"},
               {"op": "to_local", "in": "a", "out": "a"}, {"op": "to_local", "in": "b", "out": "b"},
               {"op": "mm", "in": ["a", "b"], "out": "c"}, {"op": "all_reduce", "in": "c", "out": "c"},
-              {"op": "from_local", "in": "c", "out": "summed", "expect": {"equals": "whole"}}]})j");
+              {"op": "from_local", "in": "c", "out": "summed"}, {"op": "zeros_like", "in": "whole", "out": "zero"},
+              {"op": "sub", "in": ["summed", "whole"], "out": "noise", "expect": {"equals": "zero"}}]})j");
   const Run settled = run("run long.json --strict");
   CHECK(settled.status == 0);
   CHECK(settled.err.empty());
