@@ -17,7 +17,7 @@ double fitted(const RuleInput& input, const SizeCase& size_case, double value) {
     return std::clamp(value, low, high - (is_whole ? 1 : std::min(0x1p-20 * std::max(1.0, std::abs(high)), 0.5)));
   }
   // This leaves room for the pieces of a Partial, which doubles must count exactly.
-  const double most = std::min(static_cast<double>(facts_of(input.dtype).highest / 4 * 3), 0x1p50);
+  const double most = std::min(3 * std::floor(static_cast<double>(facts_of(input.dtype).highest) / 4), 0x1p50);
   return is_whole ? std::clamp(value, -most, most) : value;
 }
 
