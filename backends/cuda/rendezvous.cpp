@@ -1,6 +1,7 @@
 #include "backends/cuda/rendezvous.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <netdb.h>
 #include <poll.h>
 #include <sys/socket.h>

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <regex>
 
 #include "sim/input/rule_entry.hpp"
