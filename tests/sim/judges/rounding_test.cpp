@@ -100,6 +100,25 @@ TEST_CASE("tracked errors cover what rounding does, and are not vastly more") {
   CHECK(largest_share > 0.01);
 }
 
+TEST_CASE("tracked errors cover what each curved function is off by, on exact operands") {
+  const std::string op = GENERATE("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "reciprocal", "sin", "cos", "erf",
+                                  "tanh", "sigmoid", "silu", "softplus", "gelu");
+  CAPTURE(op);
+  const auto call = [&](const Tensor& x) { return builtin(op).forward(Tensors{x}, builtin(op).bind({}, 1))[0]; };
+  const Tensor x = normal_tensor({20'000}, DType::Float32, 4, 6);
+
+  Tracker tracker(serial_host(), Tracker::Rounding::OfDeclaredTypes, 1e9);
+  const Tracked exact = tracker.read(call(tracker.adopt(x)));
+  const Tensor rounded = call(x);
+  double largest_share = 0;
+  for (int64_t i = 0; i < x.numel(); ++i) {
+    const double distance = std::abs(rounded.at(i).real() - exact.values.at(i).real());
+    if (distance > 0) largest_share = std::max(largest_share, distance / exact.errors.at(i).real());
+  }
+  CHECK(largest_share < 1);
+  CHECK(largest_share > 0.1);
+}
+
 TEST_CASE("the tracker computes in float64 whatever the dtype, within its budget") {
   Tracker tracker(serial_host(), Tracker::Rounding::OfFloat64, 4e6);
   // More elements than it takes at once, in a view that it has to cut along its second dimension too.

@@ -29,6 +29,12 @@ bool may_cancel(const MapCall& call) {
   return is_any_of<Gelu, GeluTanh, Lerp, Addcmul, Addcdiv>(call.functor);
 }
 
+/// In float32 these are approximations, which are off by up to 3.6 epsilon: nearly twice the error of one rounding.
+bool is_approximated(const MapCall& call) {
+  using namespace functors;
+  return call.compute == DType::Float32 && is_any_of<Erf, Tanh, Sigmoid, Silu>(call.functor);
+}
+
 /// The lower half of its digits are zeros, and not because it is all that is left of terms that cancelled.
 bool looks_exact(double value, double error) {
   return value == 0 || (std::countr_zero(std::bit_cast<uint64_t>(value)) >= 26 && std::abs(value) > 1024 * error);
@@ -160,10 +166,11 @@ void Tracker::add_own_rounding(const MapCall& call, const MapCall& wide, const d
   const double underflow = rounding_ == Rounding::OfFloat64 ? 0 : smallest_normal(dtype);
   // Below float16's smallest normal number, its steps stay the same size. Other types may be flushed to zero.
   const double least = dtype == DType::Float16 ? unit(dtype) * underflow : underflow;
+  const double approximation = rounding_ != Rounding::OfFloat64 && is_approximated(call) ? unit(call.compute) : 0;
   for (int64_t i = 0; i < count; ++i) {
     if (results[i] == 0 || !std::isfinite(results[i])) continue;
     const double size = std::abs(results[i]);
-    const double error = unit(dtype) * size + least;
+    const double error = (unit(dtype) + approximation) * size + least;
     variance[i] += error * error;
     largest_ = std::max(largest_, size);
   }
