@@ -15,7 +15,7 @@ done
 
 build() {
   "$root/tools/setup.sh" || return
-  [[ -x $root/build/shardsim ]] || echo "Building build/shardsim, which takes about two minutes on two cores" >&2
+  [[ -x $root/build/shardsim ]] || echo "Building build/shardsim, which takes two to four minutes on two cores" >&2
   # The depend mode spares each miss a run of the preprocessor, though a copy of the checkout cannot use its objects.
   CCACHE_DEPEND=1 "$root/tools/build.sh" build "$target" 2>&1 | tee "$log" |
     sed -unE 's/^(\[[^]]*\]) (Building|Linking) .*[ /]([^ /.]+)[^ /]*$/\1 \2 \3/p' >&2 && return
