@@ -19,6 +19,19 @@ Tensor normal_tensor(const Dims& shape, DType dtype, uint64_t seed, double scale
   return Tensor::of(shape, dtype, values);
 }
 
+Tensor call_builtin(std::string_view op, const Tensors& inputs, const Args& args = {}) {
+  return builtin(op).forward(inputs, builtin(op).bind(args, static_cast<int>(inputs.size())))[0];
+}
+
+/// The most that any element of `rounded` is off by, as a share of its error. A NaN, as of 0 / 0, does not count.
+double largest_share_of_errors(const Tensor& rounded, const Tensor& exact, const Tensor& errors) {
+  double largest = 0;
+  for (int64_t i = 0; i < exact.numel(); ++i) {
+    largest = std::max(largest, std::abs(rounded.at(i).real() - exact.at(i).real()) / errors.at(i).real());
+  }
+  return largest;
+}
+
 /// "none" only for a pass with no warning.
 std::string strict_outcome(const std::string& json, RunSettings settings = {}) {
   const ScenarioResult result = run_text(json, settings);
@@ -69,9 +82,6 @@ class LeakyBackend final : public Backend {
 TEST_CASE("tracked errors cover what rounding does, and are not vastly more") {
   const DType dtype = GENERATE(DType::Float32, DType::BFloat16);
   const Tensors operands{normal_tensor({24, 200}, dtype, 1), normal_tensor({200, 24}, dtype, 2, 0.3)};
-  const auto call = [](std::string_view op, const Tensors& inputs, const Args& args = {}) {
-    return builtin(op).forward(inputs, builtin(op).bind(args, static_cast<int>(inputs.size())))[0];
-  };
   const Args across{{"dim", Scalar(1)}};
   const auto [op, args] =
       GENERATE_COPY(table<std::string, Args>({{"clone", {}},
@@ -84,18 +94,14 @@ TEST_CASE("tracked errors cover what rounding does, and are not vastly more") {
                                               {"tanh", {}},
                                               {"layer_norm", {{"normalized_shape", Integers{24}}}}}));
   CAPTURE(name_of(dtype), op);
-  const auto chain = [&, name = op, own = args](const Tensor& a, const Tensor& b) {
-    return call(name, {call("mm", {a, b})}, own);
+  const auto chain = [name = op, own = args](const Tensor& a, const Tensor& b) {
+    return call_builtin(name, {call_builtin("mm", {a, b})}, own);
   };
 
   Tracker tracker(serial_host(), Tracker::Rounding::OfDeclaredTypes, 1e9);
   const Tensor errors = tracker.read(chain(tracker.adopt(operands[0]), tracker.adopt(operands[1]))).errors;
   const Tensor exact = chain(cast(operands[0], DType::Float64), cast(operands[1], DType::Float64));
-  const Tensor rounded = chain(operands[0], operands[1]);
-  double largest_share = 0;
-  for (int64_t i = 0; i < exact.numel(); ++i) {
-    largest_share = std::max(largest_share, std::abs(rounded.at(i).real() - exact.at(i).real()) / errors.at(i).real());
-  }
+  const double largest_share = largest_share_of_errors(chain(operands[0], operands[1]), exact, errors);
   CHECK(largest_share < 1);
   CHECK(largest_share > 0.01);
 }
@@ -104,17 +110,11 @@ TEST_CASE("tracked errors cover what each curved function is off by, on exact op
   const std::string op = GENERATE("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "reciprocal", "sin", "cos", "erf",
                                   "tanh", "sigmoid", "silu", "softplus", "gelu");
   CAPTURE(op);
-  const auto call = [&](const Tensor& x) { return builtin(op).forward(Tensors{x}, builtin(op).bind({}, 1))[0]; };
   const Tensor x = normal_tensor({20'000}, DType::Float32, 4, 6);
 
   Tracker tracker(serial_host(), Tracker::Rounding::OfDeclaredTypes, 1e9);
-  const Tracked exact = tracker.read(call(tracker.adopt(x)));
-  const Tensor rounded = call(x);
-  double largest_share = 0;
-  for (int64_t i = 0; i < x.numel(); ++i) {
-    const double distance = std::abs(rounded.at(i).real() - exact.values.at(i).real());
-    if (distance > 0) largest_share = std::max(largest_share, distance / exact.errors.at(i).real());
-  }
+  const Tracked exact = tracker.read(call_builtin(op, {tracker.adopt(x)}));
+  const double largest_share = largest_share_of_errors(call_builtin(op, {x}), exact.values, exact.errors);
   CHECK(largest_share < 1);
   CHECK(largest_share > 0.1);
 }
