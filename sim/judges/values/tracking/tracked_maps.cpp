@@ -29,7 +29,8 @@ bool may_cancel(const MapCall& call) {
   return is_any_of<Gelu, GeluTanh, Lerp, Addcmul, Addcdiv>(call.functor);
 }
 
-/// In float32 these are approximations, which are off by up to 3.6 epsilon: nearly twice the error of one rounding.
+/// In float32 these are approximations, and count as two roundings of 2 epsilon each. The host's `erf` and `tanh` are
+/// off by up to 3.6 epsilon, `silu` by 2 and `sigmoid` by 1.6.
 bool is_approximated(const MapCall& call) {
   using namespace functors;
   return call.compute == DType::Float32 && is_any_of<Erf, Tanh, Sigmoid, Silu>(call.functor);
