@@ -29,11 +29,12 @@ enum class FailureKind : uint8_t {
   CollectiveMismatch,
   Deadlock,
   Expectation,
-  WeakCheck
+  WeakCheck,
+  RankError
 };
 inline constexpr auto failure_kind_names = std::to_array<std::string_view>(
     {"invalid_rule", "missing_rule", "value_mismatch", "replica_mismatch", "shape_mismatch", "gradient_mismatch",
-     "collective_mismatch", "deadlock", "expectation", "weak_check"});
+     "collective_mismatch", "deadlock", "expectation", "weak_check", "rank_error"});
 
 enum class WarningKind : uint8_t {
   NamesDiffer,
@@ -44,11 +45,13 @@ enum class WarningKind : uint8_t {
   ReducedTwice,
   LargeImplicitMove,
   WeakCheck,
-  MayHangOnNccl
+  MayHangOnNccl,
+  ShardsAlike,
+  FileOverwritten
 };
 inline constexpr auto warning_kind_names = std::to_array<std::string_view>(
     {"names_differ", "order_changed", "not_checked", "assumed_even_split", "gathered_then_sliced", "reduced_twice",
-     "large_implicit_move", "weak_check", "may_hang_on_nccl"});
+     "large_implicit_move", "weak_check", "may_hang_on_nccl", "shards_alike", "file_overwritten"});
 
 inline std::string_view name_of(FailureKind kind) { return failure_kind_names.at(static_cast<size_t>(kind)); }
 inline std::string_view name_of(WarningKind kind) { return warning_kind_names.at(static_cast<size_t>(kind)); }

@@ -3,7 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS bindings.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE shardsim_sim)
 install(TARGETS _core LIBRARY DESTINATION shardsim COMPONENT python)
 if(SKBUILD)

@@ -1,11 +1,5 @@
 // shardsim._core: JSON text in and out, and tensors as (dtype, shape, bytes). The package gives them their types.
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
+#include "tools/python/bindings.hpp"
 
 #include <cstring>
 
@@ -23,26 +17,6 @@
 
 namespace shardsim::internal {
 namespace {
-
-namespace nb = nanobind;
-using Buffer = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
-
-nb::tuple to_python(const Tensor& tensor) {
-  const Tensor packed = contiguous(tensor);
-  const auto bytes = static_cast<size_t>(packed.numel()) * size_of(packed.dtype());
-  return nb::make_tuple(std::string(name_of(packed.dtype())), std::vector(packed.shape().begin(), packed.shape().end()),
-                        nb::bytearray(packed.bytes(), bytes));
-}
-
-Tensor from_python(const std::string& dtype, const Buffer& buffer) {
-  Dims shape;
-  for (size_t dim = 0; dim < buffer.ndim(); ++dim) shape.push_back(static_cast<int64_t>(buffer.shape(dim)));
-  Tensor tensor = Tensor::empty(shape, parse_dtype(dtype), serial_host());
-  if (static_cast<int>(buffer.itemsize()) != size_of(tensor.dtype()))
-    throw nb::type_error("the buffer is of another dtype");
-  if (buffer.size() > 0) std::memcpy(tensor.bytes(), buffer.data(), buffer.nbytes());
-  return tensor;
-}
 
 /// The op that `entry` names, run by `kernel`. Its arguments only tell the validator which values and sizes matter.
 std::shared_ptr<const Op> python_op(const Node& entry, const nb::callable& kernel) {
@@ -165,6 +139,23 @@ std::pair<std::string, std::string> run(const std::string& path, const std::opti
 
 }  // namespace
 
+nb::tuple to_python(const Tensor& tensor) {
+  const Tensor packed = contiguous(tensor);
+  const auto bytes = static_cast<size_t>(packed.numel()) * size_of(packed.dtype());
+  return nb::make_tuple(std::string(name_of(packed.dtype())), std::vector(packed.shape().begin(), packed.shape().end()),
+                        nb::bytearray(packed.bytes(), bytes));
+}
+
+Tensor from_python(const std::string& dtype, const Buffer& buffer) {
+  Dims shape;
+  for (size_t dim = 0; dim < buffer.ndim(); ++dim) shape.push_back(static_cast<int64_t>(buffer.shape(dim)));
+  Tensor tensor = Tensor::empty(shape, parse_dtype(dtype), serial_host());
+  if (static_cast<int>(buffer.itemsize()) != size_of(tensor.dtype()))
+    throw nb::type_error("the buffer is of another dtype");
+  if (buffer.size() > 0) std::memcpy(tensor.bytes(), buffer.data(), buffer.nbytes());
+  return tensor;
+}
+
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   const nb::exception<InputError> input_error(module, "InputError", PyExc_ValueError);
   nb::register_exception_translator(
@@ -182,6 +173,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("dtypes", dtypes);
   module.def("op_params", op_params);
   module.def("tensors_of", tensors_of);
+  bind_results(module);
 }
 
 }  // namespace shardsim::internal

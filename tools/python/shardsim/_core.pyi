@@ -33,3 +33,10 @@ def dtypes() -> dict[str, str]:
 
 def op_params() -> dict[str, list[str]]:
     """The names that each built-in op accepts in "args"."""
+
+class Result:
+    """What a launched script's run has found. A finding is a kind, what it is at, a message, a file and a line."""
+
+    def add_failure(self, kind: str, at: str, message: str, file: str, line: int, /) -> None: ...
+    def add_warning(self, kind: str, at: str, message: str, file: str, line: int, /) -> None: ...
+    def failures(self) -> list[tuple[str, str, str, str, int]]: ...
