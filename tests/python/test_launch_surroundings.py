@@ -1,0 +1,169 @@
+"""Randomness and half types, as the launcher sets them up in each process."""
+
+import random
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+import numpy  # noqa: E402
+import torch.nn.functional as F  # noqa: E402
+from forked import forked, in_child, on_gloo  # noqa: E402
+from torch import nn  # noqa: E402
+from torch.distributed import tensor as dtensors  # noqa: E402
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook  # noqa: E402
+from torch.distributed.device_mesh import init_device_mesh  # noqa: E402
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard  # noqa: E402
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module  # noqa: E402
+
+from shardsim.torch._private.in_rank.gpus import map_gpus  # noqa: E402
+from shardsim.torch._private.in_rank.randomness import draw_dtensors_whole, seed_rank, turn_dropout_off  # noqa: E402
+from shardsim.torch._private.in_rank.widening import watch_half_types, widen_half_types  # noqa: E402
+
+
+def test_unseeded_ranks_differ_and_repeat():
+    def draws(rank):
+        seed_rank(rank)
+        return torch.rand(1).item(), random.random(), numpy.random.rand()
+
+    first, again, other = (in_child(lambda rank=rank: draws(rank)) for rank in (0, 0, 1))
+    assert first == again
+    assert not set(first) & set(other)
+    assert first[1] != random.Random(0).random()
+
+
+@forked
+def test_dropout_is_the_identity_and_draws_nothing():
+    notes = []
+    turn_dropout_off(notes.append)
+    x = torch.randn(2, 4, 6)
+    packed = nn.utils.rnn.pack_padded_sequence(x, [2, 2, 1, 1])
+    attention, lstm = nn.MultiheadAttention(6, 2, dropout=0.5), nn.LSTM(6, 6, 2, dropout=0.5)
+
+    def outputs():
+        attended = [attention(x, x, x, need_weights=weights)[0] for weights in (True, False)]
+        return [*attended, lstm(x)[0], lstm(packed)[0].data]
+
+    attention.eval(), lstm.eval()
+    expected = outputs()
+    F.dropout(x, 0.0)
+    assert notes == []
+    attention.train(), lstm.train()
+    state = torch.get_rng_state()
+    torch.testing.assert_close(outputs(), expected)
+    for dropped in (
+        nn.Dropout()(x),
+        nn.Dropout1d(inplace=True)(x.clone()),
+        nn.AlphaDropout()(x),
+        torch.dropout(x, 0.5, True),
+    ):
+        assert torch.equal(dropped, x)
+    assert torch.equal(F.scaled_dot_product_attention(x, x, x, None, 0.5), F.scaled_dot_product_attention(x, x, x))
+    assert torch.equal(torch.get_rng_state(), state)
+    assert notes == ["dropout"]
+
+
+def initialised(shard):
+    with torch.device("meta"):
+        model = nn.Sequential(nn.Linear(6, 7), nn.Linear(7, 5), nn.Linear(5, 3))
+    torch.manual_seed(0)
+    shard(model)
+    model.to_empty(device="cpu")
+    for layer in model:
+        layer.reset_parameters()
+    nn.init.trunc_normal_(model[0].weight, a=-1, b=1)
+    nn.init.orthogonal_(model[2].weight)
+    model[1].weight.data.normal_()
+    with torch.no_grad():
+        model[2].bias.bernoulli_(0.5)
+    return [*model.parameters(), torch.rand_like(model[0].weight), torch.randint_like(model[1].weight, 9)]
+
+
+def test_sharded_initialisation_equals_that_of_one_process():
+    expected = [each.tolist() for each in (*initialised(lambda model: None), torch.randn(5, 4))]
+    alike = []
+
+    def draws(rank):
+        mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+
+        def shard(model):
+            parallelize_module(model, mesh["tp"], {"0": ColwiseParallel(), "1": RowwiseParallel()})
+            fully_shard(model, mesh=mesh["dp"])
+
+        drawn = [*initialised(shard), dtensors.randn(5, 4, device_mesh=mesh["tp"], placements=[dtensors.Shard(0)])]
+        return [each.full_tensor().tolist() for each in drawn], len(alike)
+
+    assert on_gloo(4, draws, lambda rank: draw_dtensors_whole(lambda: alike.append(rank))) == [(expected, 1)] * 4
+
+
+@pytest.mark.parametrize(("device", "distinct"), [("cuda", 1), ("cpu", 2)])
+def test_ranks_with_other_seeds_draw_equal_replicas_only_on_gpus(device, distinct):
+    alike = []
+
+    def prepare(rank):
+        map_gpus(2, rank, lambda phrase: None)
+        seed_rank(rank)
+        draw_dtensors_whole(lambda: alike.append(rank))
+
+    def draws(rank):
+        mesh = init_device_mesh(device, (2,))
+        replica = dtensors.rand(4, device_mesh=mesh).to_local()[0].item()
+        dtensors.rand(4, device_mesh=mesh, placements=[dtensors.Shard(0)])
+        return replica, torch.rand(1).item(), bool(alike)
+
+    replicas, own, warned = map(set, zip(*on_gloo(2, draws, prepare), strict=True))
+    assert (len(replicas), len(own), warned) == (distinct, 2, {device == "cpu"})
+
+
+def under_autocast():
+    with torch.autocast("cpu"):
+        return torch.ones(2, 2) @ torch.ones(2, 2)
+
+
+HALF_USES = {
+    "method": lambda: torch.ones(1).bfloat16(),
+    "module": lambda: nn.Linear(1, 1).half().weight,
+    "to": lambda: torch.ones(1).to(dtype=torch.half),
+    "factory": lambda: torch.zeros(1, dtype=getattr(torch, "bfloat" + "16")),
+    "autocast": under_autocast,
+}
+
+
+@pytest.mark.parametrize("use", HALF_USES)
+def test_a_half_type_is_noticed_and_can_be_widened(use):
+    def watch():
+        seen = []
+        watch_half_types(lambda: seen.append(use))
+        torch.ones(1, dtype=torch.float64).to(torch.float32)
+        assert seen == []
+        assert HALF_USES[use]().element_size() == HALF_USES[use]().element_size() == 2
+        assert seen == [use]
+
+    def widen():
+        widen_half_types()
+        assert HALF_USES[use]().dtype == torch.float32 == torch.bfloat16
+
+    in_child(watch)
+    in_child(widen)
+
+
+@forked
+def test_a_file_of_half_types_loads_widened(tmp_path):
+    values = torch.randn(3, 4).bfloat16()
+    torch.save({"a": values, "b": nn.Parameter(values.half().t())}, tmp_path / "half.pt")
+    expected = {"a": values.float(), "b": values.half().t().float()}
+    widen_half_types()
+    torch.testing.assert_close(torch.load(tmp_path / "half.pt"), expected, rtol=0, atol=0)
+
+
+def test_widening_reaches_fsdp_and_ddp_hooks():
+    def gradients(rank):
+        x = torch.full((1, 2), 1.0001)
+        sharded = fully_shard(nn.Linear(2, 2), mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.bfloat16))
+        replicated = nn.parallel.DistributedDataParallel(nn.Linear(2, 2))
+        replicated.register_comm_hook(None, bf16_compress_hook)
+        (sharded(x) + replicated(x)).sum().backward()
+        assert torch.equal(sharded.weight.grad.to_local(), x)
+        assert torch.equal(replicated.module.weight.grad[:1], x)
+
+    on_gloo(2, gradients, lambda rank: (map_gpus(2, rank, print), widen_half_types()))

@@ -1,0 +1,41 @@
+"""Runs eagerly what the script would compile. Compiled code needs a tool chain, and passes by every wrapper here."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..patching import Note, called_by_torch, wrap
+
+
+def run_eagerly(note: Note) -> None:
+    def eager(model: Any) -> Any:
+        if isinstance(model, torch.nn.Module):
+            note("torch.compile")
+            # This wraps it as torch.compile does, so `_orig_mod` and the names in its state are as the script expects.
+            return torch.compiler.disable(model)
+        if isinstance(model, type):
+            return model
+        return _noting(model, note)
+
+    def compile_(original: Callable[..., Any], /, model: Any = None, **options: Any) -> Any:
+        # torch.cond and its kin work only by tracing.
+        if called_by_torch():
+            return original(model, **options)
+        return eager if model is None else eager(model)
+
+    wrap(torch, "compile", compile_)
+    wrap(torch.nn.Module, "compile", lambda *args, **kwargs: note("torch.compile"))
+    torch.jit._state.disable()
+
+
+def _noting(function: Callable[..., Any], note: Note) -> Callable[..., Any]:
+    """Libraries compile functions at import that the script may never call."""
+
+    @functools.wraps(function)
+    def noted(*args: Any, **kwargs: Any) -> Any:
+        note("torch.compile")
+        return function(*args, **kwargs)
+
+    return noted
