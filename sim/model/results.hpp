@@ -8,6 +8,7 @@
 
 #include "sim/model/findings.hpp"
 #include "sim/model/pictures.hpp"
+#include "sim/model/training.hpp"
 
 namespace shardsim::internal {
 
@@ -117,6 +118,8 @@ struct ScenarioResult {
   /// These two only with `pictures`.
   std::vector<TensorPicture> tensors;
   Timeline timeline;
+  /// Only of a launched script.
+  std::optional<TrainingSummary> training;
 };
 
 struct Report {

@@ -26,6 +26,8 @@ std::string text_summary(const Report& report, const TextStyle& style);
 std::string text_verdicts(const std::vector<RuleVerdict>& verdicts);
 /// "(3 steps, 2 value checks)"; empty if nothing was.
 std::string describe_checked(const ScenarioResult& result, const TextStyle& style);
+/// What a launched script's run compared, and how: a line for each fact, after `margin`.
+std::string describe_training(const ScenarioResult& result, std::string_view margin);
 std::string text_picture(std::string_view caption, const BlockMap& map, const TextStyle& style);
 
 /// A scenario, as JSON on one line, that fails when it is run. Like a trial, it computes in float64.

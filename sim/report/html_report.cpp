@@ -122,6 +122,13 @@ class PageData {
             {"traffic", of(memory.traffic)}};
   }
 
+  static Json of(const TreeEntry& entry) {
+    return {{"name", text(entry.name)},
+            {"type", text(entry.type)},
+            {"error", entry.error < 0 ? Json() : Json(fmt::format("{:.1e}", entry.error))},
+            {"departs", entry.departs}};
+  }
+
   Json of(const ScenarioResult& result) {
     layouts_ = {};
     std::vector<MoveResult> drawn;
@@ -134,6 +141,8 @@ class PageData {
             {"failures", of(result.failures)},
             {"expectedFailures", of(result.expected_failures)},
             {"warnings", of(result.warnings)},
+            {"training", describe_training(result, "")},
+            {"tree", result.training ? of(result.training->tree) : Json::array()},
             {"rules", of(result.rules)},
             {"moves", of(drawn)},
             {"movesLeftOut", result.moves.size() - drawn.size()},

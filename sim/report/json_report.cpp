@@ -68,21 +68,41 @@ Json memory_json(const RankMemory& memory) {
           {"traffic", json_list(memory.traffic, traffic_json)}};
 }
 
+Json error_json(double error) { return error < 0 ? Json() : Json(Scalar(error)); }
+
+Json tree_entry_json(const TreeEntry& entry) {
+  return {{"name", entry.name}, {"type", entry.type}, {"error", error_json(entry.error)}, {"departs", entry.departs}};
+}
+
+Json training_json(const TrainingSummary& training) {
+  return {{"ranks", training.ranks},
+          {"parameters", training.parameters},
+          {"parameters_compared", training.parameters_compared},
+          {"gradient_error", error_json(training.gradient_error)},
+          {"weight_error", error_json(training.weight_error)},
+          {"not_compared", training.not_compared},
+          {"mapped", training.mapped},
+          {"notes", training.notes},
+          {"tree", json_list(training.tree, tree_entry_json)}};
+}
+
 Json scenario_json(const ScenarioResult& result) {
-  return {{"name", result.name},
-          {"passed", result.passed()},
-          {"file", result.source.file},
-          {"line", result.source.line},
-          {"steps", result.steps},
-          {"checks", result.checks},
-          {"checks_not_run", result.checks_not_run},
-          {"failures", json_list(result.failures, failure_json)},
-          {"expected_failures", json_list(result.expected_failures, failure_json)},
-          {"warnings", json_list(result.warnings, warning_json)},
-          {"rules", json_list(result.rules, verdict_json)},
-          {"redistributions", json_list(result.moves, move_json)},
-          {"traffic", json_list(result.traffic, traffic_json)},
-          {"memory", json_list(result.memory, memory_json)}};
+  Json json{{"name", result.name},
+            {"passed", result.passed()},
+            {"file", result.source.file},
+            {"line", result.source.line},
+            {"steps", result.steps},
+            {"checks", result.checks},
+            {"checks_not_run", result.checks_not_run},
+            {"failures", json_list(result.failures, failure_json)},
+            {"expected_failures", json_list(result.expected_failures, failure_json)},
+            {"warnings", json_list(result.warnings, warning_json)},
+            {"rules", json_list(result.rules, verdict_json)},
+            {"redistributions", json_list(result.moves, move_json)},
+            {"traffic", json_list(result.traffic, traffic_json)},
+            {"memory", json_list(result.memory, memory_json)}};
+  if (result.training) json["training"] = training_json(*result.training);
+  return json;
 }
 
 }  // namespace

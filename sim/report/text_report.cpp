@@ -108,8 +108,8 @@ std::string describe_scenario(const ScenarioResult& result, const TextStyle& sty
     return describe_finding(painted(fmt::format("warning {}", name_of(warning.kind)), Colour::Yellow, style),
                             warning.message, warning.source);
   });
-  return text + describe_verdicts(notable_verdicts(result), indent) + describe_traffic(result.traffic) +
-         describe_memory(result.memory);
+  return text + describe_verdicts(notable_verdicts(result), indent) + describe_training(result, indent) +
+         describe_traffic(result.traffic) + describe_memory(result.memory);
 }
 
 std::string rerun_command(const ScenarioResult& result, const TextStyle& style) {
@@ -129,6 +129,7 @@ std::string describe_checked(const ScenarioResult& result, const TextStyle& styl
     parts.push_back(fmt::format("{} in {}", counted(std::ssize(result.rules), "rule"), counted(trials, "trial")));
   }
   if (!result.moves.empty()) parts.push_back(counted(std::ssize(result.moves), "redistribution"));
+  if (result.training) parts.push_back(counted(result.training->ranks, "rank"));
   if (result.steps > 0) parts.push_back(counted(result.steps, "step"));
   if (result.checks > 0) parts.push_back(counted(result.checks, "value check"));
   if (result.checks_not_run > 0) {
@@ -138,6 +139,27 @@ std::string describe_checked(const ScenarioResult& result, const TextStyle& styl
     parts.push_back(painted(counted(std::ssize(result.warnings), "warning"), Colour::Yellow, style));
   }
   return parts.empty() ? "" : fmt::format("({})", fmt::join(parts, ", "));
+}
+
+std::string describe_training(const ScenarioResult& result, std::string_view margin) {
+  if (!result.training) return "";
+  const TrainingSummary& training = *result.training;
+  std::string text;
+  const auto add_line = [&](std::string_view title, const std::string& line) {
+    text += fmt::format("{}{}: {}\n", margin, title, printable(line));
+  };
+  const std::string count =
+      fmt::format("{} of {}", training.parameters_compared, counted(training.parameters, "parameter"));
+  if (result.passed() && training.gradient_error >= 0) {
+    add_line("compared", fmt::format("{} with one process; gradients agree within {:.1g}, and weights within {:.1g}",
+                                     count, training.gradient_error, training.weight_error));
+  } else if (result.passed() && training.parameters > 0) {
+    add_line("compared", count + " with their replicas");
+  }
+  for (const std::string& line : training.not_compared) add_line("not compared", line);
+  if (!training.mapped.empty()) add_line("mapped to CPUs", fmt::to_string(fmt::join(training.mapped, ", ")));
+  for (const std::string& line : training.notes) add_line("note", line);
+  return text;
 }
 
 std::string text_verdicts(const std::vector<RuleVerdict>& verdicts) { return describe_verdicts(verdicts, ""); }

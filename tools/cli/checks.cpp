@@ -52,27 +52,6 @@ ExitStatus status_of(const Report& report) {
   return report.passed() ? ExitStatus::Passed : ExitStatus::Failed;
 }
 
-/// Input errors come last, where a long report does not push them off the screen.
-void publish(const Report& report, const CommonOptions& common, const std::string& flags,
-             const std::function<std::string(const TextStyle&)>& as_text) {
-  const bool is_saved = !common.output.empty();
-  std::string text = common.format == "text"   ? as_text({wants_colour() && !is_saved, flags})
-                     : common.format == "json" ? json_report(report)
-                     : common.format == "html" ? html_report(report)
-                                               : junit_report(report);
-  if (is_saved && common.format == "text") {
-    for (const std::string& error : report.errors) text += printable_lines(error, "  ") + "\n";
-  }
-  write_whole(common.output, text);
-  if (is_saved) write_whole("", text_summary(report, {wants_colour(), flags}));
-  for (const std::string& error : report.errors) print_error(error);
-  if (environment("GITHUB_ACTIONS") != "true") return;
-  const std::string annotations = github_annotations(report, environment("GITHUB_WORKSPACE"));
-  if (common.format == "text") return write_whole("", annotations);
-  // The runner reads both streams, and this one never holds a report for a program to parse.
-  write_to_stderr(annotations);
-}
-
 /// The files that a scenario's tensors are read from. It may yet turn out to be bad input, so its form is not trusted.
 std::vector<std::string> tensor_files_of(const Node& scenario) {
   std::vector<std::string> files;
@@ -126,7 +105,7 @@ ExitStatus run_command(const RunOptions& options, const CommonOptions& common) {
   const Report report = run_with_progress(inputs_besides(common.output, options.paths), options.filter, *backend,
                                           settings, common.threads);
   if (backend->process() == 0) {
-    publish(report, common, rerun_flags(options, common),
+    publish(report, common.format, common.output, {.rerun_flags = rerun_flags(options, common)},
             [&](const TextStyle& style) { return text_report(report, style); });
   }
   // A launcher stops the job when one process fails, so none may end before the report is out.
@@ -143,7 +122,7 @@ ExitStatus rules_command(const RulesOptions& options, const CommonOptions& commo
   const Node scenario = Node::object({{"rules", Node::list({entry})}}, name);
   const std::unique_ptr<Backend> backend = open_backend("sim", {});
   const Report report = run_with_progress({{{options.op, scenario}}, {}}, "", *backend, settings, common.threads);
-  publish(report, common, "", [&](const TextStyle&) -> std::string {
+  publish(report, common.format, common.output, {}, [&](const TextStyle&) -> std::string {
     if (report.scenarios.empty()) return "";
     return fmt::format("{}\nas an entry of \"rules\": {}\n", text_verdicts(report.scenarios.front().rules),
                        printable(entry.dump()));

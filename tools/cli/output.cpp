@@ -84,4 +84,27 @@ void write_whole(const std::string& path, std::string_view text) {
   }
 }
 
+void publish(const Report& report, std::string_view format, const std::string& output, TextStyle style,
+             const std::function<std::string(const TextStyle&)>& as_text) {
+  const bool is_saved = !output.empty();
+  style.colour = wants_colour() && !is_saved;
+  std::string text = format == "text"   ? as_text(style)
+                     : format == "json" ? json_report(report)
+                     : format == "html" ? html_report(report)
+                                        : junit_report(report);
+  if (is_saved && format == "text") {
+    for (const std::string& error : report.errors) text += printable_lines(error, "  ") + "\n";
+  }
+  write_whole(output, text);
+  style.colour = wants_colour();
+  if (is_saved) write_whole("", text_summary(report, style));
+  // Input errors come last, where a long report does not push them off the screen.
+  for (const std::string& error : report.errors) print_error(error);
+  if (environment("GITHUB_ACTIONS") != "true") return;
+  const std::string annotations = github_annotations(report, environment("GITHUB_WORKSPACE"));
+  if (format == "text") return write_whole("", annotations);
+  // The runner reads both streams, and this one never holds a report for a program to parse.
+  write_to_stderr(annotations);
+}
+
 }  // namespace shardsim::internal::cli

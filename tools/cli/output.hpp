@@ -1,7 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
+
+#include "sim/report/formats.hpp"
 
 namespace shardsim::internal::cli {
 
@@ -24,5 +27,9 @@ void check_writable(const std::string& path);
 
 /// Replaces the file with `text`, or refuses and leaves it as it was. An empty path is standard output.
 void write_whole(const std::string& path, std::string_view text);
+
+/// Writes a report in a `--format` to an `--output`, and its input errors and annotations where they belong.
+void publish(const Report& report, std::string_view format, const std::string& output, TextStyle style,
+             const std::function<std::string(const TextStyle&)>& as_text);
 
 }  // namespace shardsim::internal::cli

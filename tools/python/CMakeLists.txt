@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources} ../cli/output.cpp)
 target_link_libraries(_core PRIVATE shardsim_sim)
 install(TARGETS _core LIBRARY DESTINATION shardsim COMPONENT python)
 if(SKBUILD)

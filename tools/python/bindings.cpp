@@ -174,6 +174,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("op_params", op_params);
   module.def("tensors_of", tensors_of);
   bind_results(module);
+  bind_training(module);
 }
 
 }  // namespace shardsim::internal

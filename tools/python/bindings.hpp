@@ -20,5 +20,6 @@ nb::tuple to_python(const Tensor& tensor);
 Tensor from_python(const std::string& dtype, const Buffer& buffer);
 
 void bind_results(nb::module_& module);
+void bind_training(nb::module_& module);
 
 }  // namespace shardsim::internal

@@ -1,6 +1,8 @@
 // A launched script's result, which the launcher adds its own findings to, and its reports.
 #include "core/base/text.hpp"
+#include "sim/judges/expected_outcome.hpp"
 #include "sim/model/results.hpp"
+#include "tools/cli/output.hpp"
 #include "tools/python/bindings.hpp"
 
 namespace shardsim::internal {
@@ -34,6 +36,48 @@ std::vector<Finding> failures_of(const ScenarioResult& result) {
   return found;
 }
 
+template <class Item>
+void extend(std::vector<Item>& items, const std::vector<Item>& more) {
+  items.insert(items.end(), more.begin(), more.end());
+}
+
+void absorb(ScenarioResult& result, const ScenarioResult& judged) {
+  extend(result.failures, judged.failures);
+  extend(result.warnings, judged.warnings);
+  result.steps = judged.steps;
+  result.checks = judged.checks;
+  result.training = judged.training;
+}
+
+using Lines = std::vector<std::string>;
+
+void describe_run(ScenarioResult& result, const std::string& name, const std::string& file, int ranks,
+                  const Lines& mapped, const Lines& notes, const Lines& not_compared) {
+  result.name = name;
+  result.source = {file, 1};
+  TrainingSummary& training = result.training ? *result.training : result.training.emplace();
+  training.ranks = ranks;
+  training.mapped = mapped;
+  extend(training.notes, notes);
+  extend(training.not_compared, not_compared);
+}
+
+Report report_of(ScenarioResult result, bool strict) {
+  judge_outcome({}, strict, result);
+  return {"sim", 0, {std::move(result)}};
+}
+
+std::pair<std::string, std::string> reports_of(const ScenarioResult& result, bool strict) {
+  const Report report = report_of(result, strict);
+  return {json_report(report), text_report(report, {.has_files = false})};
+}
+
+bool publish(const Report& report, const std::string& format, const std::string& output) {
+  cli::publish(report, format, output, {.has_files = false},
+               [&](const TextStyle& style) { return text_report(report, style); });
+  return report.passed();
+}
+
 }  // namespace
 
 void bind_results(nb::module_& module) {
@@ -41,7 +85,16 @@ void bind_results(nb::module_& module) {
       .def(nb::init<>())
       .def("add_failure", add_failure)
       .def("add_warning", add_warning)
-      .def("failures", failures_of);
+      .def("failures", failures_of)
+      .def("absorb", absorb)
+      .def("describe_run", describe_run)
+      .def("reports", reports_of)
+      .def("publish", [](const ScenarioResult& result, bool strict, const std::string& format,
+                         const std::string& output) { return publish(report_of(result, strict), format, output); });
+  module.def("publish_error", [](const std::string& error, const std::string& format, const std::string& output) {
+    publish({.backend = "sim", .errors = {error}}, format, output);
+  });
+  module.def("check_writable", cli::check_writable);
 }
 
 }  // namespace shardsim::internal

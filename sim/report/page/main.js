@@ -22,6 +22,7 @@ function drawScenario(scenario, maps) {
     drawFindings(scenario.failures, 'failure', ''),
     drawFindings(scenario.expectedFailures, 'expected', 'as expected: '),
     drawFindings(scenario.warnings, 'warning', 'warning: '),
+    moduleSection(scenario),
     ruleSection(scenario),
     planSection(scenario, maps),
     timelineSection(scenario),

@@ -2,6 +2,7 @@
 
 from ._capture import Capture, CaptureError, capture
 from ._order import OrderReport, check_order
+from ._parallel import check_parallel
 from ._rules import CheckedRule, RuleReport, check_rules
 
 __all__ = [
@@ -12,5 +13,6 @@ __all__ = [
     "RuleReport",
     "capture",
     "check_order",
+    "check_parallel",
     "check_rules",
 ]

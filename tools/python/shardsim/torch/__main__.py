@@ -1,4 +1,4 @@
-"""`python -m shardsim.torch audit`."""
+"""`python -m shardsim.torch run` and `audit`."""
 
 import argparse
 import json
@@ -7,14 +7,19 @@ import sys
 import time
 from pathlib import Path
 
-from ._audit.report import as_text, make_report, read_baseline
-from ._audit.workers import audit_ops
-from ._private.catalogue import overloads_named, served_ops
+from ._launch import command
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m shardsim.torch")
-    audit = parser.add_subparsers(dest="command", required=True).add_parser(
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser(
+        "run",
+        help="check that a torchrun script trains as one process does",
+        epilog="torchrun's other options are ignored. Exits 1 on a failure, and 2 if nothing was compared.",
+    )
+    command.add_arguments(run)
+    audit = commands.add_parser(
         "audit",
         help="decide the sharding rules of the installed PyTorch",
         epilog="Exits 1 on a confirmed finding that the baseline lacks, and 2 on bad usage.",
@@ -26,9 +31,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main() -> int:
-    parser = _parser()
-    options = parser.parse_args()
+def _audit(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+    # These take seconds to import, which a launch should not pay.
+    from ._audit.report import as_text, make_report, read_baseline
+    from ._audit.workers import audit_ops
+    from ._private.catalogue import overloads_named, served_ops
+
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
     named = {name: overloads_named(name) for name in options.op or ()}
@@ -48,6 +56,12 @@ def main() -> int:
     report = make_report(results, baseline, time.monotonic() - start)
     print(json.dumps(report, indent=1) if options.format == "json" else as_text(report))
     return 0 if report["passed"] else 1
+
+
+def main() -> int:
+    parser = _parser()
+    options = parser.parse_args(command.with_joined_values(sys.argv[1:]))
+    return command.run(options) if options.command == "run" else _audit(parser, options)
 
 
 if __name__ == "__main__":

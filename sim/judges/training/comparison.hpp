@@ -1,0 +1,71 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "sim/judges/training/gradient_causes.hpp"
+#include "sim/judges/training/layouts.hpp"
+#include "sim/model/results.hpp"
+
+namespace shardsim::internal::training {
+
+/// What a run of the reference is given, by its tensors. NaN stands for an element's own value, and an undefined tensor
+/// for all of them.
+struct Feed {
+  Tensors weights;
+  /// By step. With the ranks' gradients, an optimiser cannot magnify their rounding, and its update is judged apart.
+  std::vector<Tensors> gradients;
+};
+
+struct Verdict {
+  /// With its `training` summary.
+  ScenarioResult result;
+  /// Whether something is off by more than rounding is sure to explain, and no shaken runs were given to measure it.
+  bool has_doubt = false;
+  /// Why nothing could be decided, if that is so.
+  std::string obstacle;
+  bool forward_departs = false;
+  bool has_foreign_samples = false;
+};
+
+/// Judges the ranks' training by that of one process. It keeps references to the records.
+class Comparison {
+ public:
+  /// `probe` is a run of the reference that was given nothing. `epsilon` is that of the narrowest dtype in the runs.
+  Comparison(std::span<const TrainingRecord> ranks, const TrainingRecord& probe, std::vector<std::vector<int>> groups,
+             double epsilon);
+
+  /// What the first weights alone show. It has neither a failure nor an obstacle if the runs can be compared.
+  Verdict judge_start() const;
+  /// With a `shake` of 1 or -1, every number is moved by a few dozen roundings, one way or the other. A value that
+  /// rounding could carry over a threshold is so carried over it in one of the two.
+  Feed feed(int shake) const;
+  /// Of runs that were given `feed(0)`, and either nothing more or both shaken feeds.
+  Verdict judge(const TrainingRecord& reference, std::span<const TrainingRecord> shaken) const;
+  /// The relative error of all gradients together in the first step.
+  double overall_error(const TrainingRecord& reference) const;
+
+ private:
+  class Judging;
+
+  int64_t count_of(int target) const { return model_.weights()[target].numel(); }
+  /// Whether an optimiser that communicates has yet to reduce these gradients.
+  bool is_pending(const Pieces& gradients, int target, int step) const;
+  /// What such an optimiser must multiply their average by.
+  double pending_scale(int target) const;
+  /// From a value for each target's elements, those of the reference's tensors.
+  Tensors spread(const std::vector<Numbers>& by_target) const;
+
+  std::span<const TrainingRecord> ranks_;
+  std::vector<std::vector<int>> groups_;
+  double epsilon_;
+  ReferenceModel model_;
+  Layouts layouts_;
+  Holdings holdings_;
+  /// The targets that are in use, in the backward's order.
+  std::vector<int> targets_;
+  int steps_;
+};
+
+}  // namespace shardsim::internal::training

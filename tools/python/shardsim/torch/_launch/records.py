@@ -1,0 +1,100 @@
+"""What a process tells the launcher of its training, and what the reference is given. See sim/model/training.hpp."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ... import _core
+from .._tensors import Raw
+
+Place = tuple[str, int]
+#: Of float32 or float64.
+Array = Any
+
+
+@dataclass
+class StatedLayout:
+    shape: list[int]
+    mesh_shape: list[int]
+    coordinates: list[int]
+    placements: str
+    first_rank: int
+
+
+@dataclass
+class TrainedTensor:
+    names: list[str]
+    is_in_module: bool
+    epsilon: float
+    stated: StatedLayout | None
+    place: Place
+    forward_place: int
+
+
+@dataclass
+class ModuleTrace:
+    place: Place
+    name: str = ""
+    type: str = ""
+    input: _core.Moments = field(default_factory=_core.Moments)
+    output: _core.Moments = field(default_factory=_core.Moments)
+
+
+@dataclass
+class Snapshot:
+    weights: list[Array | None]
+    gradients: list[Array | None]
+    is_in_use: list[bool]
+    modules: list[ModuleTrace]
+    batches: list[Array]
+    backward: Place
+    update: Place
+    communicates_in_step: bool = False
+
+
+@dataclass
+class Roster:
+    """Comes before the first snapshot."""
+
+    tensors: list[TrainedTensor]
+    #: The tensors, by number or -1, at each occasion on which a run of the reference can be given its first weights.
+    occasions: list[list[int]]
+
+
+@dataclass(frozen=True)
+class ModelGroup:
+    members: tuple[int, ...]
+    routes: bool
+
+
+@dataclass(frozen=True)
+class Remark:
+    """For the report, or about what the script does."""
+
+    MAPPED = "mapped"
+    NOTE = "note"
+    NOT_COMPARED = "not compared"
+    WEAK = "weak"
+    HALF_TYPE = "half type"
+    RANDOM_FORWARD = "random forward"
+    DRAWN_WHOLE = "drawn whole"
+    DATA_LOADER = "data loader"
+
+    kind: str
+    text: str = ""
+
+
+@dataclass
+class Fetch:
+    """A batch from a data loader's iterator, or data that the script draws at one line."""
+
+    stream: tuple[str, int]
+    is_draw: bool
+    is_before_first_step: bool
+    pickled: bytes
+
+
+@dataclass
+class Feed:
+    occasions: list[list[int]]
+    weights: list[Raw | None]
+    gradients: list[list[Raw | None]]

@@ -1,0 +1,136 @@
+"""Records the samples that a rank fetches, and gives the reference those of all ranks."""
+
+import functools
+import io
+import os
+import pickle
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from ..._launch.records import Fetch, Remark
+from ..._launch.replay import Replay, Stream
+from ..._source import frames
+from ..._tensors import dtype_name
+from . import link
+from .local_values import is_in_backward, unseen
+from .recorder import Recorder
+
+_DRAWS = ("rand", "randn", "randint", "normal", "rand_like", "randn_like", "randint_like")
+_LARGEST_DRAW = 1 << 24
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def _tensor_of(values: Any, dtype: str) -> torch.Tensor:
+    return torch.from_numpy(values).to(getattr(torch, dtype))
+
+
+class _ByValue(pickle.Pickler):
+    """Gives equal bytes for equal batches. A tensor's own pickle holds its address, and all of its storage."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return NotImplemented
+        plain = value.detach().float() if value.is_floating_point() and value.itemsize < 4 else value.detach()
+        return _tensor_of, (plain.contiguous().numpy(), dtype_name(value.dtype))
+
+
+def merged(batches: list[Any], dim: int = 0) -> Any:
+    """One batch with the samples of all."""
+    first = batches[0]
+    if isinstance(first, torch.Tensor) and first.dim() > 0:
+        if any(one.shape[dim + 1 :] != first.shape[dim + 1 :] for one in batches):
+            shapes = ", ".join(sorted({str(list(one.shape)) for one in batches}))
+            raise ValueError(f"the ranks' batches cannot be joined, as they have the shapes {shapes}; pad them alike")
+        return torch.cat(batches, dim)
+    if isinstance(first, Mapping):
+        return type(first)({key: merged([one[key] for one in batches]) for key in first})  # type: ignore[call-arg]
+    if isinstance(first, list | tuple):
+        if all(isinstance(item, str | bytes | int | float) for item in first):
+            return [item for one in batches for item in one]
+        parts = [merged(list(same)) for same in zip(*batches, strict=True)]
+        return type(first)(*parts) if hasattr(first, "_fields") else type(first)(parts)
+    return first
+
+
+class Samples:
+    """A *stream* is what one iterator of a data loader gives, or the data that one line of the training loop draws."""
+
+    def __init__(self, recorder: Recorder, records_loaders: bool, replay: Replay | None) -> None:
+        self._recorder = recorder
+        self._records_loaders = records_loaders
+        self._replay = replay
+        self._iterators: Counter[str] = Counter()
+        self._fetched: Counter[Stream] = Counter()
+        self._is_loading = False
+        self._process = os.getpid()
+
+    def install(self) -> None:
+        _BaseDataLoaderIter.__next__ = self._loading(_BaseDataLoaderIter.__next__)
+        for name in _DRAWS:
+            setattr(torch, name, self._drawing(getattr(torch, name)))
+
+    def _record(self, stream: Stream, is_draw: bool, batch: Any) -> Any:
+        pickled = io.BytesIO()
+        with unseen():
+            _ByValue(pickled).dump(batch)
+        link.send_record(Fetch(stream, is_draw, self._recorder.steps == 0, pickled.getvalue()))
+        return batch
+
+    def _next_of(self, stream: Stream) -> list[Any]:
+        """Empty once the ranks' have run out."""
+        assert self._replay is not None
+        self._fetched[stream] += 1
+        return [pickle.loads(one) for one in self._replay.batches(stream, self._fetched[stream] - 1)]
+
+    def _loading(self, fetch: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def load(iterator: Any) -> Any:
+            if self._is_loading or os.getpid() != self._process:
+                return fetch(iterator)
+            self._recorder.remark(Remark(Remark.DATA_LOADER))
+            if not hasattr(iterator, "_shardsim_stream"):
+                kind = type(iterator._dataset).__name__
+                self._iterators[kind] += 1
+                iterator._shardsim_stream = (kind, self._iterators[kind])
+            if self._replay and self._replay.has(iterator._shardsim_stream):
+                if batches := self._next_of(iterator._shardsim_stream):
+                    return merged(batches)
+                raise StopIteration
+            self._is_loading = True
+            try:
+                batch = fetch(iterator)
+            finally:
+                self._is_loading = False
+            return self._record(iterator._shardsim_stream, False, batch) if self._records_loaders else batch
+
+        return load
+
+    def _is_in_training_loop(self) -> bool:
+        is_busy = self._is_loading or self._recorder.forward.stack or is_in_backward()
+        return bool(self._recorder.optimizers) and not is_busy and os.getpid() == self._process
+
+    def _drawing(self, draw: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+        @functools.wraps(draw)
+        def drawn(*args: Any, **kwargs: Any) -> torch.Tensor:
+            own = draw(*args, **kwargs)
+            if not self._is_in_training_loop() or type(own) is not torch.Tensor or own.is_meta:
+                return own
+            caller = next(frame for frame in frames() if not frame.f_code.co_filename.startswith(_OURS))
+            if caller.f_code.co_filename.startswith(_TORCH) or own.dim() == 0 or own.numel() > _LARGEST_DRAW:
+                return own
+            stream = (f"{caller.f_code.co_filename}:{caller.f_lineno}", caller.f_lasti)
+            if not self._replay or not self._replay.has(stream):
+                return self._record(stream, True, own)
+            parts = self._next_of(stream)
+            if not parts or parts[0].dim() != own.dim():
+                return own
+            dim = next((dim for dim, size in enumerate(own.shape) if size != parts[0].shape[dim]), 0)
+            # Ranks that drew the same noise for their own samples are known as one.
+            repeats = max(1, own.shape[dim] // max(1, sum(part.shape[dim] for part in parts)))
+            return merged(parts * repeats, dim).requires_grad_(own.requires_grad)
+
+        return drawn
