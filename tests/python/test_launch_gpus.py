@@ -167,7 +167,7 @@ def test_a_gpus_seed_reaches_only_what_is_drawn_once_a_gpu_is_in_use():
 def test_autocast_and_the_scaler_really_work():
     notes = mapped()
     model = nn.Linear(2, 1).cuda()
-    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True, capturable=True)
     scaler = torch.amp.GradScaler("cuda", init_scale=8)
     with torch.autocast("cuda", dtype=torch.bfloat16):
         assert torch.is_autocast_enabled() and model(torch.ones(2)).dtype == torch.bfloat16
@@ -194,6 +194,21 @@ def test_what_is_compiled_runs_eagerly():
     assert notes == ["torch.compile"]
 
 
+@forked
+def test_flex_attention_has_a_backward():
+    mapped()
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    inputs = [torch.randn(2, heads, 12, 4, requires_grad=True) for heads in (4, 2, 2)]
+    slopes, positions = torch.randn(4, requires_grad=True), torch.arange(12)
+    mask = create_block_mask(lambda b, h, q, k: q >= k, None, None, 12, 12, device="cuda", BLOCK_SIZE=4)
+    found = torch.compile(flex_attention)(*inputs, lambda s, b, h, q, k: s + slopes[h] * k, mask, enable_gqa=True)
+    bias = (slopes[:, None, None] * positions).where(positions[:, None] >= positions, -torch.inf)
+    expected = F.scaled_dot_product_attention(*inputs, bias, enable_gqa=True)
+    grads = [torch.autograd.grad(each.square().sum(), [*inputs, slopes]) for each in (found, expected)]
+    torch.testing.assert_close((found, grads[0]), (expected, grads[1]), rtol=1e-4, atol=1e-4)
+
+
 KERNELS = """
 import triton
 import triton.language as tl
@@ -211,6 +226,7 @@ def add_one(x, n, BLOCK: tl.constexpr):
     tl.store(x, 1)
 
 def launch(x):
+    assert x.is_cuda, "not on a GPU"
     add_one[(triton.cdiv(len(x), 64),)](x, len(x))
 """
 
@@ -223,7 +239,8 @@ def test_a_kernel_for_gpus_only_is_named_when_it_is_reached(tmp_path):
     kernels = runpy.run_path(str(tmp_path / "kernels.py"))
     assert not kernels["FAST"]
     assert (importlib.util.find_spec("triton") is not None) == installed
-    x = torch.ones(2, 2)
+    x = torch.ones(2, 2, device="cuda")
+    assert not x.is_cuda
     for name, call in {
         "the Triton kernel add_one": lambda: kernels["launch"](x),
         "flash_attn.flash_attn_func": lambda: kernels["flash_attn_func"](x, x, x),
@@ -247,7 +264,7 @@ def test_the_data_parallel_wrappers_take_gpus():
         for wrapped in (
             nn.parallel.DistributedDataParallel(model(), device_ids=[rank], output_device=rank),
             fully_shard(model(), mesh=init_device_mesh("cuda", (2,))),
-            FullyShardedDataParallel(model(), device_id=torch.cuda.current_device()),
+            FullyShardedDataParallel(model(), device_id=torch.cuda.current_device(), sync_module_states=True),
         ):
             wrapped(torch.full((1, 2), rank + 1.0, device=rank)).sum().backward()
             grad = next(wrapped.parameters()).grad

@@ -1,6 +1,8 @@
-"""Randomness and half types, as the launcher sets them up in each process."""
+"""Imports, randomness and half types, as the launcher sets them up in each process."""
 
+import os
 import random
+import sys
 
 import pytest
 
@@ -16,9 +18,37 @@ from torch.distributed.device_mesh import init_device_mesh  # noqa: E402
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard  # noqa: E402
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module  # noqa: E402
 
+from shardsim.torch._launch.preload import begins_by_importing, preload  # noqa: E402
 from shardsim.torch._private.in_rank.gpus import map_gpus  # noqa: E402
 from shardsim.torch._private.in_rank.randomness import draw_dtensors_whole, seed_rank, turn_dropout_off  # noqa: E402
 from shardsim.torch._private.in_rank.widening import watch_half_types, widen_half_types  # noqa: E402
+
+
+@forked
+def test_after_the_preload_training_imports_nothing(tmp_path):
+    preload(tmp_path / "missing.py", None)
+    assert len(os.listdir("/proc/self/task")) == 1
+    before = set(sys.modules)
+    model = nn.Linear(2, 2)
+    torch.utils.checkpoint.checkpoint(model, torch.ones(2), use_reentrant=False).sum().backward()
+    torch.optim.AdamW(model.parameters()).step()
+    assert {name for name in set(sys.modules) - before if name.startswith(("torch", "sympy"))} == set()
+
+
+@pytest.mark.parametrize(
+    ("source", "safe"),
+    [
+        ('"""Trains."""\nimport os, torch.nn\nfrom transformers.models import llama\nos.environ["A"] = "1"', True),
+        ('import os\nos.environ["HF_HOME"] = "."\nimport transformers', False),
+        ("import unknown_library\nimport transformers", False),
+        ("import datasets\nimport transformers", False),
+        ("import torch", False),
+    ],
+)
+def test_a_library_is_preloaded_only_if_the_script_cannot_have_prepared_for_it(tmp_path, source, safe):
+    (tmp_path / "datasets.py").touch()
+    (tmp_path / "train.py").write_text(source)
+    assert begins_by_importing("transformers", tmp_path / "train.py") == safe
 
 
 def test_unseeded_ranks_differ_and_repeat():

@@ -14,6 +14,7 @@ import torch
 Note = Callable[[str], None]
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+_PRELOADED = ("transformers", "accelerate", "safetensors")
 _WRAPPERS = os.path.dirname(__file__) + os.sep
 
 
@@ -98,10 +99,23 @@ def wrap_class(owner: Any, name: str, construct: Callable[..., Any]) -> None:
 
 def when_imported(name: str, patch: Callable[[ModuleType], None]) -> None:
     """Patches a module now, or else as soon as it has been imported, before its importer sees it."""
-    if name in sys.modules:
-        patch(sys.modules[name])
-    else:
+    if name not in sys.modules:
         sys.meta_path.insert(0, _ImportWatch(name, patch))
+        return
+    module = sys.modules[name]
+    before = dict(vars(module))
+    patch(module)
+    changed = {id(old): vars(module)[key] for key, old in before.items() if vars(module)[key] is not old}
+    if changed:
+        _rebind_in_preloaded_libraries(changed)
+
+
+def _rebind_in_preloaded_libraries(changed: dict[int, Any]) -> None:
+    """They were imported before the fork, and may have taken the originals by `from ... import`."""
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in _PRELOADED:
+            names = vars(module)
+            names.update({key: changed[id(value)] for key, value in names.items() if id(value) in changed})
 
 
 class _ImportWatch:

@@ -34,7 +34,7 @@ def watch_half_types(on_half: Callable[[], None]) -> None:
 
     def watched(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        if getattr(result, "dtype", None) in _HALVES:
+        if not seen and isinstance(result, torch.Tensor) and result.dtype in _HALVES:
             see()
         return result
 

@@ -32,14 +32,9 @@ def isolate_files(journal: Path, layer: Path) -> None:
     _redirect_paths(view)
     _redirect_listing(view)
     _redirect_temporary_files(os.path.realpath(layer / "tmp"))
-    map_native_paths(lambda path: _place(view, path), lambda path: view.to_write(view.name_of(path)))
+    map_native_paths(lambda path: view.to_read(view.name_of(path)), lambda path: view.to_write(view.name_of(path)))
     after = {**vars(os), "builtins.open": open}
     _rebind({id(old): (old, after[name]) for name, old in before.items() if after[name] is not old})
-
-
-def _place(view: View, path: Any, dir_fd: int | None = None, follow: bool = True) -> Any:
-    name = view.name_of(path, dir_fd, follow)
-    return view.to_read(name)
 
 
 @contextlib.contextmanager

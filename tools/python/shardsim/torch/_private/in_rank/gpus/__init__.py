@@ -10,11 +10,12 @@ from .batch_norm import add_sync_batch_norm
 from .compilers import run_eagerly
 from .devices import Devices, map_devices
 from .distributed import map_distributed
-from .gpu_only import refuse_gpu_kernels
+from .flex_attention import map_flex_attention
+from .gpu_only import name_gpu_only_ops, refuse_gpu_kernels
 from .precision import map_mixed_precision
 from .runtime import hide_real_gpus, map_runtime
 
-__all__ = ["asked_for_gpu", "hide_real_gpus", "map_gpus"]
+__all__ = ["asked_for_gpu", "hide_real_gpus", "map_gpus", "name_gpu_only_ops"]
 
 _devices: Devices | None = None
 
@@ -30,6 +31,7 @@ def map_gpus(count: int, local_rank: int, note: Note) -> None:
     map_distributed(_devices)
     map_mixed_precision(_devices)
     map_attention(note)
+    map_flex_attention(note)
     add_sync_batch_norm(note)
     run_eagerly(note)
     refuse_gpu_kernels()

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..patching import Note, called_by_torch, wrap
+from ..patching import Note, called_by_torch, map_argument, wrap
 
 
 def run_eagerly(note: Note) -> None:
@@ -28,6 +28,12 @@ def run_eagerly(note: Note) -> None:
     wrap(torch, "compile", compile_)
     wrap(torch.nn.Module, "compile", lambda *args, **kwargs: note("torch.compile"))
     torch.jit._state.disable()
+    map_argument(torch.optim.Optimizer, "__init__", 2, "defaults", _not_capturable)
+
+
+def _not_capturable(defaults: dict[str, Any]) -> dict[str, Any]:
+    """The option prepares an optimiser for CUDA graphs, and is refused on CPUs."""
+    return {**defaults, "capturable": False} if defaults.get("capturable") else defaults
 
 
 def _noting(function: Callable[..., Any], note: Note) -> Callable[..., Any]:

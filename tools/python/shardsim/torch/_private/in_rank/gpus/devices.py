@@ -1,5 +1,7 @@
 """Exchanges the GPUs that a script names for the CPU, wherever a tensor is made or moved."""
 
+import linecache
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +10,7 @@ import torch
 from torch.utils._device import DeviceContext
 
 from ..factories import wrap_factories
-from ..patching import Note, map_argument, wrap, wrap_class
+from ..patching import Note, caller, is_torch, map_argument, wrap, wrap_class
 
 _Device = torch.device
 CPU = _Device("cpu")
@@ -72,6 +74,7 @@ def map_devices(devices: Devices) -> None:
     _map_moves(devices)
     _map_tensor_types(devices)
     _map_pinned_memory(devices)
+    _pass_assertions_of_is_cuda(devices)
     wrap_class(torch, "device", _device_from_index)
     map_argument(torch.serialization, "default_restore_location", 1, "location", devices.mapped_type)
 
@@ -132,6 +135,20 @@ def _map_tensor_types(devices: Devices) -> None:
         wrap_class(torch.cuda, f"{kind}Tensor", construct(getattr(torch, f"{kind}Tensor")))
     map_argument(torch.Tensor, "type", 1, "dtype", cpu_type)
     map_argument(torch, "set_default_tensor_type", 0, "t", cpu_type)
+
+
+def _pass_assertions_of_is_cuda(devices: Devices) -> None:
+    """A branch on `is_cuda` must take the CPU's way, but an assertion of it would only stop the script."""
+    truth = torch.Tensor.is_cuda
+
+    def is_cuda(tensor: torch.Tensor) -> bool:
+        if devices.named and not is_torch(frame := caller()):
+            line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+            if re.match(r"\s*assert\b", line) and not re.search(r"\bnot\s+[\w.\[\]]+\.is_cuda", line):
+                return True
+        return truth.__get__(tensor)
+
+    torch.Tensor.is_cuda = property(is_cuda)
 
 
 def _map_pinned_memory(devices: Devices) -> None:

@@ -1,6 +1,7 @@
 """Exchanges the GPUs that a script hands to `torch.distributed` and its wrappers for the CPU."""
 
 import functools
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -56,5 +57,10 @@ def _map_fsdp1(module: ModuleType, devices: Devices) -> None:
         init(*args, device_id=CPU, **kwargs)
 
     wrap(module.FullyShardedDataParallel, "__init__", on_cpu)
-    # FSDP1 calls these on its device's module, and the CPU's lacks them.
+    wrap(
+        sys.modules["torch.distributed.fsdp._init_utils"],
+        "_check_module_states_for_sync_module_states",
+        lambda *args: None,
+    )
+    # FSDP1 calls this, and the CPU's streams lack it.
     torch.cpu.Stream.synchronize = lambda stream: None

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import functools
 import linecache
 from collections.abc import Callable
 from types import FrameType
@@ -23,11 +24,18 @@ class GpuOnlyError(NotImplementedError):
         super().__init__(f"{kernel} exists only for GPUs, and shardsim runs the script on CPUs")
 
 
-def refuse_gpu_kernels() -> None:
+@functools.cache
+def name_gpu_only_ops() -> None:
+    """This touches every op's table, 30 MB in all, which forked ranks share if their parent has called it."""
+
     def no_cpu_kernel(op: Any, /, *args: Any, **kwargs: Any) -> NoReturn:
         raise GpuOnlyError(f"the op {op.name()}")
 
     _fallback.fallback(no_cpu_kernel, "CPU")
+
+
+def refuse_gpu_kernels() -> None:
+    name_gpu_only_ops()
     for name in ("CUDAGraph", "graph"):
         wrap_class(torch.cuda, name, _refusal(f"a CUDA graph (torch.cuda.{name})"))
     for name in ("make_graphed_callables", "graph_pool_handle"):

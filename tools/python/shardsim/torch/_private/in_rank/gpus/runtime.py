@@ -44,6 +44,8 @@ _MODULES = (
 def hide_real_gpus() -> None:
     """The driver reads this when it is first used, and a process that it has been used in cannot fork."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # transformers would download kernels for the GPUs that it believes in.
+    os.environ["USE_HUB_KERNELS"] = "NO"
 
 
 def map_runtime(devices: Devices) -> None:
@@ -81,6 +83,7 @@ def _map_presence(devices: Devices) -> None:
     _answer(devices, None, "current_accelerator", lie(None, torch.device("cuda")))
     _answer(devices, None, "is_initialized", lambda: devices.named and not called_by_torch())
     _answer(devices, None, "init", _always(None))
+    _answer(devices, None, "_lazy_call", lambda call, **kwargs: None if called_by_torch() else call())
     _answer(devices, None, "is_bf16_supported is_tf32_supported can_device_access_peer", lie(False, True))
     _answer(devices, "GPU properties", "get_device_properties", _always(_PROPERTIES))
     _answer(devices, "GPU properties", "get_device_name", _always(_PROPERTIES.name))
