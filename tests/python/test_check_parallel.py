@@ -1,0 +1,201 @@
+from functools import partial
+
+import pytest
+import torch
+import torch.distributed as dist
+import trainings as t
+
+from shardsim import InputError
+from shardsim.torch import check_parallel
+
+
+def summary(report):
+    return report.json["scenarios"][0]["training"]
+
+
+def name_of(value):
+    if isinstance(value, partial):
+        return "-".join([value.func.__name__, *(f"{key}={item}" for key, item in value.keywords.items())])
+    return None if callable(value) else ""
+
+
+RIGHT = [
+    (t.ddp, 3, 12),
+    (t.by_hand, 2, 12),
+    (t.fsdp, 3, 12),
+    (partial(t.fsdp, hybrid=True), 4, 12),
+    (partial(t.fsdp, on_meta=True), 2, 12),
+    (partial(t.fsdp, dtype="bfloat16"), 2, 12),
+    (t.dtensor_parallel, 2, 12),
+    (t.megatron, 3, 8),
+    (partial(t.megatron, dtype="bfloat16"), 2, 8),
+    (partial(t.megatron, dtype="float64"), 2, 8),
+    (t.own_draws, 2, 6),
+    (t.pipeline, 4, 24),
+    (partial(t.pipeline, copied=True), 2, 24),
+    (t.flat_zero, 3, 12),
+    (t.zero_redundancy, 2, 12),
+    (t.reduced_in_step, 3, 12),
+    (t.two_optimisers, 2, 12),
+    (t.with_closure, 2, 12),
+    (t.without_modules, 2, 2),
+    (t.attention, 2, 36),
+    (t.unseeded, 3, 6),
+]
+
+
+@pytest.mark.parametrize(("program", "ranks", "parameters"), RIGHT, ids=name_of)
+def test_a_right_program_passes_with_every_parameter_compared(program, ranks, parameters):
+    report = check_parallel(program, ranks, strict=True)
+    assert report, report
+    assert summary(report)["parameters"] == summary(report)["parameters_compared"] == parameters
+    assert 0 <= summary(report)["gradient_error"] < 1e-5
+    assert f"compared: {parameters} of {parameters} parameters with one process" in report.text
+
+
+@pytest.mark.parametrize(("program", "ranks"), [case[:2] for case in RIGHT], ids=name_of)
+def test_a_right_program_passes_with_no_reference(program, ranks):
+    report = check_parallel(program, ranks, reference=False)
+    assert report, report
+
+
+WRONG = [
+    (t.ddp, "halved_loss", "gradient_mismatch", "1.down.bias", "is 2 times too small"),
+    (t.ddp, "reduced_twice", "gradient_mismatch", "0.up.weight", "the size of the group of ranks 0, 1"),
+    (t.ddp, "same_slice", "value_mismatch", "0.norm", "no rank has rows 12-23"),
+    (t.ddp, "scaled_rate", "value_mismatch", "0.norm.weight", "moved 2 times as far"),
+    (t.by_hand, "unreduced", "gradient_mismatch", "1.norm.weight", "their average is the one-process gradient"),
+    (t.by_hand, "late", "gradient_mismatch", "1.down.bias", "in step 3"),
+    (t.by_hand, "own_seed", "replica_mismatch", "0.up.weight", "differs from the start"),
+    (t.fsdp, "local_clip", "gradient_mismatch", "1.down.bias", "clips by the norm of its own part"),
+    (partial(t.fsdp, dtype="bfloat16"), "one_percent", "gradient_mismatch", "0.down.bias", "1.01 times too large"),
+    (t.dtensor_parallel, "swapped_shards", "value_mismatch", "1.up.weight", "not where its placements say"),
+    (t.megatron, "no_sum", "value_mismatch", "0", "the fault is in its own code"),
+    (t.megatron, "crossed", "value_mismatch", "0", "the first that departs"),
+    (t.megatron, "no_backward_sum", "gradient_mismatch", "1.norm.weight", "their sum is the one-process gradient"),
+    (t.megatron, "first_shard", "value_mismatch", "0.down", "ranks 0, 1 all hold the same shard"),
+    (t.pipeline, "lost_layer", "value_mismatch", "3.norm.weight", "no rank uses"),
+    (t.pipeline, "unscaled", "gradient_mismatch", "3.down.bias", "2 times too large"),
+    (t.flat_zero, "stale", "replica_mismatch", "0.up.bias", "on rank 1, in step 1\nit has not changed there"),
+    (t.reduced_in_step, "unreduced", "replica_mismatch", "0.norm.weight", "updated wrongly"),
+    (t.with_closure, "unreduced", "gradient_mismatch", "1.down.bias", "an all-reduce over them is missing"),
+    (t.without_modules, "unreduced", "gradient_mismatch", "the optimiser's tensor 1", "their average"),
+    (t.unseeded, "scaled", "gradient_mismatch", "down.bias", "2 times too large"),
+]
+
+
+@pytest.mark.parametrize(
+    ("program", "fault", "kind", "at", "words"), WRONG, ids=[f"{name_of(partial(c[0]))}-{c[1]}" for c in WRONG]
+)
+def test_a_fault_is_found_placed_and_explained(program, fault, kind, at, words):
+    report = check_parallel(partial(program, fault=fault), 2)
+    assert not report, report
+    first = report.failures[0]
+    assert (first.kind, first.at, first.file) == (kind, at, t.__file__), report
+    assert words in first.message, report
+
+
+@pytest.mark.parametrize(
+    ("program", "fault", "at"),
+    [
+        (t.by_hand, "unreduced", "1.norm.weight"),
+        (t.by_hand, "own_seed", "1.down.weight"),
+        (t.megatron, "no_backward_sum", "1.norm.weight"),
+        (t.flat_zero, "stale", "0.up.bias"),
+    ],
+)
+def test_replicas_that_part_fail_with_no_reference(program, fault, at):
+    report = check_parallel(partial(program, fault=fault), 2, reference=False)
+    assert [(one.kind, one.at) for one in report.failures] == [("replica_mismatch", at)], report
+
+
+def test_a_batch_norm_of_each_ranks_samples_is_named():
+    report = check_parallel(t.batch_norm, 2)
+    assert report.failures[0].at == "1" and "each rank's own samples" in report.failures[0].message, report
+    assert [entry["name"] for entry in summary(report)["tree"] if entry["departs"]][0] == "1"
+
+
+def test_rounding_is_measured_and_not_assumed():
+    report = check_parallel(t.ill_conditioned, 2)
+    assert report, report
+    assert summary(report)["gradient_error"] > 1e-3
+
+
+def test_shards_that_are_drawn_alike_are_a_weak_check():
+    report = check_parallel(partial(t.own_draws, alike=True), 2)
+    assert report, report
+    assert [warning.kind for warning in report.warnings] == ["shards_alike", "weak_check"]
+    assert not check_parallel(partial(t.own_draws, alike=True), 2, strict=True)
+
+
+@pytest.mark.parametrize("accumulates", [False, True])
+def test_replayed_batches_make_a_loader_comparable(accumulates):
+    program = partial(t.with_loader, accumulates=accumulates)
+    report = check_parallel(program, 2, replay_batches=True, strict=True)
+    assert report, report
+    faulty = check_parallel(partial(program, fault="unreduced"), 2, replay_batches=True)
+    assert faulty.failures[0].kind == "gradient_mismatch", faulty
+
+
+def test_other_samples_point_to_the_replay():
+    message = check_parallel(t.with_loader, 2).failures[0].message
+    assert "the ranks have 2 rows that the one-process batch lacks" in message and "--replay-batches" in message
+
+
+def test_the_reference_may_be_a_plain_function():
+    def plain():
+        t.train(t.seeded(), t.batches())
+
+    assert check_parallel(t.dtensor_parallel, 2, reference=plain, strict=True)
+    assert check_parallel(t.flat_zero, 2, reference=plain, strict=True)
+    assert not check_parallel(partial(t.by_hand, fault="late"), 2, reference=plain)
+
+
+def test_only_the_steps_asked_for_are_judged():
+    report = check_parallel(partial(t.by_hand, fault="late"), 2, steps=2)
+    assert report and report.json["scenarios"][0]["steps"] == 2, report
+
+
+def test_gradients_that_are_all_zero_are_a_weak_check():
+    report = check_parallel(lambda rank, world: t.train(t.seeded(), t.batches(rank, world), scale=0), 2)
+    assert report and "every gradient is zero" in report.warnings[0].message, report
+
+
+def test_an_overflow_in_a_half_type_fails_though_float32_agrees():
+    def program(rank, world):
+        model = t.seeded()
+
+        def reduce():
+            for p in model.parameters():
+                dist.all_reduce(packed := (p.grad * 1e8 ** (world > 1)).half())
+                p.grad = packed.float() / 1e8 ** (world > 1) / world
+
+        t.train(model, t.batches(rank, world), before_step=reduce)
+
+    assert "overflows" in check_parallel(program, 2).failures[0].message
+
+
+def test_random_numbers_in_the_forward_pass_are_no_false_alarm():
+    def program(rank, world):
+        model = t.seeded()
+        model[0].up.register_forward_hook(lambda module, given, out: out + torch.randn_like(out))
+        t.train(torch.nn.parallel.DistributedDataParallel(model), t.batches(rank, world))
+
+    with pytest.raises(InputError, match="draws random numbers in its forward pass"):
+        check_parallel(program, 2)
+
+
+def test_a_run_that_compares_nothing_is_an_error():
+    with pytest.raises(InputError, match=r"no torch\.optim\.Optimizer took a step"):
+        check_parallel(lambda: dist.all_reduce(torch.ones(2)), 2)
+    assert check_parallel(lambda: dist.all_reduce(torch.ones(2)), 2, reference=False)
+    with pytest.raises(InputError, match="nothing was checked"):
+        check_parallel(lambda: None, 2, reference=False)
+    with pytest.raises(InputError, match=r"(?s)the one-process run fails.*ZeroDivisionError"):
+        check_parallel(t.ddp, 2, reference=lambda: 1 / 0)
+
+
+@pytest.mark.parametrize("options", [{"world_size": 0}, {"steps": 0}, {"transport": "mpi"}, {"timeout": 0}])
+def test_bad_arguments_are_named(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        check_parallel(t.ddp, **{"world_size": 2, **options})
