@@ -6,9 +6,9 @@
 #include "sim/report/escape.hpp"
 #include "sim/report/formats.hpp"
 #include "sim/run/runner.hpp"
+#include "sim/runtime/memory_limit.hpp"
 #include "sim/runtime/threads.hpp"
 #include "tools/cli/commands.hpp"
-#include "tools/cli/memory_limit.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/progress_bar.hpp"
 

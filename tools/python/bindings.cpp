@@ -175,6 +175,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("tensors_of", tensors_of);
   bind_results(module);
   bind_training(module);
+  bind_network(module);
 }
 
 }  // namespace shardsim::internal

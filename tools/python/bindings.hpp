@@ -19,6 +19,7 @@ using Buffer = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 nb::tuple to_python(const Tensor& tensor);
 Tensor from_python(const std::string& dtype, const Buffer& buffer);
 
+void bind_network(nb::module_& module);
 void bind_results(nb::module_& module);
 void bind_training(nb::module_& module);
 

@@ -7,8 +7,24 @@
 namespace shardsim::internal {
 namespace {
 
+Dims without_ones(const Dims& shape) {
+  Dims kept;
+  for (const int64_t size : shape) {
+    if (size != 1) kept.push_back(size);
+  }
+  return kept;
+}
+
+bool shapes_agree(const Dims& a, const Dims& b, ShapeRule rule) {
+  if (a == b) return true;
+  if (rule == ShapeRule::Equal || product(a) != product(b)) return false;
+  const Dims ours = without_ones(a);
+  const Dims theirs = without_ones(b);
+  return ours == theirs || ours.size() == 1 || theirs.size() == 1 || product(a) == 0;
+}
+
 /// What two members disagree in; null if nothing.
-const char* disagreement(const Collective& a, int rank_a, const Collective& b, int rank_b) {
+const char* disagreement(const Collective& a, int rank_a, const Collective& b, int rank_b, ShapeRule rule) {
   if (&a != &b) {
     if (a.kind != b.kind) return "kind";
     if (a.groups->places != b.groups->places) return "the order of the group's ranks";
@@ -19,15 +35,16 @@ const char* disagreement(const Collective& a, int rank_a, const Collective& b, i
   }
   for (size_t i = 0; i < a.operands.size(); ++i) {
     if (a.operands[i].first != b.operands[i].first) return "dtype";
-    if (a.equal_shapes && b.equal_shapes && !(a.operands[i].second->on(rank_a) == b.operands[i].second->on(rank_b)))
+    if (a.equal_shapes && b.equal_shapes &&
+        !shapes_agree(a.operands[i].second->on(rank_a), b.operands[i].second->on(rank_b), rule))
       return "shape";
   }
   return &a != &b && a.detail != b.detail ? "arguments" : nullptr;
 }
 
-const char* disagreement(const Message& a, int rank_a, const Message& b, int rank_b) {
+const char* disagreement(const Message& a, int rank_a, const Message& b, int rank_b, ShapeRule rule) {
   if (a.dtype != b.dtype) return "dtype";
-  if (!(a.shapes->on(rank_a) == b.shapes->on(rank_b))) return "shape";
+  if (!shapes_agree(a.shapes->on(rank_a), b.shapes->on(rank_b), rule)) return "shape";
   return a.tag != b.tag ? "tag" : nullptr;
 }
 
@@ -62,7 +79,7 @@ bool Agreement::admits_collective(const std::vector<Arrival>& room) {
     return false;
   };
   for (const Arrival& member : room) {
-    if (const char* what = disagreement(ours, first.rank, *calls_[member.index].collective(), member.rank))
+    if (const char* what = disagreement(ours, first.rank, *calls_[member.index].collective(), member.rank, shape_rule_))
       return refuse_for(what);
   }
   if (const std::string amounts = unequal_amounts(room); !amounts.empty()) return refuse_for("split sizes: " + amounts);
@@ -74,8 +91,8 @@ bool Agreement::admits_collective(const std::vector<Arrival>& room) {
 }
 
 bool Agreement::admits_message(Arrival earlier, Arrival later) {
-  const char* what =
-      disagreement(*message_of(calls_[later.index]), later.rank, *message_of(calls_[earlier.index]), earlier.rank);
+  const char* what = disagreement(*message_of(calls_[later.index]), later.rank, *message_of(calls_[earlier.index]),
+                                  earlier.rank, shape_rule_);
   if (what != nullptr) note_mismatch(fmt::format("a send and its recv disagree in {}", what), {earlier, later});
   return what == nullptr;
 }

@@ -25,10 +25,15 @@ class NameLinks {
   std::map<Names, std::map<Names, Meeting>> links_;
 };
 
+/// When two shapes agree. A real backend sees only memory, so there a dimension of 1 does not count, and a flat buffer
+/// fits any of its length. Two other shapes of one length are still taken for a mistake.
+enum class ShapeRule : uint8_t { Equal, SameMemory };
+
 /// Judges the calls that meet. Of several mismatches it keeps the one that comes first in the program.
 class Agreement {
  public:
-  explicit Agreement(const Calls& calls) : calls_(calls) {}
+  explicit Agreement(const Calls& calls, ShapeRule shape_rule = ShapeRule::Equal)
+      : calls_(calls), shape_rule_(shape_rule) {}
 
   /// These say whether the calls can go ahead. `room` has a whole group.
   bool admits_collective(const std::vector<Arrival>& room);
@@ -36,6 +41,7 @@ class Agreement {
 
   /// The mismatch and its sides, or else any warning.
   OrderFindings findings() const;
+  bool has_mismatch() const { return mismatch_.has_value(); }
 
  private:
   /// Empty if each member receives what the others say that they send it.
@@ -45,6 +51,7 @@ class Agreement {
   void note_mismatch(const std::string& headline, const std::vector<Arrival>& arrivals);
 
   const Calls& calls_;
+  ShapeRule shape_rule_;
   /// By the identity of the groups, and the classes of the two sides.
   std::map<std::tuple<int, int, int>, NameLinks> name_links_;
   std::optional<Failure> mismatch_;

@@ -19,7 +19,9 @@ struct Standoff {
   int queued = -1;
 };
 
-Standoff standoff_at(const Calls& calls, const Rehearsal& rehearsal, Arrival call) {
+bool is_among(const std::vector<bool>& ranks, int rank) { return !ranks.empty() && ranks[rank]; }
+
+Standoff standoff_at(const Calls& calls, const Rehearsal& rehearsal, Arrival call, const std::vector<bool>& excused) {
   const Groups& groups = calls.groups_of(call.index);
   if (const Message* message = message_of(calls[call.index])) {
     const int peer = message->peer[call.rank];
@@ -38,7 +40,7 @@ Standoff standoff_at(const Calls& calls, const Rehearsal& rehearsal, Arrival cal
       standoff.absent.push_back(member);
     }
   }
-  const int first = standoff.absent[0];
+  const int first = std::ranges::min(standoff.absent, {}, [&](int rank) { return is_among(excused, rank); });
   const int ahead = rehearsal.front(first, groups);
   standoff.next = {first, ahead >= 0 ? ahead : rehearsal.holdup(first)};
   return standoff;
@@ -77,13 +79,14 @@ std::string describe_standoff(const Calls& calls, Arrival call, const Standoff& 
 }
 
 /// Follows who waits for whom, to a cycle or to a rank that has finished.
-std::string describe_waits(const Calls& calls, const Rehearsal& rehearsal, Arrival call) {
+std::string describe_waits(const Calls& calls, const Rehearsal& rehearsal, Arrival call,
+                           const std::vector<bool>& excused) {
   std::vector<int> path;
   std::map<std::pair<int, int>, size_t> place_on_path;
   std::string lines;
   std::string note;
   while (call.index >= 0 && !place_on_path.contains({call.rank, call.index})) {
-    const Standoff standoff = standoff_at(calls, rehearsal, call);
+    const Standoff standoff = standoff_at(calls, rehearsal, call, excused);
     for (const auto [rank, index] : standoff.present) place_on_path[{rank, index}] = path.size();
     path.push_back(call.rank);
     if (path.size() <= most_order_lines) {
@@ -106,17 +109,31 @@ std::string describe_waits(const Calls& calls, const Rehearsal& rehearsal, Arriv
 
 }  // namespace
 
-std::optional<Failure> find_deadlock(const Calls& calls, const Rehearsal& rehearsal) {
+std::vector<bool> held_up_only_by(const Calls& calls, const Rehearsal& rehearsal, std::vector<bool> ranks) {
+  const std::vector<int> holdups = rehearsal.holdups();
+  for (bool has_grown = true; std::exchange(has_grown, false);) {
+    for (int rank = 0; rank < std::ssize(holdups); ++rank) {
+      if (ranks[rank] || holdups[rank] < 0) continue;
+      const Standoff standoff = standoff_at(calls, rehearsal, {rank, holdups[rank]}, ranks);
+      ranks[rank] = std::ranges::all_of(standoff.absent, [&](int absent) -> bool { return ranks[absent]; });
+      has_grown = has_grown || ranks[rank];
+    }
+  }
+  return ranks;
+}
+
+std::optional<Failure> find_deadlock(const Calls& calls, const Rehearsal& rehearsal, const std::vector<bool>& excused) {
   const std::vector<int> holdups = rehearsal.holdups();
   Arrival first{-1, INT_MAX};
   for (int rank = 0; rank < std::ssize(holdups); ++rank) {
-    if (holdups[rank] >= 0 && holdups[rank] < first.index) first = {rank, holdups[rank]};
+    if (holdups[rank] >= 0 && holdups[rank] < first.index && !is_among(excused, rank)) first = {rank, holdups[rank]};
   }
   if (first.rank >= 0)
-    return calls.failure(FailureKind::Deadlock, first.index, describe_waits(calls, rehearsal, first));
+    return calls.failure(FailureKind::Deadlock, first.index, describe_waits(calls, rehearsal, first, excused));
   const std::optional<Arrival>& unpaired = rehearsal.unpaired();
   if (!unpaired) return std::nullopt;
   const int peer = message_of(calls[unpaired->index])->peer[unpaired->rank];
+  if (is_among(excused, peer) || is_among(excused, unpaired->rank)) return std::nullopt;
   return calls.failure(FailureKind::Deadlock, unpaired->index,
                        "the other end of a message is never posted" + calls.describe_sides({*unpaired}) +
                            note_other_group(calls, *unpaired, {peer, -1}));

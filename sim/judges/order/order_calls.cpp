@@ -67,6 +67,9 @@ Calls::Calls(const Code& code, const std::vector<StepLabel>& steps, int first) :
   }
 }
 
+Calls::Calls(const Code& code, const std::vector<StepLabel>& steps)
+    : code_(code), steps_(steps), classes_(code.world.each_alone()), by_class_(code.world.size()) {}
+
 int Calls::posted_by(int index) const {
   if (const auto* await = (*this)[index].as<Await>()) return await->collective;
   const Message* message = message_of((*this)[index]);
@@ -88,6 +91,7 @@ std::string Calls::describe(int index, int rank) const {
 
 std::string Calls::locate(int index) const {
   const StepLabel& step = label(index);
+  if (!step.where.empty()) return step.where;
   std::string text = fmt::format("at {}", step.at.empty() ? "a step" : step.at);
   if (step.source.line > 0) text += fmt::format(", line {}", step.source.line);
   if (step.iteration > 0) text += fmt::format(", iteration {}", step.iteration);

@@ -12,6 +12,9 @@ class Calls {
  public:
   /// Of the instructions from `first` on.
   Calls(const Code& code, const std::vector<StepLabel>& steps, int first);
+  /// Of code that grows, each of whose instructions is for one rank. It starts with none.
+  Calls(const Code& code, const std::vector<StepLabel>& steps);
+  void append(int index) { by_class_[(*this)[index].ranks->low()].push_back(index); }
 
   const Partition& classes() const { return *classes_; }
   /// Indices of instructions, ascending.

@@ -6,6 +6,10 @@
 namespace shardsim::internal {
 namespace {
 
+constexpr std::string_view nccl_advice =
+    "\nNCCL runs a group's calls one after another, and a send or recv ends only with its peer's: post them in the "
+    "same order on both sides, or put a rank's sends and recvs in one batch";
+
 /// Whether whole groups make it, with shapes that agree. It costs nothing for each rank once the world has seen the
 /// same sets.
 bool meets_itself(World& world, const Instruction& instruction) {
@@ -59,9 +63,7 @@ OrderFindings rehearse(const Code& code, const Calls& calls, bool complete, std:
   const Rehearsal on_nccl(calls, Transport::Nccl, nullptr);
   std::optional<Failure> hang = find_deadlock(calls, on_nccl);
   if (!hang) return findings;
-  hang->message +=
-      "\nNCCL runs a group's calls one after another, and a send or recv ends only with its peer's: post them in the "
-      "same order on both sides, or put a rank's sends and recvs in one batch";
+  hang->message += nccl_advice;
   if (transport == Transport::Nccl) return failed({std::move(hang)}, on_nccl);
   findings.warnings.push_back({WarningKind::MayHangOnNccl, "on NCCL, " + hang->message, hang->at, hang->source});
   return findings;
@@ -84,6 +86,23 @@ OrderFindings check_order(const Code& code, const std::vector<StepLabel>& steps,
     findings.warnings.push_back(std::move(*changed));
   }
   return findings;
+}
+
+OrderFindings check_posted_order(const Code& code, const std::vector<StepLabel>& steps, Transport transport,
+                                 const std::vector<bool>& is_cut_short) {
+  const Calls calls(code, steps, 0);
+  Agreement agreement(calls, ShapeRule::SameMemory);
+  const Rehearsal rehearsal(calls, transport, &agreement);
+  OrderFindings findings = agreement.findings();
+  if (findings.failure) return failed(std::move(findings), rehearsal);
+  findings.failure = find_deadlock(calls, rehearsal, held_up_only_by(calls, rehearsal, is_cut_short));
+  if (!findings.failure) return findings;
+  if (transport == Transport::Nccl) {
+    const Rehearsal on_gloo(calls, Transport::Gloo, nullptr);
+    const auto gets_further = [&](int rank) { return rehearsal.holdup(rank) >= 0 && on_gloo.holdup(rank) < 0; };
+    if (std::ranges::any_of(code.world.everyone()->ranks(), gets_further)) findings.failure->message += nccl_advice;
+  }
+  return failed(std::move(findings), rehearsal);
 }
 
 }  // namespace shardsim::internal

@@ -15,6 +15,8 @@ struct StepLabel {
   std::string at;
   SourceLine source;
   int iteration = 0;
+  /// Said in place of `at` and the line, where steps come from several files: `at model.py:12, from train.py:40`.
+  std::string where;
 };
 
 /// A rank at an instruction.
@@ -39,5 +41,10 @@ struct OrderFindings {
 /// that cannot end on NCCL is a warning.
 OrderFindings check_order(const Code& code, const std::vector<StepLabel>& steps, bool complete,
                           std::optional<Transport> transport = {});
+
+/// The same for the calls that real ranks have made, by the rules of `transport` alone, as they have got no further
+/// than those let them. A rank that `is_cut_short` would have gone on, so waiting for it is no deadlock.
+OrderFindings check_posted_order(const Code& code, const std::vector<StepLabel>& steps, Transport transport,
+                                 const std::vector<bool>& is_cut_short);
 
 }  // namespace shardsim::internal

@@ -11,15 +11,25 @@ constexpr int past_the_end = INT_MAX;
 
 }  // namespace
 
-Rehearsal::Rehearsal(const Calls& calls, Transport transport, Agreement* agreement)
+Rehearsal::Rehearsal(const Calls& calls, Transport transport, Agreement* agreement, Listener listener)
     : calls_(calls),
       transport_(transport),
       agreement_(agreement),
+      listener_(std::move(listener)),
       position_(calls.classes().high()),
       last_queued_(position_.size(), -1),
       is_asleep_(position_.size()),
       queues_(position_.size()) {
   for (int rank = static_cast<int>(position_.size()) - 1; rank >= 0; --rank) runnable_.push_back(rank);
+  run();
+}
+
+void Rehearsal::resume(int rank) {
+  wake(rank);
+  run();
+}
+
+void Rehearsal::run() {
   while (!runnable_.empty()) {
     const int rank = runnable_.back();
     runnable_.pop_back();
@@ -76,12 +86,18 @@ bool Rehearsal::attempt(int rank) {
   return collective == nullptr || collective->is_async || has_ended(rank, index);
 }
 
+bool Rehearsal::join(Arrival earlier, Arrival later) {
+  if (agreement_ != nullptr && !agreement_->admits_message(earlier, later)) return false;
+  if (listener_) listener_({earlier, later});
+  return true;
+}
+
 bool Rehearsal::post_past_queues(int rank, const Message& message) {
   const Arrival here{rank, message.post};
   const Arrival there{message.peer[rank], message.partner[rank]};
   if (there.index < 0 && (!unpaired_ || here.index < unpaired_->index)) unpaired_ = here;
   if (there.index < 0 || !has_passed(there.rank, there.index)) return true;
-  if (agreement_ != nullptr && !agreement_->admits_message(there, here)) return false;
+  if (!join(there, here)) return false;
   wake(there.rank);
   return true;
 }
@@ -128,7 +144,7 @@ void Rehearsal::start(Arrival call) {
   const Groups& groups = calls_.groups_of(call.index);
   if (const Message* message = message_of(calls_[call.index])) {
     const Arrival partner{message->peer[call.rank], message->partner[call.rank]};
-    if (under_way(partner, queues_[partner.rank][groups.identity]) == nullptr) return;
+    if (under_way(partner, queues_[partner.rank][groups.identity]) == nullptr || !join(partner, call)) return;
     mark_met(call, groups.identity);
     return mark_met(partner, groups.identity);
   }
@@ -138,6 +154,7 @@ void Rehearsal::start(Arrival call) {
   room.push_back(call);
   if (std::ssize(room) < groups.size || (agreement_ != nullptr && !agreement_->admits_collective(room))) return;
   for (const Arrival& member : room) mark_met(member, groups.identity);
+  if (listener_) listener_(room);
   room.clear();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <unordered_map>
 
@@ -14,8 +15,14 @@ namespace shardsim::internal {
 /// message when both its ends are. On gloo, messages go round the queues, and end once both ends are posted.
 class Rehearsal {
  public:
+  /// Is told of a whole group's collectives, or of both ends of a message, as they meet.
+  using Listener = std::function<void(const std::vector<Arrival>& sides)>;
+
   /// Without `agreement`, the calls that meet are taken to agree.
-  Rehearsal(const Calls& calls, Transport transport, Agreement* agreement);
+  Rehearsal(const Calls& calls, Transport transport, Agreement* agreement, Listener listener = {});
+
+  /// Goes on, after calls have been appended for this rank. A batch must be appended whole.
+  void resume(int rank);
 
   /// The call that keeps a rank from going on, or -1 if it has got to its end.
   int holdup(int rank) const;
@@ -56,6 +63,9 @@ class Rehearsal {
   static Queue::Entry* under_way(Arrival call, Queue& queue);
   static int first_open(const Queue& queue);
 
+  void run();
+  /// Whether the two ends agree, and so meet.
+  bool join(Arrival earlier, Arrival later);
   /// Whether the rank gets past its current instruction.
   bool attempt(int rank);
   bool post_past_queues(int rank, const Message& message);
@@ -70,6 +80,7 @@ class Rehearsal {
   const Calls& calls_;
   Transport transport_;
   Agreement* agreement_;
+  Listener listener_;
   std::vector<size_t> position_;
   /// By rank: the last call that it has put in a queue, and whether it has stopped and is not in `runnable_`.
   std::vector<int> last_queued_;

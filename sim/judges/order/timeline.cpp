@@ -18,9 +18,8 @@ constexpr size_t most_calls = 200'000;
 
 class TimelineMaker {
  public:
-  TimelineMaker(const Code& code, const std::vector<StepLabel>& steps, bool complete,
-                std::optional<Transport> transport)
-      : calls_(code, steps, 0), stops_(explain_stops(calls_, check_order(code, steps, complete, transport))) {}
+  TimelineMaker(const Code& code, const std::vector<StepLabel>& steps, const OrderFindings& findings)
+      : calls_(code, steps, 0), stops_(explain_stops(calls_, findings)) {}
 
   Timeline make() && {
     std::vector<std::vector<int>> lanes = ranks_by_lane();
@@ -114,7 +113,11 @@ class TimelineMaker {
 
 Timeline draw_timeline(const Code& code, const std::vector<StepLabel>& steps, bool complete,
                        std::optional<Transport> transport) {
-  return TimelineMaker(code, steps, complete, transport).make();
+  return draw_timeline(code, steps, check_order(code, steps, complete, transport));
+}
+
+Timeline draw_timeline(const Code& code, const std::vector<StepLabel>& steps, const OrderFindings& findings) {
+  return TimelineMaker(code, steps, findings).make();
 }
 
 }  // namespace shardsim::internal

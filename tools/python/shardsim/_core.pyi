@@ -34,6 +34,39 @@ def dtypes() -> dict[str, str]:
 def op_params() -> dict[str, list[str]]:
     """The names that each built-in op accepts in "args"."""
 
+def parse_memory(text: str, /) -> float:
+    """The bytes in "8G" or "512MiB"."""
+
+def default_memory() -> float:
+    """Three quarters of the machine's memory, or of its container's."""
+
+def describe_bytes(size: float, /) -> str: ...
+def describe_ranks(ranks: list[int], /) -> str: ...
+
+#: What a call is at, its file and line, and the words for where it is.
+_Place = tuple[str, str, int, str]
+
+class Network:
+    """Matches the calls of running ranks, and moves their data. Each rank numbers its own calls."""
+
+    def __init__(self, world_size: int, transport: str, /) -> None: ...
+    def post(self, rank: int, calls: list[dict[str, object]], /) -> list[tuple[int, int]]:
+        """Takes one call, or a batch of messages. Gives the rank and number of each call that has now ended."""
+
+    def match_any_source(self) -> list[tuple[int, int]] | None:
+        """Gives a receive from any source its lowest sender, and answers as `post` does. None if there is no pair."""
+
+    def has_ended(self, rank: int, number: int, /) -> bool: ...
+    def collect(self, rank: int, number: int, place: _Place, /) -> tuple[int, list[bytearray]]:
+        """Ends the wait for a call that has ended. Gives a message's peer, and what each lane has received."""
+
+    def leave_waiting(self, rank: int, number: int, place: _Place, /) -> None: ...
+    def has_mismatch(self) -> bool: ...
+    def meetings(self) -> int: ...
+    def groups(self) -> list[list[int]]: ...
+    def judge(self, is_cut_short: list[bool], pictures: bool, /) -> Result:
+        """Waiting for a rank that is cut short is no deadlock."""
+
 class Result:
     """What a launched script's run has found. A finding is a kind, what it is at, a message, a file and a line."""
 

@@ -1,4 +1,4 @@
-#include "tools/cli/memory_limit.hpp"
+#include "sim/runtime/memory_limit.hpp"
 
 #include <unistd.h>
 
@@ -10,7 +10,7 @@
 #include "core/base/errors.hpp"
 #include "core/base/text.hpp"
 
-namespace shardsim::internal::cli {
+namespace shardsim::internal {
 
 double parse_memory(std::string_view text) {
   const std::string size = folded(text);
@@ -35,4 +35,4 @@ double default_memory() {
   return 0.75 * bytes;
 }
 
-}  // namespace shardsim::internal::cli
+}  // namespace shardsim::internal

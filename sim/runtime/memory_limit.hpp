@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-namespace shardsim::internal::cli {
+namespace shardsim::internal {
 
 /// The bytes in "8G", "512MiB" or "1.5gb", where a unit is a power of 1024. Refuses anything else.
 double parse_memory(std::string_view text);
@@ -10,4 +10,4 @@ double parse_memory(std::string_view text);
 /// Three quarters of the machine's memory, or of its container's.
 double default_memory();
 
-}  // namespace shardsim::internal::cli
+}  // namespace shardsim::internal
