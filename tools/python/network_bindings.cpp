@@ -1,4 +1,5 @@
 // The network of a launched script's ranks. A call is a dict, as `describe` gives it, with its data and its place.
+#include <algorithm>
 #include <cstring>
 
 #include "core/base/limits.hpp"
@@ -97,6 +98,12 @@ std::vector<std::vector<int>> members_of_groups(const Network& network) {
   return members;
 }
 
+void put_causes_first(ScenarioResult& result) {
+  std::ranges::stable_sort(result.failures, {}, [](const Failure& failure) {
+    return std::pair(failure.kind == FailureKind::Deadlock, failure.kind == FailureKind::RankError);
+  });
+}
+
 }  // namespace
 
 void bind_network(nb::module_& module) {
@@ -104,6 +111,7 @@ void bind_network(nb::module_& module) {
   module.def("default_memory", default_memory);
   module.def("describe_bytes", describe_bytes);
   module.def("describe_ranks", describe_ranks);
+  module.def("put_causes_first", put_causes_first);
   nb::class_<Network>(module, "Network")
       .def("__init__",
            [](Network* network, int ranks, const std::string& transport) {

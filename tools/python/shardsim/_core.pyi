@@ -43,6 +43,9 @@ def default_memory() -> float:
 def describe_bytes(size: float, /) -> str: ...
 def describe_ranks(ranks: list[int], /) -> str: ...
 
+def put_causes_first(result: Result, /) -> None:
+    """Mismatches come before the errors that they may cause, and those before hangs."""
+
 #: What a call is at, its file and line, and the words for where it is.
 _Place = tuple[str, str, int, str]
 

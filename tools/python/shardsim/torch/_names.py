@@ -42,9 +42,13 @@ def _variables_of(function: Callable[..., Any]) -> dict[str, Any]:
     return {**found.globals, **found.nonlocals}
 
 
+def name_among(variables: dict[str, Any], tensor: torch.Tensor) -> str | None:
+    return next((name for name, other in _named_tensors(variables) if other is tensor), None)
+
+
 def name_in_program(tensor: torch.Tensor) -> str | None:
     """In the innermost of the user's running functions."""
-    return next((name for name, other in _named_tensors(next(user_frames()).f_locals) if other is tensor), None)
+    return name_among(next(user_frames()).f_locals, tensor)
 
 
 class Names:

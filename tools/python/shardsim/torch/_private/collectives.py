@@ -52,7 +52,7 @@ def reduction_of(arguments: dict[str, Any]) -> str:
     return reduction.lower() if isinstance(reduction, str) else (*_REDUCTIONS, *_OTHER_REDUCTIONS)[reduction.op()]
 
 
-def _carried_parameters() -> str:
+def carried_parameters() -> str:
     """The parameters of the FSDP unit whose collective this is."""
     for frame in frames():
         if frame.f_code.co_name in ("foreach_all_gather", "foreach_reduce"):
@@ -178,24 +178,29 @@ def transfer_of(op: str, arguments: dict[str, Any]) -> Transfer:
         group.rank(),
         _first(arguments, "root_rank", "src", "dst"),
     )
-    transfer.tag = str(arguments["tag"] or "") if transfer.is_message else _carried_parameters()
+    transfer.tag = str(arguments["tag"] or "") if transfer.is_message else carried_parameters()
     if "reduce_op" in arguments:
         transfer.reduction = reduction_of(arguments)
         if transfer.reduction == "premul_sum":
             transfer.factor = _premultiplier()
-    if transfer.kind == "barrier":
-        return transfer
     inputs = _first(arguments, "input", "inputs", "input_tensor", "input_tensors", "input_list", "tensors")
     outputs = _first(arguments, "output", "outputs", "output_tensor", "output_tensors", "output_lists")
+    add_lanes(transfer, inputs, outputs, arguments)
+    return transfer
+
+
+def add_lanes(transfer: Transfer, inputs: Any, outputs: Any, arguments: dict[str, Any]) -> None:
+    """From buffers as a c10d op takes them. Only an `all_to_all` reads `arguments`, for its split sizes."""
+    if transfer.kind == "barrier":
+        return
     if transfer.kind == "all_to_all":
         transfer.lanes = [_lane(transfer, inputs, outputs, arguments)]
-        transfer.is_uneven = op == "alltoall_" or bool(arguments["input_split_sizes"])
-        return transfer
+        transfer.is_uneven = isinstance(inputs, list) or bool(arguments["input_split_sizes"])
+        return
     # Only the root has the lists of a gather or a scatter.
     pairs = itertools.zip_longest(_as_list(inputs), _as_list(outputs))
     transfer.lanes = [_lane(transfer, given, filled, arguments) for given, filled in pairs]
     transfer.is_uneven = transfer.kind == "all_gather" and any(len(set(one.received)) > 1 for one in transfer.lanes)
-    return transfer
 
 
 def _totals(by_lane: list[list[int]]) -> list[int]:

@@ -17,7 +17,8 @@ from .._names import name_in_program
 from .._source import frames, user_line
 from .collectives import Transfer, describe, named_arguments, transfer_of
 from .fragments import tensors_in
-from .memory import share_elements, storage_of
+from .in_flight import BuffersInFlight, Clash
+from .memory import storage_of
 from .network import Meeting, Network, fill_with_stand_ins
 from .schemas import mutated_operands, op_name, reads_values, reveals_values
 from .turns import Turns
@@ -78,7 +79,7 @@ class RankRecorder(TorchDispatchMode):
         self._rank = rank
         self._others = others
         self._flights: dict[int, _Flight] = {}
-        self._flights_by_storage: dict[int, dict[int, _Flight]] = {}
+        self._buffers: BuffersInFlight[_Flight] = BuffersInFlight()
         self._stand_ins = WeakIdKeyDictionary()
         # C++ holds a handle without its Python half.
         self._requests: list[_Request] = []
@@ -101,7 +102,7 @@ class RankRecorder(TorchDispatchMode):
                 for handle in flight.handles:
                     torch.ops._c10d_functional.wait_tensor(handle)
             self._requests.clear()
-            self._flights_by_storage.clear()
+            self._buffers = BuffersInFlight()
             self._batch = (None, 0)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
@@ -160,32 +161,17 @@ class RankRecorder(TorchDispatchMode):
         if self._has_stand_in(tensors):
             raise NeedsOtherRanks
 
-    def _flights_in(self, tensor: torch.Tensor) -> list[_Flight]:
-        return list(self._flights_by_storage.get(id(storage_of(tensor)), {}).values()) if self._flights else []
-
     def _touch(self, read: list[torch.Tensor], written: list[torch.Tensor], by: Transfer | None = None) -> None:
-        uses = [*((tensor, False) for tensor in read), *((tensor, True) for tensor in written)]
-        for tensor, is_written in uses if self._flights and self.race is None else []:
-            for flight in self._flights_in(tensor):
-                posted = flight.transfer
-                is_filled = any(share_elements(tensor, buffer) for buffer in posted.outputs)
-                if not is_filled and not (is_written and any(share_elements(tensor, one) for one in posted.inputs)):
-                    continue
-                if by and by.group_name == posted.group_name and not (by.is_message or posted.is_message):
-                    # A group's collectives run in order.
-                    self._receive(flight)
-                    continue
-                return self._note_race(tensor, any(tensor is one for one in written), is_filled, flight)
+        for clash in self._buffers.clashes(read, written) if self.race is None else []:
+            if not clash.is_ordered_after(by):
+                return self._note_race(clash)
+            self._receive(clash.flight)
         return None
 
-    def _note_race(self, tensor: torch.Tensor, is_written: bool, is_filled: bool, flight: _Flight) -> None:
-        call, here = self.calls[flight.index], user_line()
-        name = name_in_program(tensor) or "a buffer"
-        kind = f"i{flight.transfer.kind}" if flight.transfer.is_message else flight.transfer.kind
-        message = (
-            f"{name} is {'written' if is_written else 'read'} on rank {self._rank} before the wait for its {kind} "
-            f"({call['file']}:{call['line']}), so it may not have {'arrived' if is_filled else 'been sent'}"
-        )
+    def _note_race(self, clash: Clash[_Flight]) -> None:
+        call, here = self.calls[clash.flight.index], user_line()
+        name = name_in_program(clash.tensor) or "a buffer"
+        message = clash.describe(name, f"rank {self._rank}", f"{call['file']}:{call['line']}")
         self.race = Failure("collective_mismatch", name, message, str(here["file"]), int(here["line"]))
 
     def _batch_name(self) -> str:
@@ -204,8 +190,7 @@ class RankRecorder(TorchDispatchMode):
         flight = _Flight(len(self.calls), transfer, meeting)
         self.calls.append({**describe(transfer), **manner, **user_line(), "iteration": 0})
         self._flights[flight.index] = flight
-        for buffer in (*transfer.inputs, *transfer.outputs):
-            self._flights_by_storage.setdefault(id(storage_of(buffer)), {})[flight.index] = flight
+        self._buffers.add(flight)
         if self._others is None:
             fill_with_stand_ins(transfer)
             self._mark_stand_ins(transfer.outputs)
@@ -228,8 +213,7 @@ class RankRecorder(TorchDispatchMode):
         for flight in flights:
             if self._flights.pop(flight.index, None) is None:
                 continue
-            for buffer in (*flight.transfer.inputs, *flight.transfer.outputs):
-                self._flights_by_storage.get(id(storage_of(buffer)), {}).pop(flight.index, None)
+            self._buffers.remove(flight)
             # A collective that is waited for before any other call is made is a blocking one.
             if flight.index < len(self.calls) - 1 or not self.calls[-1].pop("async", False):
                 self.calls.append({"op": "wait", "for": flight.index, **user_line(), "iteration": 0})
