@@ -112,7 +112,7 @@ def test_replicas_that_part_fail_with_no_reference(program, fault, at):
 def test_a_batch_norm_of_each_ranks_samples_is_named():
     report = check_parallel(t.batch_norm, 2)
     assert report.failures[0].at == "1" and "each rank's own samples" in report.failures[0].message, report
-    assert [entry["name"] for entry in summary(report)["tree"] if entry["departs"]][0] == "1"
+    assert next(entry["name"] for entry in summary(report)["tree"] if entry["departs"]) == "1"
 
 
 def test_rounding_is_measured_and_not_assumed():

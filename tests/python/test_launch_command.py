@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-SCRIPT = """
+SCRIPT = f"""
 import os, sys
 import torch, torch.distributed as dist
-sys.path.insert(0, {tests!r})
+sys.path.insert(0, {str(Path(__file__).parent)!r})
 import trainings
 dist.init_process_group("nccl")
 rank, world = dist.get_rank(), dist.get_world_size()
@@ -21,7 +21,7 @@ trainings.by_hand(rank, world, "late" if "late" in sys.argv else None)
 dist.barrier()
 if rank == 0:
     torch.save(world, "model.pt")
-""".format(tests=str(Path(__file__).parent))
+"""
 
 
 @pytest.fixture
