@@ -47,7 +47,7 @@ RIGHT = [
 @pytest.mark.parametrize(("program", "ranks", "parameters"), RIGHT, ids=name_of)
 def test_a_right_program_passes_with_every_parameter_compared(program, ranks, parameters):
     report = check_parallel(program, ranks, strict=True)
-    assert report, report
+    assert report, report.text
     assert summary(report)["parameters"] == summary(report)["parameters_compared"] == parameters
     assert 0 <= summary(report)["gradient_error"] < 1e-5
     assert f"compared: {parameters} of {parameters} parameters with one process" in report.text
@@ -56,12 +56,12 @@ def test_a_right_program_passes_with_every_parameter_compared(program, ranks, pa
 @pytest.mark.parametrize(("program", "ranks"), [case[:2] for case in RIGHT], ids=name_of)
 def test_a_right_program_passes_with_no_reference(program, ranks):
     report = check_parallel(program, ranks, reference=False)
-    assert report, report
+    assert report, report.text
 
 
 WRONG = [
     (t.ddp, "halved_loss", "gradient_mismatch", "1.down.bias", "is 2 times too small"),
-    (t.ddp, "reduced_twice", "gradient_mismatch", "0.up.weight", "the size of the group of ranks 0, 1"),
+    (t.ddp, "reduced_twice", "gradient_mismatch", "0.up.weight", "the size of the group of ranks 0-1"),
     (t.ddp, "same_slice", "value_mismatch", "0.norm", "no rank has rows 12-23"),
     (t.ddp, "scaled_rate", "value_mismatch", "0.norm.weight", "moved 2 times as far"),
     (t.by_hand, "unreduced", "gradient_mismatch", "1.norm.weight", "their average is the one-process gradient"),
@@ -73,10 +73,10 @@ WRONG = [
     (t.megatron, "no_sum", "value_mismatch", "0", "the fault is in its own code"),
     (t.megatron, "crossed", "value_mismatch", "0", "the first that departs"),
     (t.megatron, "no_backward_sum", "gradient_mismatch", "1.norm.weight", "their sum is the one-process gradient"),
-    (t.megatron, "first_shard", "value_mismatch", "0.down", "ranks 0, 1 all hold the same shard"),
+    (t.megatron, "first_shard", "value_mismatch", "0.down", "ranks 0-1 all hold the same shard"),
     (t.pipeline, "lost_layer", "value_mismatch", "3.norm.weight", "no rank uses"),
     (t.pipeline, "unscaled", "gradient_mismatch", "3.down.bias", "2 times too large"),
-    (t.flat_zero, "stale", "replica_mismatch", "0.up.bias", "on rank 1, in step 1\nit has not changed there"),
+    (t.flat_zero, "stale", "replica_mismatch", "0.up.bias", "on rank 1 in step 1\nit has not changed there"),
     (t.reduced_in_step, "unreduced", "replica_mismatch", "0.norm.weight", "updated wrongly"),
     (t.with_closure, "unreduced", "gradient_mismatch", "1.down.bias", "an all-reduce over them is missing"),
     (t.without_modules, "unreduced", "gradient_mismatch", "the optimiser's tensor 1", "their average"),
@@ -89,10 +89,10 @@ WRONG = [
 )
 def test_a_fault_is_found_placed_and_explained(program, fault, kind, at, words):
     report = check_parallel(partial(program, fault=fault), 2)
-    assert not report, report
+    assert not report, report.text
     first = report.failures[0]
-    assert (first.kind, first.at, first.file) == (kind, at, t.__file__), report
-    assert words in first.message, report
+    assert (first.kind, first.at, first.file) == (kind, at, t.__file__), report.text
+    assert words in first.message, report.text
 
 
 @pytest.mark.parametrize(
@@ -106,24 +106,24 @@ def test_a_fault_is_found_placed_and_explained(program, fault, kind, at, words):
 )
 def test_replicas_that_part_fail_with_no_reference(program, fault, at):
     report = check_parallel(partial(program, fault=fault), 2, reference=False)
-    assert [(one.kind, one.at) for one in report.failures] == [("replica_mismatch", at)], report
+    assert [(one.kind, one.at) for one in report.failures] == [("replica_mismatch", at)], report.text
 
 
 def test_a_batch_norm_of_each_ranks_samples_is_named():
     report = check_parallel(t.batch_norm, 2)
-    assert report.failures[0].at == "1" and "each rank's own samples" in report.failures[0].message, report
+    assert report.failures[0].at == "1" and "each rank's own samples" in report.failures[0].message, report.text
     assert next(entry["name"] for entry in summary(report)["tree"] if entry["departs"]) == "1"
 
 
 def test_rounding_is_measured_and_not_assumed():
     report = check_parallel(t.ill_conditioned, 2)
-    assert report, report
+    assert report, report.text
     assert summary(report)["gradient_error"] > 1e-3
 
 
 def test_shards_that_are_drawn_alike_are_a_weak_check():
     report = check_parallel(partial(t.own_draws, alike=True), 2)
-    assert report, report
+    assert report, report.text
     assert [warning.kind for warning in report.warnings] == ["shards_alike", "weak_check"]
     assert not check_parallel(partial(t.own_draws, alike=True), 2, strict=True)
 
@@ -132,9 +132,9 @@ def test_shards_that_are_drawn_alike_are_a_weak_check():
 def test_replayed_batches_make_a_loader_comparable(accumulates):
     program = partial(t.with_loader, accumulates=accumulates)
     report = check_parallel(program, 2, replay_batches=True, strict=True)
-    assert report, report
+    assert report, report.text
     faulty = check_parallel(partial(program, fault="unreduced"), 2, replay_batches=True)
-    assert faulty.failures[0].kind == "gradient_mismatch", faulty
+    assert faulty.failures[0].kind == "gradient_mismatch", faulty.text
 
 
 def test_other_samples_point_to_the_replay():
@@ -153,12 +153,12 @@ def test_the_reference_may_be_a_plain_function():
 
 def test_only_the_steps_asked_for_are_judged():
     report = check_parallel(partial(t.by_hand, fault="late"), 2, steps=2)
-    assert report and report.json["scenarios"][0]["steps"] == 2, report
+    assert report and report.json["scenarios"][0]["steps"] == 2, report.text
 
 
 def test_gradients_that_are_all_zero_are_a_weak_check():
     report = check_parallel(lambda rank, world: t.train(t.seeded(), t.batches(rank, world), scale=0), 2)
-    assert report and "every gradient is zero" in report.warnings[0].message, report
+    assert report and "every gradient is zero" in report.warnings[0].message, report.text
 
 
 def test_an_overflow_in_a_half_type_fails_though_float32_agrees():

@@ -1,4 +1,6 @@
 // A launched script's result, which the launcher adds its own findings to, and its reports.
+#include <filesystem>
+
 #include "core/base/text.hpp"
 #include "sim/judges/expected_outcome.hpp"
 #include "sim/model/results.hpp"
@@ -55,6 +57,13 @@ void describe_run(ScenarioResult& result, const std::string& name, const std::st
                   const Lines& mapped, const Lines& notes, const Lines& not_compared) {
   result.name = name;
   result.source = {file, 1};
+  const std::string here = (std::filesystem::current_path() / "").string();
+  const auto shorten = [&](SourceLine& source) {
+    if (source.file.starts_with(here)) source.file.erase(0, here.size());
+  };
+  shorten(result.source);
+  for (Failure& failure : result.failures) shorten(failure.source);
+  for (Warning& warning : result.warnings) shorten(warning.source);
   TrainingSummary& training = result.training ? *result.training : result.training.emplace();
   training.ranks = ranks;
   training.mapped = mapped;

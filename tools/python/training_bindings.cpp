@@ -85,7 +85,7 @@ nb::tuple feed_of(const training::Comparison& comparison, int shake) {
   const training::Feed feed = comparison.feed(shake);
   nb::list gradients;
   for (const Tensors& step : feed.gradients) gradients.append(raw_list(step));
-  return nb::make_tuple(raw_list(feed.weights), gradients);
+  return nb::make_tuple(raw_list(feed.weights), gradients, feed.loss_scale);
 }
 
 training::Verdict judge(const training::Comparison& comparison, const Training& reference,

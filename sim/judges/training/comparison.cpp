@@ -97,7 +97,7 @@ Feed Comparison::feed(int shake) const {
     for (double& value : values) value += amount * (2 * random.uniform() - 1) * (std::abs(value) + least_size);
     return values;
   };
-  Feed feed;
+  Feed feed{.loss_scale = 1 + amount};
   std::vector<Numbers> values(model_.weights().size());
   for (const int target : targets_) {
     const Numbers own = numbers_of(model_.weights()[target]);

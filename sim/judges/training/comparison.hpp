@@ -16,6 +16,8 @@ struct Feed {
   Tensors weights;
   /// By step. With the ranks' gradients, an optimiser cannot magnify their rounding, and its update is judged apart.
   std::vector<Tensors> gradients;
+  /// What the loss is multiplied by, so that even terms which no weight moves are rounded anew.
+  double loss_scale = 1;
 };
 
 struct Verdict {

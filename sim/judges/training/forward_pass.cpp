@@ -96,8 +96,9 @@ Failure departure_at(const ModuleTrace& module, const Gathered& all, const Modul
                      const ModuleTrace* pending) {
   const Likeness input = likeness(all.input, module.input);
   const Likeness output = likeness(all.output, module.output);
-  std::string message = fmt::format("the output of {} is off by about {:.2g} on {}, and is the first that departs",
-                                    shown(module), output.error, describe_ranks(all.ranks));
+  std::string message =
+      fmt::format("the output of {} on {} is off by about {:.2g}\nit is the first that departs in the forward pass",
+                  shown(module), describe_ranks(all.ranks), output.error);
   std::string at = shown(module);
   if (pending != nullptr) {
     message += fmt::format("\nthe ranks' outputs of {} sum to the right value: an all-reduce after it may be missing",

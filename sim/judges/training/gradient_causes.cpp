@@ -142,9 +142,9 @@ std::string describe_one(const Gradient& gradient, const std::string& name, doub
   const Numbers farthest = farthest_of(gradient.pieces, gradient.wanted, common, zeros_like(gradient));
   const double error = distance(farthest, gradient.wanted, common) / std::abs(common) / gradient.size;
   if (std::isinf(error)) return start + " not finite where that of one process is, or the other way round";
-  if (norm(farthest) == 0) return start + " zero: something on the way to it is detached";
-  return fmt::format("{} off by {:.2g}, where rounding explains {:.1g}{}", start, error,
-                     gradient.allowed / gradient.size, describe_replicas(gradient, common));
+  if (norm(farthest) == 0) return start + " zero\nsomething on the way to it is detached";
+  return fmt::format("{} off by {:.2g}{}\nrounding explains {:.1g}", start, error, describe_replicas(gradient, common),
+                     gradient.allowed / gradient.size);
 }
 
 }  // namespace
@@ -196,7 +196,7 @@ Failure explain_gradients(const std::vector<Gradient>& gradients, const Referenc
   if (rest == 0 && wrong.size() > 1) {
     message +=
         fmt::format("\nall depart, so look at the loss, how it is normalised, and how gradients are reduced ({}:{})",
-                    backward.file, backward.line);
+                    backward.file.substr(backward.file.rfind('/') + 1), backward.line);
   }
   return {FailureKind::GradientMismatch, name_of(blamed), std::move(message), model[blamed.target].source};
 }

@@ -67,7 +67,7 @@ class Comparison::Judging {
 
   void fail(Failure failure, int step) {
     failure.message.insert(std::min(failure.message.find('\n'), failure.message.size()),
-                           fmt::format(", in step {}", step));
+                           fmt::format(" in step {}", step));
     verdict_.result.failures.push_back(std::move(failure));
     verdict_.has_doubt = shaken_.empty();
   }
@@ -256,7 +256,7 @@ class Comparison::Judging {
       summary_.notes.push_back("the gradient is zero in both runs, within rounding, for " + some_of(names_of(zero_)));
     if (has_pending_)
       summary_.notes.emplace_back("an optimiser reduces gradients itself, so their scale is judged only by its update");
-    warn(WarningKind::WeakCheck, layouts.unplaced, "not found in the one-process run, and so not compared");
+    warn(WarningKind::WeakCheck, layouts.unplaced, "not all found in the one-process run, and so not all compared");
     warn(WarningKind::ShardsAlike, layouts.alike,
          "every shard starts with the same values, as when all ranks draw theirs from one seed");
     warn(WarningKind::WeakCheck, layouts.alike, "shards that are alike could change places unseen");

@@ -204,9 +204,8 @@ class LayoutFinder {
   void check_statements() {
     for (const std::vector<Held>* list : {&varied_, &constant_, &in_optimisers_}) {
       for (const Held held : *list) {
-        const bool is_padding = is_constant(values_of(held)) && element(values_of(held), 0) == 0 &&
-                                are_identical(values_of(held), ranks_[held.rank].snapshots.back().weights[held.tensor]);
-        if (location_of(held).empty() && !is_padding) note_once(found_.unplaced, facts_of(held).name());
+        if (share_unlocated(ranks_[held.rank], held.tensor, location_of(held)) > 0)
+          note_once(found_.unplaced, facts_of(held).name());
       }
     }
     for (const Held held : varied_) {

@@ -1,6 +1,7 @@
 #include "sim/judges/training/reference_model.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace shardsim::internal::training {
 namespace {
@@ -24,11 +25,16 @@ DType narrowest_dtype(const TrainingRecord& record) {
   return narrowest;
 }
 
-bool leaves_only_zeros(const Location& location, const Tensor& tensor) {
-  int64_t missing = 0;
-  for (int64_t i = 0; i < tensor.numel(); ++i) missing += element(tensor, i) != 0 ? 1 : 0;
-  for_each_element(location, [&](const Stretch&, int64_t local, int64_t) { missing -= element(tensor, local) != 0; });
-  return missing == 0;
+/// By element: whether it is anything but zero at some time, in its value or its gradient. The rest may be padding.
+std::vector<bool> live_elements(const TrainingRecord& record, int tensor) {
+  std::vector<bool> is_live(record.snapshots[0].weights[tensor].numel());
+  for (const Snapshot& snapshot : record.snapshots) {
+    for (const Tensor& values : {snapshot.weights[tensor], snapshot.gradients[tensor]}) {
+      if (!values.defined() || values.numel() != std::ssize(is_live)) continue;
+      for (int64_t i = 0; i < values.numel(); ++i) is_live[i] = is_live[i] || element(values, i) != 0;
+    }
+  }
+  return is_live;
 }
 
 }  // namespace
@@ -49,14 +55,26 @@ Location OwnModuleSearch::find_by(int tensor, size_t snapshots) {
 
 Location OwnModuleSearch::find(int tensor, const Locations& locations) {
   // Constants are told apart by what training makes of them, unless a fault keeps that from reaching the modules.
-  const size_t snapshots = std::max(2, record_.steps());
-  const Location by_history = find_by(tensor, snapshots);
-  const Tensor& last = record_.snapshots[snapshots - 1].weights[tensor];
-  const bool is_complete = !by_history.empty() && leaves_only_zeros(by_history, last);
-  const Location location = is_complete ? by_history : find_by(tensor, 1);
-  const bool is_most = 2 * count_of(location) >= record_.snapshots[0].weights[tensor].numel();
-  return is_most || leaves_only_zeros(location, record_.snapshots[0].weights[tensor]) ? composed(location, locations)
-                                                                                      : Location();
+  Location location = find_by(tensor, std::max(2, record_.steps()));
+  if (share_unlocated(record_, tensor, location) > 0) {
+    const std::vector<bool> is_live = live_elements(record_, tensor);
+    const Location by_history = std::exchange(location, {});
+    const Location by_start = find_by(tensor, 1);
+    for (int64_t i = 0; i < std::ssize(is_live); ++i) {
+      std::optional<Stretch> there = element_at(by_history, i);
+      if (!there && is_live[i]) there = element_at(by_start, i);
+      if (there) append(location, *there);
+    }
+  }
+  return share_unlocated(record_, tensor, location) <= 0.5 ? composed(location, locations) : Location();
+}
+
+double share_unlocated(const TrainingRecord& record, int tensor, const Location& location) {
+  if (count_of(location) == record.snapshots[0].weights[tensor].numel()) return 0;
+  std::vector<bool> is_live = live_elements(record, tensor);
+  const auto live = std::ranges::count(is_live, true);
+  for (const Stretch& stretch : location) std::fill_n(is_live.begin() + stretch.local, stretch.length, false);
+  return live == 0 ? 0 : static_cast<double>(std::ranges::count(is_live, true)) / static_cast<double>(live);
 }
 
 ReferenceModel::ReferenceModel(const TrainingRecord& record) : record_(record), locations_(record.tensors.size()) {

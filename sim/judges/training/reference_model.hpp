@@ -12,6 +12,9 @@ namespace shardsim::internal::training {
 /// By tensor: where it lies in the reference's targets.
 using Locations = std::vector<Location>;
 
+/// The part of a tensor's elements that are in no stretch of `location`, leaving out padding that is always zero.
+double share_unlocated(const TrainingRecord& record, int tensor, const Location& location);
+
 /// Finds a tensor that only an optimiser holds in the same process's modules, and goes on by their `locations`.
 class OwnModuleSearch {
  public:

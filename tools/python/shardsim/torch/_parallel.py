@@ -1,5 +1,6 @@
 """The launcher, for a function in a test."""
 
+import functools
 import inspect
 import json
 import os
@@ -62,9 +63,10 @@ def check_parallel(
         raise _core.InputError(f'transport must be "nccl" or "gloo", not {transport!r}')
     if dist.is_initialized():
         raise _core.InputError("a process group already exists; destroy it first, as each rank is given its own")
+    named = fn.func if isinstance(fn, functools.partial) else fn
     launch = Launch(
-        name=getattr(fn, "__name__", "the function"),
-        file=getattr(getattr(fn, "__code__", None), "co_filename", ""),
+        name=getattr(named, "__name__", "the function"),
+        file=getattr(getattr(named, "__code__", None), "co_filename", ""),
         main=_as_main(fn),
         reference=_as_main(reference if callable(reference) else fn) if reference else None,
         world_size=world_size,

@@ -98,3 +98,4 @@ class Feed:
     occasions: list[list[int]]
     weights: list[Raw | None]
     gradients: list[list[Raw | None]]
+    loss_scale: float

@@ -100,7 +100,7 @@ def _run_in_process(launch: Launch, manner: Manner, rank: int, scratch: Path, la
     map_gpus(launch.ranks_per_node, rank % launch.ranks_per_node, remarking(Remark.MAPPED))
     draw_dtensors_whole(remarking(Remark.DRAWN_WHOLE))
     if launch.reference:
-        turn_dropout_off(remarking(Remark.NOTE))
+        turn_dropout_off(lambda _: recorder.remark(Remark(Remark.NOTE, "dropout is turned off in both runs")))
     if manner.is_widened:
         widen_half_types()
     else:

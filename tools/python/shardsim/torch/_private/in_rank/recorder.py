@@ -9,12 +9,13 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.utils._pytree import tree_map_only
 
 from ..._launch.records import Feed, ModelGroup, Place, Remark, Roster, Snapshot, TrainedTensor
 from ..collectives import Transfer
 from . import link
 from .forward_trace import ForwardTrace
-from .local_values import copy_of, gradient_of, overwrite, stated_layout
+from .local_values import copy_of, gradient_of, is_in_backward, overwrite, stated_layout
 from .module_names import joined
 from .source import user_place
 
@@ -76,9 +77,13 @@ class Recorder:
             self._offer(_held_by(optimizer))
 
         @functools.wraps(backward)
-        def note_and_go_backward(*args: Any, **kwargs: Any) -> Any:
+        def note_and_go_backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
             self._backward = self._backward or user_place()
-            return backward(*args, **kwargs)
+            if self._feed and self._feed.loss_scale != 1 and not is_in_backward():
+                scale = self._feed.loss_scale
+                with torch.enable_grad():
+                    tensors = tree_map_only(torch.Tensor, lambda loss: loss * scale, tensors)
+            return backward(tensors, *args, **kwargs)
 
         Optimizer.__init__ = construct_and_note
         torch.autograd.backward = note_and_go_backward
@@ -206,7 +211,9 @@ class Recorder:
         # By name: the module itself if it has been called, or else the nearest round it that has.
         callers: dict[str, int | None] = {}
         buffers = 0
-        for name, module in self.forward.name_all(set(map(id, held))):
+        named = self.forward.name_all(set(map(id, held)))
+        modules = dict(named)
+        for name, module in named:
             caller = callers[name] = id(module) if id(module) in ends else callers.get(name.rpartition(".")[0])
             buffers += sum(
                 key not in module._non_persistent_buffers_set for key, one in module._buffers.items() if one is not None
@@ -217,6 +224,9 @@ class Recorder:
                 entry = entry_of(tensor, True)
                 entry.names.append(joined(name, key))
                 self._owners.setdefault(id(tensor), []).append(module)
+                # A module may use its child's parameter and never call it. If that is frozen, no gradient says so.
+                if not tensor.requires_grad and name:
+                    self._owners[id(tensor)].append(modules.get(name.rpartition(".")[0], module))
                 if caller is not None and ends[caller] > entry.forward_place:
                     entry.place, entry.forward_place = self.forward.called[caller][1], ends[caller]
         for number, tensor in enumerate(one for one in held if id(one) not in self._owners):
