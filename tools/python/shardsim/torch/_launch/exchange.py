@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import _core
 from .._private.in_rank.wire import Place
+from .group_names import GroupNames
 from .key_values import KeyValues
 
 _MOST_LINES = 6
@@ -37,11 +38,14 @@ class Exchange:
         self._world_size = world_size
         self._reply = reply
         self._stores: defaultdict[str, KeyValues] = defaultdict(KeyValues)
+        self._group_names = GroupNames()
         self._from_any_source: set[tuple[int, int]] = set()
 
     def post(self, rank: int, calls: list[dict[str, Any]]) -> None:
         self.progress += 1
         self._from_any_source.update((rank, call["number"]) for call in calls if call.get("peer", 0) is None)
+        for call in calls:
+            self._group_names.note(rank, call["group_name"], call["group"], call["place"])
         self._answer_for(self.network.post(rank, calls))
 
     def ask(self, question: Question) -> None:
@@ -122,10 +126,13 @@ class Exchange:
         for question in waits:
             if question.rank not in outside:
                 self.network.leave_waiting(question.rank, question.arguments[0], question.place)
-        result = self.network.judge([rank in cut_short or rank in outside for rank in range(self._world_size)], pictures)
+        result = self.network.judge(
+            [rank in cut_short or rank in outside for rank in range(self._world_size)], pictures
+        )
         if outside and not cut_short and not result.failures():
             first = next(iter(outside.values()))
             result.add_failure("deadlock", first.place.at, self._describe(first, waits), *first.place[1:3])
+        self._group_names.judge(result)
         return result
 
     def _describe(self, first: Question, waits: list[Question]) -> str:

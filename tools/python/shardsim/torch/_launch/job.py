@@ -77,7 +77,7 @@ def _add_faults(result: _core.Result, faults: dict[int, Fault]) -> None:
 
 
 def run_job(job: Job) -> Outcome:
-    """Raises InputError if the ranks need too much memory, and KeyboardInterrupt after a signal. No rank outlives it."""
+    """Raises InputError if the ranks need too much memory, and KeyboardInterrupt after a signal."""
     memory = MemoryWatch(job.world_size, job.max_memory)
     with (
         _deferred_interrupts() as raise_if_interrupted,
@@ -90,7 +90,7 @@ def run_job(job: Job) -> Outcome:
             raise_if_interrupted()
             memory.look([process.pid for process in processes])
 
-        processes.start(job.world_size, job.ranks_per_node, job.main, job.label, folder, between)
+        processes.start(job.world_size, job.ranks_per_node, job.main, job.label, job.scratch, folder, between)
         supervisor = Supervisor(processes, job.transport, job.timeout, job.on_record)
         supervisor.run(between)
     network = supervisor.exchange.network

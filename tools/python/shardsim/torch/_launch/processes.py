@@ -102,7 +102,7 @@ class Process:
         return fault_in(dumped_stack(self._stack_file.read_text(errors="replace")), "", headline)
 
     def has_dumped(self) -> bool:
-        return self._stack_file.exists() and self._stack_file.stat().st_size > 0
+        return self._stack_file.stat().st_size > 0
 
 
 def dump_stacks(processes: list[Process]) -> None:
@@ -122,6 +122,7 @@ class Processes(list[Process]):
         ranks_per_node: int,
         main: Callable[[], None],
         label: Callable[[int], str] | None,
+        scratch: Path,
         folder: str,
         between: Callable[[], None],
     ) -> None:
@@ -137,8 +138,8 @@ class Processes(list[Process]):
                 ours, theirs = socket.socketpair()
                 read_end, write_end = os.pipe()
                 environment = torchrun_environment(rank, world_size, ranks_per_node)
-                stack_file = Path(folder, f"stack{rank}")
-                stack_file.touch()
+                stack_file = scratch / f"stack{rank}.txt"
+                stack_file.write_text("")
                 birth = Birth(rank, world_size, environment, theirs, write_end, stack_file, folder, os.getpid())
                 if (pid := _fork()) == 0:
                     for descriptor in (ours.detach(), read_end, *self._detach_all()):

@@ -46,13 +46,14 @@ class Supervisor:
                 process.connection.settimeout(max(self._timeout, _GRACE_SECONDS))
                 selector.register(process.connection, selectors.EVENT_READ, lambda own=process: self._hear(own))
                 selector.register(process.output.descriptor, selectors.EVENT_READ, process.output.relay)
+            now = time.monotonic()
             while self._live and not self._is_at_an_end():
                 between()
                 share = min(1, self._cores / max(1, len(self._live) - len(self.exchange.questions)))
-                start = time.monotonic()
                 ready = selector.select(_TICK_SECONDS)
-                # A launcher that was suspended has not been waiting for its ranks.
-                waited = min(time.monotonic() - start, 2 * _TICK_SECONDS)
+                before, now = now, time.monotonic()
+                # A launcher that was suspended, or busy with a record, has not been waiting for its ranks.
+                waited = min(now - before, 2 * _TICK_SECONDS)
                 self._silence += share * waited
                 self._since_fault += share * waited * self._has_fault()
                 for key, _ in ready:

@@ -11,6 +11,8 @@ from .wire import Fault
 _MOST_FRAMES = 6
 _LONGEST_MESSAGE = 600
 _LONGEST_SOURCE = 100
+# It differs between ranks and between runs.
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _DUMPED_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 
 
@@ -26,10 +28,10 @@ def _describe_frame(line: Line) -> str:
 
 def fault_in(stack: list[Line], at: str, headline: str) -> Fault:
     """`stack` is innermost first. Shown are the user's innermost lines, and the one that they ended in."""
-    stack = [line for line in stack if not line.file.startswith(SHARDSIM)]
     users = users_among(stack)
     installed = [line for line in stack if not is_plumbing(line.file)]
-    chosen = list(dict.fromkeys([*stack[:1], *installed[:1], *users]))[:_MOST_FRAMES]
+    innermost = [line for line in stack[:1] if not line.file.startswith(SHARDSIM)]
+    chosen = list(dict.fromkeys([*innermost, *installed[:1], *users]))[:_MOST_FRAMES]
     file, line = users[0][:2] if users else ("", 0)
     function = users[0].function if users else "rank"
     return Fault("rank_error", at or function, headline, "\n".join(map(_describe_frame, reversed(chosen))), file, line)
@@ -53,7 +55,7 @@ def fault_of(error: BaseException, at: str) -> Fault:
 def _summary(error: BaseException) -> str:
     # A report is UTF-8, and a message may hold a file name that is not.
     text = "".join(traceback.format_exception_only(error)[-1 if isinstance(error, SyntaxError) else 0 :])
-    return text.strip().encode(errors="backslashreplace").decode()
+    return _ADDRESS.sub("", text).strip().encode(errors="backslashreplace").decode()
 
 
 def dumped_stack(dump: str) -> list[Line]:

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass_type
 from ..collectives import Transfer, add_lanes, carried_parameters
 from . import flights
 from .source import is_called_by_torch
-from .work import Work
+from .work import Work, never_compiled
 
 BACKEND = "shardsim"
 
@@ -31,6 +31,7 @@ def _plain(buffers: Any) -> Any:
     return torch.view_as_real(buffers.detach()) if buffers is not None and buffers.is_complex() else buffers
 
 
+@never_compiled
 class Group(dist.ProcessGroup):
     supports_coalescing = True
     supports_splitting = False
@@ -43,7 +44,6 @@ class Group(dist.ProcessGroup):
         self._name = self._description = ""
         self._batch: list[tuple[flights.Flight, dict[str, Any]]] | None = None
 
-    @torch.compiler.disable  # type: ignore[misc]
     def _call(
         self, kind: str, inputs: Any, outputs: Any, opts: Any, other: int | None = None, tag: int = 0, **splits: Any
     ) -> Work:
@@ -101,8 +101,13 @@ class Group(dist.ProcessGroup):
     def alltoall(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         return self._call("all_to_all", inputs, outputs, opts)
 
-    def all_to_all_single(self, output: Any, given: Any, output_splits: Any, input_splits: Any, opts: Any = None) -> Work:
-        splits = {"output_split_sizes": list(map(int, output_splits)), "input_split_sizes": list(map(int, input_splits))}
+    def all_to_all_single(
+        self, output: Any, given: Any, output_splits: Any, input_splits: Any, opts: Any = None
+    ) -> Work:
+        splits = {
+            "output_split_sizes": list(map(int, output_splits)),
+            "input_split_sizes": list(map(int, input_splits)),
+        }
         return self._call("all_to_all", given, output, opts, **splits)  # type: ignore[arg-type]
 
     def barrier(self, opts: Any = None) -> Work:

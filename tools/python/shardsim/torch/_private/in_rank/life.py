@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-import numpy
+import numpy.random
 import torch
 
 from . import link, process_group
@@ -63,8 +63,8 @@ def _detach(birth: Birth) -> None:
     sys.stdout = open(1, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
     sys.stderr = open(2, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
     sys.excepthook, sys.unraisablehook = sys.__excepthook__, sys.__unraisablehook__
-    threading.excepthook = threading.__excepthook__
-    stacks = os.open(birth.stack_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    threading.excepthook = threading.__excepthook__  # type: ignore[attr-defined]
+    stacks = os.open(birth.stack_file, os.O_WRONLY)
     faulthandler.enable(stacks, all_threads=False)
     faulthandler.register(DUMP_SIGNAL, stacks, all_threads=False)
 

@@ -124,10 +124,12 @@ def _close_files() -> None:
         with contextlib.suppress(Exception):
             stream.flush()
     files = [one for one in gc.get_objects() if issubclass(type(one), io.IOBase.__base__)]  # type: ignore[arg-type]
-    layers = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2, io.FileIO: 3}
+    layers: dict[type, int] = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2, io.FileIO: 3}
     for file in sorted(files, key=lambda one: layers.get(type(one), 1)):
         with contextlib.suppress(Exception):
-            file.close()
+            # Closing one that another thread is reading would wait for that.
+            if file.writable():
+                file.close()
 
 
 def end(ending: str, fault: wire.Fault | None = None) -> NoReturn:
@@ -136,7 +138,7 @@ def end(ending: str, fault: wire.Fault | None = None) -> NoReturn:
         _close_files()
         tell("end", ending, fault)
     finally:
-        os._exit(0)
+        os._exit(int(ending == "failed"))
 
 
 def stop() -> NoReturn:

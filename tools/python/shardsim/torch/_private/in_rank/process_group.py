@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlparse
 
 import torch.distributed as dist
+from torch.distributed import c10d_logger
 from torch.distributed import distributed_c10d as c10d
 
 from . import link, races, work
@@ -123,6 +124,8 @@ def install(world_size: int) -> None:
     c10d._new_process_group_helper = _making_ours(c10d._new_process_group_helper)
     c10d.rendezvous = dist.rendezvous = _rendezvous
     c10d.default_pg_nccl_timeout = c10d.default_pg_timeout
+    # For its log of an exception PyTorch asks NCCL for its version, which would raise another in its place.
+    c10d_logger._get_msg_dict = lambda *args, **kwargs: {}
     _replace_inside(c10d.init_process_group, _skipping_second)
     _replace_inside(c10d.split_group, lambda original: _split_group)
     dist.TCPStore = importlib.import_module("torch.distributed.rendezvous").TCPStore = TCPStore  # type: ignore[attr-defined]

@@ -70,6 +70,9 @@ _watch = _Watch()
 
 def _update_mode() -> None:
     """The watch slows every op, so it is on only while needed. It lies beneath other modes, which pop their own."""
+    if torch.is_inference_mode_enabled():
+        # Its end restores the dispatch keys and not the stack, which would then disagree.
+        return
     stack = [torch._C._pop_torch_dispatch_stack(None) for _ in range(torch._C._len_torch_dispatch_stack())]
     for mode in [_watch] * bool(_watched) + [mode for mode in reversed(stack) if mode is not _watch]:
         torch._C._push_on_torch_dispatch_stack(mode)

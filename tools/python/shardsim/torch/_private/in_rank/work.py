@@ -1,6 +1,7 @@
 """The handle that a call gives, and its future."""
 
-from typing import Any
+import inspect
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -8,10 +9,21 @@ import torch.distributed as dist
 from .flights import Flight
 from .source import is_called_by_torch
 
+_Class = TypeVar("_Class", bound=type)
+
 #: The handles whose futures have been given out and not completed, oldest first.
 _promised: list["Work"] = []
 
 
+def never_compiled(cls: _Class) -> _Class:
+    """`torch.compile` would trace these methods, where a real backend's are native code."""
+    for name, method in list(vars(cls).items()):
+        if inspect.isfunction(method) and not name.startswith("__"):
+            setattr(cls, name, torch.compiler.disable(method))
+    return cls
+
+
+@never_compiled
 class Work(dist.Work):
     def __init__(self, flights: list[Flight], results: list[torch.Tensor]) -> None:
         super().__init__()
@@ -19,7 +31,6 @@ class Work(dist.Work):
         self._results = results
         self._future: torch.futures.Future[Any] | None = None
 
-    @torch.compiler.disable  # type: ignore[misc]
     def wait(self, timeout: Any = None) -> bool:
         for flight in self._flights:
             flight.wait()
@@ -59,7 +70,7 @@ class Work(dist.Work):
             _promised.append(self)
             if torch._C._current_autograd_node() is not None:
                 torch.autograd.Variable._execution_engine.queue_callback(self.wait)
-            elif torch._C._current_graph_task_id() != -1 or is_called_by_torch():
+            elif torch._C._current_graph_task_id() != -1 or is_called_by_torch(("eval_frame.py",)):
                 self.wait()
         return self._future
 
