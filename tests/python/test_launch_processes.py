@@ -44,12 +44,6 @@ def test_ranks_have_the_variables_of_torchrun():
     assert launch(program, 4, ranks_per_node=2).values[3] == ([3, 1, 1, 4, 2, 2], True, "")
 
 
-def test_unseeded_ranks_differ_from_each_other_and_not_from_run_to_run():
-    first, second = (launch(lambda rank: (torch.rand(1).item(), numpy.random.rand())).values for _ in range(2))
-    assert first == second
-    assert len({*first[0], *first[1]}) == 4
-
-
 def test_no_port_is_opened():
     def program(rank):
         dist.TCPStore("localhost", 1234, 2, rank == 0).set("key", "value")

@@ -7,7 +7,6 @@ import logging
 import multiprocessing
 import multiprocessing.util
 import os
-import random
 import resource
 import signal
 import socket
@@ -19,7 +18,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-import numpy.random
 import torch
 
 from . import link, process_group
@@ -29,7 +27,6 @@ from .errors import fault_of
 DUMP_SIGNAL = signal.SIGRTMIN + 3
 
 _PR_SET_PDEATHSIG = 1
-_FIRST_SEED = 0x5EED0000
 
 
 @dataclass(frozen=True)
@@ -80,19 +77,12 @@ def _forget_launchers_exit(birth: Birth) -> None:
     atexit.register(multiprocessing.util._exit_function)  # type: ignore[attr-defined]
 
 
-def _seed(rank: int) -> None:
-    """Real processes start from seeds that differ. These do too, but are the same on each run."""
-    for seed in (random.seed, numpy.random.seed, torch.default_generator.manual_seed):
-        seed(_FIRST_SEED + rank)
-
-
 def live_as_rank(birth: Birth, main: Callable[[], None]) -> NoReturn:
     try:
         _detach(birth)
         _forget_launchers_exit(birth)
         os.environ.update(birth.environment)
         torch.set_num_threads(1)
-        _seed(birth.rank)
         link.connect(birth.connection, birth.rank)
         process_group.install(birth.world_size)
         try:

@@ -1,6 +1,5 @@
 """Watches what a script does to the buffers of its own asynchronous calls."""
 
-import functools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from ..fragments import tensors_in
 from ..in_flight import BuffersInFlight, Clash
 from ..schemas import mutated_operands, reads_values
 from . import link
+from .patching import wrap
 from .source import user_frames
 from .wire import Fault
 
@@ -88,27 +88,22 @@ def release(flight: Any) -> None:
     _update_mode()
 
 
-def _looking(method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def look(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        if _watched and not is_traceable_wrapper_subclass_type(type(tensor)):
-            _touch([tensor], [])
-        return method(tensor, *args, **kwargs)
+def _look(method: Callable[..., Any], tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+    if _watched and not is_traceable_wrapper_subclass_type(type(tensor)):
+        _touch([tensor], [])
+    return method(tensor, *args, **kwargs)
 
-    return look
+
+def _run_backward(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Autograd puts the stack of modes back after each node, and so undoes what a gradient's hook has set."""
+    try:
+        return run(*args, **kwargs)
+    finally:
+        _update_mode()
 
 
 def install() -> None:
-    run_backward = torch.autograd._engine_run_backward
-
-    def run_backward_and_update(*args: Any, **kwargs: Any) -> Any:
-        # Autograd puts the stack of modes back after each node, and so undoes what a gradient's hook has set.
-        try:
-            return run_backward(*args, **kwargs)
-        finally:
-            _update_mode()
-
-    torch.autograd._engine_run_backward = run_backward_and_update
+    wrap(torch.autograd, "_engine_run_backward", _run_backward)
     # These hand values to Python without an op.
-    torch.Tensor.tolist = _looking(torch.Tensor.tolist)
-    torch.Tensor.numpy = _looking(torch.Tensor.numpy)
+    wrap(torch.Tensor, "tolist", _look)
+    wrap(torch.Tensor, "numpy", _look)
