@@ -15,7 +15,8 @@ namespace {
 constexpr double least_departure = 2e-4;
 
 struct Likeness {
-  /// About the relative error of the elements; negative if they cannot be compared.
+  /// About the relative error of the elements, or more if they are all off alike, but at most 1. Negative if they
+  /// cannot be compared.
   double error = -1;
   bool is_pending_sum = false;
 
@@ -40,7 +41,7 @@ Likeness likeness(const Moments& ranks, const Moments& reference) {
   const double sums = std::round(ranks.sum / reference.sum);
   const bool adds_up = sums >= 1 && sums < copies &&
                        std::abs(ranks.sum / sums - reference.sum) < least_departure * std::sqrt(reference.squares);
-  return error > least_departure && adds_up ? Likeness{-1, true} : Likeness{error};
+  return error > least_departure && adds_up ? Likeness{-1, true} : Likeness{std::min(error, 1.0)};
 }
 
 /// A module over all ranks.
@@ -95,10 +96,10 @@ std::string shown(const ModuleTrace& module) { return module.name.empty() ? modu
 Failure departure_at(const ModuleTrace& module, const Gathered& all, const ModuleTrace* before,
                      const ModuleTrace* pending) {
   const Likeness input = likeness(all.input, module.input);
-  const Likeness output = likeness(all.output, module.output);
+
   std::string message =
-      fmt::format("the output of {} on {} is off by about {:.2g}\nit is the first that departs in the forward pass",
-                  shown(module), describe_ranks(all.ranks), output.error);
+      fmt::format("the output of {} on {} is not that of one process\nit is the first that departs in the forward pass",
+                  shown(module), describe_ranks(all.ranks));
   std::string at = shown(module);
   if (pending != nullptr) {
     message += fmt::format("\nthe ranks' outputs of {} sum to the right value: an all-reduce after it may be missing",

@@ -43,9 +43,7 @@ double common_factor(const std::vector<Gradient>& gradients) {
   for (const Gradient& gradient : gradients) {
     if (const std::optional<double> factor = own_factor(gradient)) factors.push_back(*factor);
   }
-  for (const double factor : factors) {
-    if (is_near(factor, 1)) return 1;
-  }
+  if (std::ranges::any_of(gradients, [](const Gradient& one) { return !one.is_noise && !one.departs(); })) return 1;
   for (const double factor : factors) {
     if (std::ranges::count_if(factors, [&](double other) { return is_near(other, factor); }) > 1) return factor;
   }
@@ -56,7 +54,7 @@ double common_factor(const std::vector<Gradient>& gradients) {
 std::string describe_factor(double factor, const Groups& groups, int rank) {
   const bool is_large = std::abs(factor) > 1;
   const double ratio = is_large ? factor : 1 / factor;
-  const std::string text = fmt::format("{:.4g} times too {}", ratio, is_large ? "large" : "small");
+  const std::string text = fmt::format("{:.5g} times too {}", ratio, is_large ? "large" : "small");
   std::set<std::string> names;
   for (const std::vector<int>& group : groups) {
     if (group.size() > 1 && is_near(ratio, static_cast<double>(group.size())) && std::ranges::count(group, rank) > 0)
@@ -68,7 +66,7 @@ std::string describe_factor(double factor, const Groups& groups, int rank) {
                            ? "a sum over it is not divided, or is taken twice"
                            : "the loss or the gradient is divided by it once too often, or a summed loss is averaged");
   }
-  return text + (is_near(ratio, std::round(ratio))
+  return text + (ratio > 1.5 && is_near(ratio, std::round(ratio))
                      ? "\na count, such as that of the micro-batches, is divided by once too often or too seldom"
                      : "\nthe loss is divided by another count, or the gradients are clipped by another norm");
 }
@@ -110,7 +108,7 @@ std::vector<int> unlike_holders(const Pieces& pieces) {
 std::string describe_replicas(const Gradient& gradient, double common) {
   const std::vector<int> pair =
       unequal_replicas(gradient.pieces, std::ssize(gradient.wanted), slack * gradient.size * std::abs(common));
-  if (pair.empty()) return "";
+  if (pair.empty() || pair[0] == pair[1]) return "";
   const std::vector<int> unlike = unlike_holders(gradient.pieces);
   const std::string ranks = describe_ranks(unlike.size() > 1 ? unlike : pair);
   const std::optional<double> mean = multiple_of(mean_of(gradient.pieces, zeros_like(gradient)), gradient.wanted);
@@ -160,7 +158,7 @@ Failure explain_gradients(const std::vector<Gradient>& gradients, const Referenc
     std::vector<std::string> parts;
     parts.reserve(factors.size());
     for (const auto& [factor, ranks] : factors)
-      parts.push_back(fmt::format("{:.4g} on {}", factor, describe_ranks(ranks)));
+      parts.push_back(fmt::format("{:.5g} on {}", factor, describe_ranks(ranks)));
     const auto& [factor, ranks] = *factors.begin();
     return {FailureKind::GradientMismatch, name_of(*first),
             factors.size() == 1
@@ -192,7 +190,7 @@ Failure explain_gradients(const std::vector<Gradient>& gradients, const Referenc
   if (rest > 0 && common == 1) message += fmt::format("\nthe other {} agree within {:.1g}", rest, rest_error);
   if (rest > 0 && common != 1)
     message +=
-        fmt::format("\nthe other {} agree but for a factor of {:.4g}, as clipping would give them", rest, common);
+        fmt::format("\nthe other {} agree but for a factor of {:.5g}, as clipping would give them", rest, common);
   if (rest == 0 && wrong.size() > 1) {
     message +=
         fmt::format("\nall depart, so look at the loss, how it is normalised, and how gradients are reduced ({}:{})",

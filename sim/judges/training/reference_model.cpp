@@ -1,7 +1,6 @@
 #include "sim/judges/training/reference_model.hpp"
 
 #include <algorithm>
-#include <utility>
 
 namespace shardsim::internal::training {
 namespace {
@@ -58,8 +57,9 @@ Location OwnModuleSearch::find(int tensor, const Locations& locations) {
   Location location = find_by(tensor, std::max(2, record_.steps()));
   if (share_unlocated(record_, tensor, location) > 0) {
     const std::vector<bool> is_live = live_elements(record_, tensor);
-    const Location by_history = std::exchange(location, {});
     const Location by_start = find_by(tensor, 1);
+    const Location by_history = share_unlocated(record_, tensor, by_start) > 0 ? location : Location();
+    location.clear();
     for (int64_t i = 0; i < std::ssize(is_live); ++i) {
       std::optional<Stretch> there = element_at(by_history, i);
       if (!there && is_live[i]) there = element_at(by_start, i);
