@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import gzip
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -200,3 +201,33 @@ def test_more_ranks_than_memory_allows_are_refused():
 def test_ranks_that_outgrow_memory_are_ended():
     with pytest.raises(_core.InputError, match=r"1 rank\(s\) have taken"):
         launch(lambda rank: (torch.ones(20_000_000), time.sleep(600)), 1, max_memory=_core.parse_memory("50M"))
+
+
+def test_an_error_ends_the_run_although_another_rank_is_busy():
+    failure = launch(lambda rank: time.sleep(600) if rank else 1 / 0, timeout=1).only("rank_error")
+    assert failure.message.startswith("rank 0 raised ZeroDivisionError")
+
+
+def test_a_rank_with_persistent_workers_finishes():
+    def program(rank):
+        program.loader = DataLoader(torch.arange(4), batch_size=2, num_workers=2, persistent_workers=True)
+        return [batch.tolist() for _ in range(2) for batch in program.loader]
+
+    assert launch(program).values == [[[0, 1], [2, 3]] * 2] * 2
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_ranks_die_with_a_launcher_that_is_killed(tmp_path, monkeypatch):
+    def program(rank):
+        (tmp_path / "pids" / str(os.getpid())).touch()
+        dist.barrier()
+        if rank == 0:
+            os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(600)
+
+    (tmp_path / "pids").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    process = multiprocessing.get_context("fork").Process(target=launch, args=(program,))
+    process.start()
+    process.join()
+    assert [is_gone(pid) for pid in os.listdir(tmp_path / "pids")] == [True, True]
