@@ -72,7 +72,7 @@ BatchDifference compare_batches(std::span<const TrainingRecord> ranks, const Sna
   if (!doubled.empty())
     text += fmt::format("\n{} of the one-process batch are there more often than the others", describe_rows(doubled));
   if (foreign > 0) text += fmt::format("\nthe ranks have {} rows that the one-process batch lacks", foreign);
-  return {std::move(text), foreign > 0};
+  return {std::move(text), foreign > 0, true};
 }
 
 }  // namespace shardsim::internal::training

@@ -12,6 +12,7 @@ struct BatchDifference {
   std::string description;
   /// Whether the ranks have samples that the reference lacks.
   bool has_foreign_rows = false;
+  bool are_lined_up = false;
 };
 
 /// Compares the samples that the model is given in one step.

@@ -1,7 +1,9 @@
 #include "sim/judges/training/constants.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
+#include <set>
 
 namespace shardsim::internal::training {
 namespace {
@@ -23,6 +25,23 @@ Location along(const ReferenceModel& reference, const Location& guide, const Dim
     append(location, {target, index, unravel(there->position, whole)[dim], 1});
   }
   return location;
+}
+
+std::optional<int> index_in(std::string_view word) {
+  int index = 0;
+  const auto [end, error] = std::from_chars(word.begin(), word.end(), index);
+  return error == std::errc() && end == word.end() ? std::optional(index) : std::nullopt;
+}
+
+/// Of the modules in a list that have parameters.
+std::set<int> indices_in(const TrainingRecord& record, std::string_view list) {
+  std::set<int> indices;
+  for (const TrainedTensor& tensor : record.tensors) {
+    if (!is_inside(tensor.name(), list)) continue;
+    const std::string_view rest = std::string_view(tensor.name()).substr(list.empty() ? 0 : list.size() + 1);
+    if (const std::optional<int> index = index_in(rest.substr(0, rest.find('.')))) indices.insert(*index);
+  }
+  return indices;
 }
 
 class ConstantSearch {
@@ -61,7 +80,9 @@ class ConstantSearch {
 
  private:
   void offer(Location location, bool is_borne_out) {
-    if (is_settled_ || !fits(location, values_, reference_.weights())) return;
+    if (is_settled_ || !fits(location, values_, reference_.weights()) ||
+        share_unlocated(record_, tensor_, location) > 0)
+      return;
     is_settled_ = reference_.is_confirmed(location, record_.snapshots[0].gradients[tensor_]);
     if (is_settled_ || choice_.location.empty()) choice_ = {std::move(location), !is_settled_ && !is_borne_out};
   }
@@ -95,7 +116,8 @@ class ConstantSearch {
     if (own_.stated && own_.stated->shape == whole)
       return offer(location_of(*own_.stated, values_.shape(), target), is_borne_out);
     if (whole == values_.shape()) return offer({{target, 0, 0, values_.numel()}}, is_borne_out);
-    if (!is_named) return;
+    // A shard that is zero throughout, with no gradient, is all padding.
+    if (!is_named || share_unlocated(record_, tensor_, {}) == 0) return;
     constexpr size_t most_guides = 8;
     for (const int other : std::span(neighbours_).first(std::min(most_guides, neighbours_.size()))) {
       follow(other, true, [&](int) { return target; });
@@ -123,23 +145,52 @@ class ConstantSearch {
 std::vector<Location> chunk_locations(const ReferenceModel& reference, int target, const Dims& shape,
                                       const TrainingRecord& record, int rank) {
   const Dims& whole = reference.shape_of(target);
-  if (whole.size() != shape.size() || whole == shape) return {};
-  const auto dim = static_cast<int>(std::ranges::mismatch(shape, whole).in1 - shape.begin());
-  if (!std::equal(shape.begin() + dim + 1, shape.end(), whole.begin() + dim + 1)) return {};
+  const bool is_flat = shape.size() == 1;
+  if ((!is_flat && whole.size() != shape.size()) || whole == shape) return {};
+  const Dims cut = is_flat ? Dims{product(whole)} : whole;
+  const auto dim = static_cast<int>(std::ranges::mismatch(shape, cut).in1 - shape.begin());
+  if (dim == shape.size() || !std::equal(shape.begin() + dim + 1, shape.end(), cut.begin() + dim + 1)) return {};
+
+  // Chunks of one size, of which the last is padded; or those of torch.chunk, of which the last is short.
+  const int64_t count = ceil_div(cut[dim], shape[dim]);
+  const auto padded = [&](int64_t index) {
+    return Interval{index * shape[dim], std::min(cut[dim], (index + 1) * shape[dim])};
+  };
   std::vector<Interval> chunks;
   for (const ModelGroup& group : record.groups) {
-    chunks.push_back(
-        chunk(whole[dim], std::ssize(group.members), std::ranges::find(group.members, rank) - group.members.begin()));
+    const int64_t place = std::ranges::find(group.members, rank) - group.members.begin();
+    const Interval own = chunk(cut[dim], std::ssize(group.members), place);
+    if (own.size() == shape[dim]) chunks.push_back(own);
+    if (count <= std::ssize(group.members) && place < count) chunks.push_back(padded(place));
   }
-  const int64_t count = whole[dim] / shape[dim];
-  for (int64_t index = 0; index < count; ++index) chunks.push_back(chunk(whole[dim], count, (rank + index) % count));
+  for (int64_t index = 0; index < count; ++index) chunks.push_back(padded((rank + index) % count));
+  chunks.push_back({std::max<int64_t>(0, cut[dim] - shape[dim]), cut[dim]});
   std::vector<Location> locations;
-  Region region = whole_region(whole);
+  Region region = whole_region(cut);
   for (const Interval& part : chunks) {
     region[dim] = {part};
-    if (part.size() == shape[dim]) locations.push_back(location_of(region, whole, target));
+    if (part.size() == shape[dim] || dim == 0) locations.push_back(location_of(region, cut, target));
   }
   return locations;
+}
+
+std::string renumbered(const ReferenceModel& reference, const TrainingRecord& record, int rank,
+                       const std::string& name) {
+  const size_t end = name.rfind('.');
+  if (end == std::string::npos) return name;
+  const std::string_view own_list = parent_of(parent_of(name));
+  const std::string module = renumbered(reference, record, rank, std::string(parent_of(name)));
+  const std::string_view list = parent_of(module);
+  const std::set<int> ours = indices_in(record, own_list);
+  const int64_t theirs = std::ssize(indices_in(reference.record(), list));
+  const std::optional<int> index = index_in(leaf_of(module));
+  for (const ModelGroup& group : record.groups) {
+    if (!index || !group.routes || *ours.rbegin() >= std::ssize(ours)) continue;
+    if (theirs != std::ssize(ours) * std::ssize(group.members)) continue;
+    const int64_t place = std::ranges::find(group.members, rank) - group.members.begin();
+    return child_of(list, std::to_string(*index + place * std::ssize(ours))) + name.substr(end);
+  }
+  return module + name.substr(end);
 }
 
 Choice locate_constant(const ReferenceModel& reference, const TrainingRecord& record, int rank, int tensor,

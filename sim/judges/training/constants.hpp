@@ -4,10 +4,14 @@
 
 namespace shardsim::internal::training {
 
-/// For a shard that is smaller than its target in one dimension: its place as each of the chunks that have its size.
+/// For a shard that is smaller than its target in one dimension: its place as each chunk that it could be.
 /// That of the rank's place in a group of its model comes first.
 std::vector<Location> chunk_locations(const ReferenceModel& reference, int target, const Dims& shape,
                                       const TrainingRecord& record, int rank);
+
+/// A parameter's name if each rank has built only its own experts or layers, and numbered them from 0.
+std::string renumbered(const ReferenceModel& reference, const TrainingRecord& record, int rank,
+                       const std::string& name);
 
 struct Choice {
   Location location;

@@ -34,7 +34,8 @@ bool is_multiple(const Gradient& gradient, double factor) {
 
 std::optional<double> own_factor(const Gradient& gradient) {
   const double factor = best_factor(first_of(gradient.pieces, zeros_like(gradient)), gradient.wanted);
-  return !gradient.is_noise && factor != 0 && is_multiple(gradient, factor) ? std::optional(factor) : std::nullopt;
+  return gradient.allowed < 0.1 * gradient.size && factor != 0 && is_multiple(gradient, factor) ? std::optional(factor)
+                                                                                                : std::nullopt;
 }
 
 /// Clipping spreads one gradient's error to all. The gradients nearest to the loss are the likeliest to have no other.
@@ -123,7 +124,8 @@ std::string describe_replicas(const Gradient& gradient, double common) {
 
 std::string describe_one(const Gradient& gradient, const std::string& name, double common, const Groups& groups) {
   if (gradient.pieces.empty()) return fmt::format("no rank's optimiser has a gradient for {}", name);
-  if (gradient.size == 0) return fmt::format("{} has a gradient on the ranks, and none in one process", name);
+  if (gradient.size <= gradient.allowed)
+    return fmt::format("{} has a gradient on the ranks, and none in one process", name);
   std::vector<int> wrong;
   for (const Piece& piece : gradient.pieces) {
     const auto [got, wanted] = side_by_side(piece, gradient.wanted);

@@ -60,6 +60,11 @@ Pieces Holdings::weights(int target, int snapshot) const {
   });
 }
 
+Pieces Holdings::last_weights(int target) const {
+  return pieces_of(target,
+                   [](const TrainingRecord& record, int tensor) { return record.snapshots.back().weights[tensor]; });
+}
+
 Pieces Holdings::gradients(int target, int step) const {
   return pieces_of(target,
                    [&](const TrainingRecord& record, int tensor) { return record.snapshots[step].gradients[tensor]; });

@@ -25,6 +25,7 @@ class Holdings {
 
   /// The optimisers' own tensors come first, as they are the most precise and the first to be updated.
   Pieces weights(int target, int snapshot) const;
+  Pieces last_weights(int target) const;
   Pieces gradients(int target, int step) const;
 
  private:

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <climits>
 #include <cmath>
 #include <set>
 
@@ -44,6 +45,7 @@ class Comparison::Judging {
       judge_gradients(step);
       if (!is_over()) judge_weights(step + 1);
     }
+    if (!is_over() && uneven_steps(of_.ranks_, INT_MAX)) judge_last_weights();
     const bool is_unsure = !of_.layouts_.guessed.empty() || !of_.layouts_.unplaced.empty();
     if (is_over() && !verdict_.has_doubt && of_.layouts_.weights_differ && is_unsure) {
       verdict_.obstacle = fmt::format(
@@ -139,7 +141,7 @@ class Comparison::Judging {
       return failure;
     }
     const BatchDifference batches = compare_batches(of_.ranks_, reference_.snapshots[step], step);
-    if (!batches.description.empty() || forward.input_departs) {
+    if (!batches.description.empty() || (forward.input_departs && !batches.are_lined_up)) {
       verdict_.has_foreign_samples = batches.has_foreign_rows || batches.description.empty();
       const std::vector<ModuleTrace>& modules = reference_.snapshots[step].modules;
       const std::string first = modules.front().name.empty() ? modules.front().type : modules.front().name;
@@ -189,6 +191,22 @@ class Comparison::Judging {
     failures[0].message += "\nthe gradients were right" + (others.empty() ? "" : "; also off are " + some_of(others));
     failures[0].source = on_first_rank(snapshot - 1).update;
     fail(std::move(failures[0]), snapshot);
+  }
+
+  /// For ranks that take unequal numbers of steps.
+  void judge_last_weights() {
+    for (const int target : model_.targets()) {
+      const Pieces pieces = of_.holdings_.last_weights(target);
+      const double rounding = unmeasured() * norm(first_of(pieces, zeros(target)));
+      const std::vector<int> pair = unequal_replicas(pieces, of_.count_of(target), rounding);
+      if (pair.empty()) continue;
+      const std::string& name = model_[target].name();
+      return verdict_.result.failures.push_back(
+          {FailureKind::ReplicaMismatch, name,
+           fmt::format("{} ends up unequal on ranks {} and {}\nthey take {} and {} optimiser steps", name, pair[0],
+                       pair[1], of_.ranks_[pair[0]].steps(), of_.ranks_[pair[1]].steps()),
+           on_first_rank(0).update});
+    }
   }
 
   Failure explain_weights(int target, const Pieces& pieces, const Numbers& start, const Numbers& wanted,
@@ -266,7 +284,7 @@ class Comparison::Judging {
     if (compared_.empty())
       warn(WarningKind::WeakCheck, names_of(zero_),
            "every gradient is zero in both runs, so no fault could have shown");
-    if (const std::optional<Warning> uneven = uneven_steps(of_.ranks_, reference_.steps()))
+    if (const std::optional<Warning> uneven = uneven_steps(of_.ranks_, steps_ < of_.steps_ ? steps_ : INT_MAX))
       verdict_.result.warnings.push_back(*uneven);
     if (compared_.empty() && zero_.empty()) verdict_.obstacle = "no optimiser had a gradient to compare";
   }

@@ -26,6 +26,18 @@ Location find_transposed(const ValueSearch& search, const Tensor& values, int pr
   return elements;
 }
 
+/// A vocabulary may be padded with rows that are drawn at random, and never used.
+bool has_gradient_outside(const TrainingRecord& record, int tensor, const Location& location) {
+  if (count_of(location) == record.snapshots[0].weights[tensor].numel()) return false;
+  return std::ranges::any_of(record.snapshots, [&](const Snapshot& snapshot) {
+    const Tensor& gradient = snapshot.gradients[tensor];
+    for (int64_t i = 0; gradient.defined() && i < gradient.numel(); ++i) {
+      if (element(gradient, i) != 0 && !element_at(location, i)) return true;
+    }
+    return false;
+  });
+}
+
 class LayoutFinder {
  public:
   LayoutFinder(std::span<const TrainingRecord> ranks, const ReferenceModel& reference)
@@ -184,7 +196,13 @@ class LayoutFinder {
     std::map<int, Held> first_holders;
     for (const Held held : varied_) {
       Location& location = location_of(held);
-      const int namesake = reference_.namesake_of(facts_of(held));
+      int namesake = reference_.namesake_of(facts_of(held));
+      const int other = reference_.named(renumbered(reference_, ranks_[held.rank], held.rank, facts_of(held).name()));
+      if (other >= 0 && other != namesake && !is_whole[other]) {
+        namesake = other;
+        location.clear();
+        note_once(guessed, facts_of(held).name());
+      }
       const auto adds_up = [&](const Stretch& stretch) { return is_whole[stretch.target]; };
       if (!location.empty() && std::ranges::all_of(location, adds_up) && (namesake < 0 || is_regular(held))) continue;
       location = as_stated(held, namesake);
@@ -204,7 +222,10 @@ class LayoutFinder {
   void check_statements() {
     for (const std::vector<Held>* list : {&varied_, &constant_, &in_optimisers_}) {
       for (const Held held : *list) {
-        if (share_unlocated(ranks_[held.rank], held.tensor, location_of(held)) > 0)
+        const TrainingRecord& record = ranks_[held.rank];
+        const bool is_padded = facts_of(held).is_in_module && !location_of(held).empty() &&
+                               !has_gradient_outside(record, held.tensor, location_of(held));
+        if (!is_padded && share_unlocated(record, held.tensor, location_of(held)) > 0)
           note_once(found_.unplaced, facts_of(held).name());
       }
     }

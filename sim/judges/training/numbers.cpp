@@ -16,8 +16,11 @@ std::string_view bytes_of(const Tensor& tensor) {
 }  // namespace
 
 bool is_constant(const Tensor& tensor) {
-  for (int64_t i = 1; i < tensor.numel(); ++i) {
-    if (element(tensor, i) != element(tensor, 0)) return false;
+  double known = 0;
+  for (int64_t i = 0; i < tensor.numel(); ++i) {
+    const double value = element(tensor, i);
+    if (known == 0) known = value;
+    if (value != 0 && value != known) return false;
   }
   return true;
 }

@@ -17,6 +17,7 @@ inline double element(const Tensor& tensor, int64_t index) {
 }
 
 inline bool has_elements(const Tensor& tensor) { return tensor.defined() && tensor.numel() > 0; }
+/// Whether it has one value, leaving out zeros, which may be padding.
 bool is_constant(const Tensor& tensor);
 bool are_identical(const Tensor& a, const Tensor& b);
 uint64_t digest(const Tensor& tensor);

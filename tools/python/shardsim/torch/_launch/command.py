@@ -7,6 +7,7 @@ import os
 import runpy
 import shlex
 import sys
+import traceback
 import types
 from collections.abc import Callable
 from pathlib import Path
@@ -167,3 +168,6 @@ def run(options: argparse.Namespace) -> int:
     except KeyboardInterrupt:
         print("interrupted: all ranks have been stopped, and there is no report", file=sys.stderr)
         return 130
+    except Exception:
+        print(f"{traceback.format_exc()}internal error, which is a bug in shardsim", file=sys.stderr)
+        return 3

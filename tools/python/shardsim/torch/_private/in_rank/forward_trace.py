@@ -40,7 +40,11 @@ class ForwardTrace:
         original = nn.Module._call_impl
 
         def call(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-            if is_in_backward() or threading.current_thread() is not threading.main_thread():
+            if (
+                torch.compiler.is_compiling()
+                or is_in_backward()
+                or threading.current_thread() is not threading.main_thread()
+            ):
                 return original(module, *args, **kwargs)
             random_state = None if self.stack else self._enter_root(module, (args, kwargs))
             self.stack.append(module)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import DTensor
-from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ..._launch.records import Array, StatedLayout
 from ..._tensors import Raw, from_raw
@@ -31,13 +31,17 @@ def is_on_its_way(tensor: torch.Tensor) -> bool:
     return isinstance(inner, AsyncCollectiveTensor) and not inner.completed
 
 
+def _has_own_kernels(tensor: torch.Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
 def local_of(tensor: torch.Tensor | None) -> torch.Tensor | None:
     """A plain view of it; None if it has no memory to read, as when FSDP has freed it. Call it `unseen`."""
     if isinstance(tensor, DTensor):
         tensor = tensor._local_tensor
     if isinstance(tensor, AsyncCollectiveTensor):
         tensor = tensor.elem
-    if tensor is None or torch.nn.parameter.is_lazy(tensor) or is_traceable_wrapper_subclass(tensor):
+    if tensor is None or torch.nn.parameter.is_lazy(tensor) or _has_own_kernels(tensor):
         return None
     if (
         tensor.is_meta

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils._pytree import tree_map_only
 
-from ..._launch.records import Feed, ModelGroup, Place, Remark, Roster, Snapshot, TrainedTensor
+from ..._launch.records import Array, Feed, ModelGroup, Place, Remark, Roster, Snapshot, TrainedTensor
 from ..collectives import Transfer
 from . import link
 from .forward_trace import ForwardTrace
@@ -31,6 +31,10 @@ def _is_wrapper(optimizer: Optimizer) -> bool:
         if any(isinstance(item, Optimizer) and item is not optimizer for item in items):
             return True
     return False
+
+
+def _are_equal(a: Array | None, b: Array | None) -> bool:
+    return a is not None and b is not None and a.tobytes() == b.tobytes()
 
 
 def _epsilon(tensor: torch.Tensor) -> float:
@@ -56,6 +60,9 @@ class Recorder:
         self._numbers: dict[int, int] = {}
         self._owners: dict[int, list[nn.Module]] = {}
         self._with_gradient: set[int] = set()
+        #: By number: a tensor just after its optimiser's step, and whether it has always stayed so until the next.
+        self._updated: dict[int, Array | None] = {}
+        self._is_left_alone: dict[int, bool] = {}
         self._open: Snapshot | None = None
         self._stepped: set[int] = set()
         self._depth = 0
@@ -93,10 +100,10 @@ class Recorder:
             self._said.add(remark)
             link.send_record(remark)
 
-    def finish(self) -> None:
+    def finish(self, has_ended: bool = True) -> None:
         if self._open is not None:
             link.send_record(self._open)
-            link.send_record(self._snapshot(self._open.update))
+            link.send_record(self._snapshot(self._open.update, has_ended))
 
     def _offer(self, tensors: Iterable[torch.Tensor]) -> None:
         """An occasion to give the reference the ranks' first weights. Each of its runs has the same ones."""
@@ -151,7 +158,10 @@ class Recorder:
 
     def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         self._depth -= not _is_wrapper(optimizer)
-        self._is_updating = self._is_updating and self._depth > 0
+        if self._is_updating and self._depth == 0:
+            self._is_updating = False
+            known = (tensor for tensor in _held_by(optimizer) if id(tensor) in self._numbers)
+            self._updated.update({self._numbers[id(tensor)]: copy_of(tensor) for tensor in known})
 
     def _take_gradients(self, optimizer: Optimizer) -> None:
         if self._open is None or self.forward.has_run or id(optimizer) in self._stepped:
@@ -179,7 +189,7 @@ class Recorder:
         if self._open is None:
             link.send_record(self._call_the_roll(update))
         elif self.steps == self._most_steps:
-            self.finish()
+            self.finish(has_ended=False)
             link.stop()
         else:
             link.send_record(self._open)
@@ -187,12 +197,21 @@ class Recorder:
         self.steps += 1
         self._stepped, self._backward, self.forward.has_run = set(), None, False
 
-    def _snapshot(self, update: Place) -> Snapshot:
+    def _snapshot(self, update: Place, has_ended: bool = False) -> Snapshot:
         def is_in_use(tensor: torch.Tensor) -> bool:
             owners = self._owners.get(id(tensor), ())
             return id(tensor) in self._with_gradient or any(id(owner) in self.forward.called for owner in owners)
 
         weights = [copy_of(tensor) for tensor in self._tensors]
+        updated, self._updated = self._updated, {}
+        for number, values in updated.items():
+            if not has_ended:
+                self._is_left_alone[number] = self._is_left_alone.get(number, True) and _are_equal(
+                    values, weights[number]
+                )
+            elif self._is_left_alone.get(number):
+                # What a script does to it once training is over, such as loading its best weights, is no update.
+                weights[number] = values
         in_use = list(map(is_in_use, self._tensors))
         return Snapshot(weights, [None] * len(weights), in_use, *self.forward.take(), self._backward or update, update)
 
