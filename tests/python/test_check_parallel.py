@@ -1,5 +1,7 @@
+import os
 from functools import partial
 
+import odd_trainings as odd
 import pytest
 import torch
 import torch.distributed as dist
@@ -41,6 +43,13 @@ RIGHT = [
     (t.without_modules, 2, 2),
     (t.attention, 2, 36),
     (t.unseeded, 3, 6),
+    (odd.zero3, 6, 12),
+    (odd.traced_pipeline, 2, 12),
+    (odd.local_experts, 2, 24),
+    (odd.padded_vocabulary, 3, 7),
+    (odd.edited_afterwards, 2, 12),
+    (odd.clipped_large_gradient, 4, 6),
+    (odd.half_type_in_one_process_only, 2, 12),
 ]
 
 
@@ -81,6 +90,9 @@ WRONG = [
     (t.with_closure, "unreduced", "gradient_mismatch", "1.down.bias", "an all-reduce over them is missing"),
     (t.without_modules, "unreduced", "gradient_mismatch", "the optimiser's tensor 1", "their average"),
     (t.unseeded, "scaled", "gradient_mismatch", "down.bias", "2 times too large"),
+    (odd.zero3, "summed", "gradient_mismatch", "0.norm.weight", "2 times too large"),
+    (odd.skipping, "one_rank_skips", "replica_mismatch", "0.norm.weight", "they take 3 and 2 optimiser steps"),
+    (odd.half_type_in_one_process_only, "scaled", "gradient_mismatch", "1.down.bias", "1.01 times too large"),
 ]
 
 
@@ -91,7 +103,8 @@ def test_a_fault_is_found_placed_and_explained(program, fault, kind, at, words):
     report = check_parallel(partial(program, fault=fault), 2)
     assert not report, report.text
     first = report.failures[0]
-    assert (first.kind, first.at, first.file) == (kind, at, t.__file__), report.text
+    assert (first.kind, first.at) == (kind, at), report.text
+    assert os.path.abspath(first.file) in (t.__file__, odd.__file__)
     assert words in first.message, report.text
 
 

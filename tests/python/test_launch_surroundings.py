@@ -3,6 +3,7 @@
 import os
 import random
 import sys
+import warnings
 
 import pytest
 
@@ -19,6 +20,7 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard  # noqa: E4
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module  # noqa: E402
 
 from shardsim.torch._launch.preload import begins_by_importing, preload  # noqa: E402
+from shardsim.torch._private.in_rank import accumulation  # noqa: E402
 from shardsim.torch._private.in_rank.gpus import map_gpus  # noqa: E402
 from shardsim.torch._private.in_rank.randomness import draw_dtensors_whole, seed_rank, turn_dropout_off  # noqa: E402
 from shardsim.torch._private.in_rank.widening import watch_half_types, widen_half_types  # noqa: E402
@@ -197,3 +199,37 @@ def test_widening_reaches_fsdp_and_ddp_hooks():
         assert torch.equal(replicated.module.weight.grad[:1], x)
 
     on_gloo(2, gradients, lambda rank: (map_gpus(2, rank, print), widen_half_types()))
+
+
+@forked
+def test_products_of_half_types_are_summed_in_float32_and_others_are_as_before():
+    torch.manual_seed(0)
+    a, b, bias = torch.randn(2, 5, 300), torch.randn(2, 300, 4), torch.randn(4)
+
+    def products(a, b, bias):
+        return [a[0] @ b[0], a @ b, F.linear(a[0], b[0].T, bias), torch.baddbmm(bias, a, b, beta=2, alpha=0.5)]
+
+    halves = [tensor.bfloat16() for tensor in (a, b, bias)]
+    wanted = products(a, b, bias) + [one.bfloat16() for one in products(*(half.float() for half in halves))]
+    warnings.simplefilter("error")
+    accumulation.multiply_halves_in_float32()
+    torch.testing.assert_close(products(a, b, bias) + products(*halves), wanted, rtol=0, atol=0)
+    with pytest.raises(RuntimeError, match="dtype"):
+        a[0] @ halves[1][0]
+
+
+@forked
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.complex64])
+def test_precise_norms_keep_their_shapes_dtypes_and_gradients(dtype):
+    x = torch.randn(5, 6, dtype=dtype, requires_grad=True)
+    wider = torch.promote_types(dtype, torch.float32)
+
+    def norms():
+        found = [x.norm(), x.norm(1, 0, True), x.norm(float("inf")), x.norm(dtype=wider), x[0] @ x[1], x[:0].norm()]
+        return [*found, *torch._foreach_norm([x.detach()]), torch.autograd.grad(found[0], x)[0]]
+
+    wanted = norms()
+    accumulation.take_norms_in_float64()
+    torch.testing.assert_close(norms(), wanted)
+    with pytest.raises(RuntimeError, match="floating point"):
+        torch.linalg.vector_norm(torch.arange(3))

@@ -116,8 +116,7 @@ class ConstantSearch {
     if (own_.stated && own_.stated->shape == whole)
       return offer(location_of(*own_.stated, values_.shape(), target), is_borne_out);
     if (whole == values_.shape()) return offer({{target, 0, 0, values_.numel()}}, is_borne_out);
-    // A shard that is zero throughout, with no gradient, is all padding.
-    if (!is_named || share_unlocated(record_, tensor_, {}) == 0) return;
+    if (!is_named || is_all_padding(record_, tensor_)) return;
     constexpr size_t most_guides = 8;
     for (const int other : std::span(neighbours_).first(std::min(most_guides, neighbours_.size()))) {
       follow(other, true, [&](int) { return target; });

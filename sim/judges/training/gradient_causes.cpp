@@ -55,7 +55,8 @@ double common_factor(const std::vector<Gradient>& gradients) {
 std::string describe_factor(double factor, const Groups& groups, int rank) {
   const bool is_large = std::abs(factor) > 1;
   const double ratio = is_large ? factor : 1 / factor;
-  const std::string text = fmt::format("{:.5g} times too {}", ratio, is_large ? "large" : "small");
+  const std::string text =
+      fmt::format("{:.{}g} times too {}", ratio, is_near(ratio, 1) ? 7 : 5, is_large ? "large" : "small");
   std::set<std::string> names;
   for (const std::vector<int>& group : groups) {
     if (group.size() > 1 && is_near(ratio, static_cast<double>(group.size())) && std::ranges::count(group, rank) > 0)
@@ -189,10 +190,11 @@ Failure explain_gradients(const std::vector<Gradient>& gradients, const Referenc
   for (const Gradient* gradient : std::span(wrong).subspan(1)) later.push_back(name_of(*gradient));
   if (!later.empty()) message += "\nit is the first that departs in the backward pass; so do " + some_of(later);
   const size_t rest = gradients.size() - wrong.size();
-  if (rest > 0 && common == 1) message += fmt::format("\nthe other {} agree within {:.1g}", rest, rest_error);
-  if (rest > 0 && common != 1)
-    message +=
-        fmt::format("\nthe other {} agree but for a factor of {:.5g}, as clipping would give them", rest, common);
+  if (rest > 0) {
+    message += rest == 1 ? "\nthe other agrees" : fmt::format("\nthe other {} agree", rest);
+    message += common == 1 ? fmt::format(" within {:.1g}", rest_error)
+                           : fmt::format(" but for a factor of {:.5g}, as clipping would give", common);
+  }
   if (rest == 0 && wrong.size() > 1) {
     message +=
         fmt::format("\nall depart, so look at the loss, how it is normalised, and how gradients are reduced ({}:{})",

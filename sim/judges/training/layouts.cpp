@@ -131,6 +131,7 @@ class LayoutFinder {
     int searched_rank = -1;
     std::map<std::string, Stretch> last_elements;
     for (const Held held : in_optimisers_) {
+      if (is_all_padding(ranks_[held.rank], held.tensor)) continue;
       if (std::exchange(searched_rank, held.rank) != held.rank) in_modules.emplace(ranks_[held.rank]);
       Location& location = location_of(held) = in_modules->find(held.tensor, found_.by_rank[held.rank]);
       const std::string& name = facts_of(held).name();

@@ -14,6 +14,10 @@ using Locations = std::vector<Location>;
 
 /// The part of a tensor's elements that are in no stretch of `location`, leaving out padding that is always zero.
 double share_unlocated(const TrainingRecord& record, int tensor, const Location& location);
+/// Whether it is zero throughout, and so is its gradient.
+inline bool is_all_padding(const TrainingRecord& record, int tensor) {
+  return share_unlocated(record, tensor, {}) == 0;
+}
 
 /// Finds a tensor that only an optimiser holds in the same process's modules, and goes on by their `locations`.
 class OwnModuleSearch {

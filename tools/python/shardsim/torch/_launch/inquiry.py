@@ -161,6 +161,10 @@ class _Inquiry:
                     f"one process fails the assert at {file}:{line}, so it ran without the script's asserts"
                 )
                 self._reference, manner, probe = lenient, replace(manner, main=lenient), retried
+        if probe.said(Remark.HALF_TYPE) and not is_widened and not ranks.said(Remark.HALF_TYPE):
+            self._notes.append("only the one-process run uses a half type, so it was run in float32")
+            manner = replace(manner, is_widened=True)
+            probe = run_once(self._launch, manner, self._scratch)
         if replays:
             manner = replace(manner, replay=Replay(ranks.fetches, probe.fetches[0]))
             if manner.replay and manner.replay.replicas:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ... import _core
+from .._private.in_rank.accumulation import multiply_halves_in_float32, take_norms_in_float64
 from .._private.in_rank.files import isolate_files, journal_writes
 from .._private.in_rank.gpus import map_gpus
 from .._private.in_rank.randomness import draw_dtensors_whole, seed_rank, turn_dropout_off
@@ -96,7 +97,12 @@ def _run_in_process(launch: Launch, manner: Manner, rank: int, scratch: Path, la
     def remarking(kind: str) -> Callable[..., None]:
         return lambda text="": recorder.remark(Remark(kind, text))
 
+    def on_half_type() -> None:
+        recorder.remark(Remark(Remark.HALF_TYPE))
+        multiply_halves_in_float32()
+
     seed_rank(rank)
+    take_norms_in_float64()
     map_gpus(launch.ranks_per_node, rank % launch.ranks_per_node, remarking(Remark.MAPPED))
     draw_dtensors_whole(remarking(Remark.DRAWN_WHOLE))
     if launch.reference:
@@ -104,7 +110,7 @@ def _run_in_process(launch: Launch, manner: Manner, rank: int, scratch: Path, la
     if manner.is_widened:
         widen_half_types()
     else:
-        watch_half_types(remarking(Remark.HALF_TYPE))
+        watch_half_types(on_half_type)
     recorder.install()
     Samples(recorder, launch.replay_batches, manner.replay).install()
     if manner.is_first:

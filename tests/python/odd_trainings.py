@@ -1,0 +1,122 @@
+"""Training programs whose layouts or steps are hard to line up with one process's. See trainings.py."""
+
+import torch
+import torch.distributed as dist
+import torch.distributed.nn.functional as differentiable
+import torch.nn.functional as F
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+from trainings import Mlp, _Exchange, average, batches, seeded, train
+
+
+def zero3(rank, world, fault=None):
+    """The optimiser has a flat, padded chunk of each parameter, and some chunks of a norm are all padding."""
+    model = seeded()
+    parameters = list(model.parameters())
+
+    def padded(tensor):
+        return F.pad(tensor.flatten(), (0, -tensor.numel() % world))
+
+    shards = [padded(p.detach()).chunk(world)[rank].clone().requires_grad_() for p in parameters]
+
+    def scatter():
+        for p, shard in zip(parameters, shards, strict=True):
+            shard.grad = torch.empty_like(shard)
+            is_summed = fault == "summed" and p is model[0].norm.weight
+            dist.reduce_scatter_tensor(
+                shard.grad, padded(p.grad), dist.ReduceOp.SUM if is_summed else dist.ReduceOp.AVG
+            )
+
+    def gather():
+        for p, shard in zip(parameters, shards, strict=True):
+            dist.all_gather_into_tensor(flat := torch.empty(shard.numel() * world), shard.detach())
+            p.data.copy_(flat[: p.numel()].view_as(p))
+
+    train(model, batches(rank, world), torch.optim.AdamW(shards, lr=1e-2), scatter, gather)
+
+
+def traced_pipeline(rank, world):
+    from torch.distributed.pipelining import ScheduleGPipe, SplitPoint, pipeline
+
+    model = seeded()
+    if world == 1:
+        return train(model, batches())
+    pipe = pipeline(model, (torch.zeros(12, 8),), split_spec={"1": SplitPoint.BEGINNING})
+    schedule = ScheduleGPipe(pipe.build_stage(rank, torch.device("cpu")), 2, F.mse_loss)
+    optimizer = torch.optim.AdamW(pipe.get_stage_module(rank).parameters(), lr=1e-2)
+    for x, y in batches():
+        schedule.step(x) if rank == 0 else schedule.step(target=y)
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+class LocalExperts(nn.Module):
+    """Each rank draws only its own experts, and numbers them from 0."""
+
+    def __init__(self, world):
+        super().__init__()
+        self.world = world
+        self.experts = nn.ModuleList(Mlp() for _ in range(4 // world))
+
+    def forward(self, x):
+        arrived = differentiable.all_to_all_single(torch.empty_like(x), x)
+        by_expert = arrived.view(self.world, len(self.experts), -1, 8).unbind(1)
+        out = torch.stack([expert(rows) for expert, rows in zip(self.experts, by_expert, strict=True)], 1)
+        return differentiable.all_to_all_single(torch.empty_like(x), out.flatten(0, 2))
+
+
+def local_experts(rank, world):
+    torch.manual_seed(rank)
+    # Row r of the whole batch goes to expert r % 4, on any number of ranks.
+    by_expert = (x.view(-1, 4, 8).transpose(0, 1).flatten(0, 1) for x, _ in batches(rank, world))
+    train(nn.Sequential(LocalExperts(world)), ((x, x.sin()) for x in by_expert), scale=1 / world)
+
+
+class PaddedVocabulary(nn.Module):
+    def __init__(self, rank, world):
+        super().__init__()
+        whole = torch.cat([torch.randn(7, 8), torch.randn(-7 % world, 8)])
+        self.weight = nn.Parameter(whole.chunk(world)[rank].clone())
+        self.first = rank * len(self.weight)
+
+    def forward(self, x):
+        tokens = x[:, :7].argmax(1) - self.first
+        is_own = (tokens >= 0) & (tokens < len(self.weight))
+        return _Exchange.apply(F.embedding(tokens * is_own, self.weight) * is_own[:, None], True, False)
+
+
+def padded_vocabulary(rank, world):
+    block = seeded(Mlp)
+    train(nn.Sequential(PaddedVocabulary(rank, world), block), batches())
+
+
+def edited_afterwards(rank, world):
+    model = seeded()
+    train(DistributedDataParallel(model), batches(rank, world))
+    if rank == 1:
+        model.load_state_dict(seeded().state_dict())
+
+
+def skipping(rank, world, fault=None):
+    model = seeded()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for step, (x, y) in enumerate(batches(rank, world)):
+        optimizer.zero_grad()
+        F.mse_loss(model(x), y).backward()
+        average(p.grad for p in model.parameters())
+        if not (fault == "one_rank_skips" and (rank, step) == (1, 2)):
+            optimizer.step()
+
+
+def half_type_in_one_process_only(rank, world, fault=None):
+    model = seeded()
+    model.forward = torch.autocast("cpu", torch.bfloat16, enabled=world == 1)(model.forward)
+    train(DistributedDataParallel(model), batches(rank, world), scale=1.01 if fault and world > 1 else 1)
+
+
+def clipped_large_gradient(rank, world):
+    model = seeded(lambda: nn.Sequential(nn.Linear(8, 2000), nn.GELU(), nn.Linear(2000, 2000), nn.Linear(2000, 8)))
+    fully_shard(model, mesh=init_device_mesh("cpu", (world,)))
+    train(model, batches(rank, world, steps=1), before_step=lambda: nn.utils.clip_grad_norm_(model.parameters(), 0.1))
