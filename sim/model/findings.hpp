@@ -47,11 +47,12 @@ enum class WarningKind : uint8_t {
   WeakCheck,
   MayHangOnNccl,
   ShardsAlike,
-  FileOverwritten
+  FileOverwritten,
+  NeverInitialised
 };
 inline constexpr auto warning_kind_names = std::to_array<std::string_view>(
     {"names_differ", "order_changed", "not_checked", "assumed_even_split", "gathered_then_sliced", "reduced_twice",
-     "large_implicit_move", "weak_check", "may_hang_on_nccl", "shards_alike", "file_overwritten"});
+     "large_implicit_move", "weak_check", "may_hang_on_nccl", "shards_alike", "file_overwritten", "never_initialised"});
 
 inline std::string_view name_of(FailureKind kind) { return failure_kind_names.at(static_cast<size_t>(kind)); }
 inline std::string_view name_of(WarningKind kind) { return warning_kind_names.at(static_cast<size_t>(kind)); }

@@ -1,5 +1,7 @@
 """Training programs whose layouts or steps are hard to line up with one process's. See trainings.py."""
 
+from collections import OrderedDict
+
 import torch
 import torch.distributed as dist
 import torch.distributed.nn.functional as differentiable
@@ -120,3 +122,56 @@ def clipped_large_gradient(rank, world):
     model = seeded(lambda: nn.Sequential(nn.Linear(8, 2000), nn.GELU(), nn.Linear(2000, 2000), nn.Linear(2000, 8)))
     fully_shard(model, mesh=init_device_mesh("cpu", (world,)))
     train(model, batches(rank, world, steps=1), before_step=lambda: nn.utils.clip_grad_norm_(model.parameters(), 0.1))
+
+
+def always_clipped(rank, world, fault=None):
+    model = DistributedDataParallel(seeded())
+
+    def clip_by_hand():
+        norm = torch.cat([p.grad.flatten() for p in model.parameters()]).norm()
+        for p in model.parameters():
+            p.grad *= (0.01 / norm).clamp(max=1)
+
+    train(model, batches(rank, world), before_step=clip_by_hand, scale=1 / world if fault else 1)
+
+
+def summed_draws(rank, world, fault=None):
+    model = DistributedDataParallel(Mlp())
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+    for _ in range(3):
+        optimizer.zero_grad()
+        model(torch.randn(5, 8)).square().sum().backward()
+        if fault:
+            dist.all_reduce(model.module.up.bias.grad)
+        optimizer.step()
+
+
+def stages_initialised_apart(rank, world):
+    """As torchtitan's are: each keeps its layers' names, and draws them in turn from a stream of its own."""
+    from torch.distributed.pipelining import PipelineStage, ScheduleInterleaved1F1B
+
+    torch.manual_seed(rank)
+    stages = {number: nn.Sequential(OrderedDict({str(number): Mlp()})) for number in range(rank, 4, world)}
+    if world == 1:
+        return train(nn.Sequential(*(stage[0] for stage in stages.values())), batches())
+    own = [PipelineStage(stage, number, 4, torch.device("cpu")) for number, stage in stages.items()]
+    schedule = ScheduleInterleaved1F1B(own, 2, F.mse_loss)
+    optimizer = torch.optim.AdamW([p for stage in stages.values() for p in stage.parameters()], lr=1e-2)
+    for x, y in batches():
+        schedule.step(x) if rank == 0 else schedule.step(target=y)
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def fixed_mesh(rank, world, slices=False):
+    model, mesh = seeded(), init_device_mesh("cpu", (2,))
+    train(fully_shard(model, mesh=mesh), batches(rank, 2 if slices else mesh.size()))
+
+
+def half_initialised(rank, world):
+    with torch.device("meta"):
+        model = seeded()
+    fully_shard(model, mesh=init_device_mesh("cpu", (world,))).to_empty(device="cpu")
+    for module in (*model[0].children(), model[1].up, model[1].down):
+        getattr(module, "reset_parameters", lambda: None)()
+    train(model, batches(rank, world))

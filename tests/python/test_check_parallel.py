@@ -48,6 +48,11 @@ RIGHT = [
     (odd.local_experts, 2, 24),
     (odd.padded_vocabulary, 3, 7),
     (odd.edited_afterwards, 2, 12),
+    (odd.always_clipped, 2, 12),
+    (odd.summed_draws, 3, 6),
+    (odd.stages_initialised_apart, 2, 24),
+    (odd.fixed_mesh, 2, 12),
+    (odd.half_initialised, 2, 12),
     (odd.clipped_large_gradient, 4, 6),
     (odd.half_type_in_one_process_only, 2, 12),
 ]
@@ -91,6 +96,14 @@ WRONG = [
     (t.without_modules, "unreduced", "gradient_mismatch", "the optimiser's tensor 1", "their average"),
     (t.unseeded, "scaled", "gradient_mismatch", "down.bias", "2 times too large"),
     (odd.zero3, "summed", "gradient_mismatch", "0.norm.weight", "2 times too large"),
+    (
+        odd.always_clipped,
+        "divided",
+        "gradient_mismatch",
+        "1.down.bias",
+        "before clipping, every gradient is 2 times too small",
+    ),
+    (odd.summed_draws, "reduced_twice", "gradient_mismatch", "up.bias", "2 times too large"),
     (odd.skipping, "one_rank_skips", "replica_mismatch", "0.norm.weight", "they take 3 and 2 optimiser steps"),
     (odd.half_type_in_one_process_only, "scaled", "gradient_mismatch", "1.down.bias", "1.01 times too large"),
 ]
@@ -196,6 +209,29 @@ def test_random_numbers_in_the_forward_pass_are_no_false_alarm():
 
     with pytest.raises(InputError, match="draws random numbers in its forward pass"):
         check_parallel(program, 2)
+
+
+def test_what_to_empty_leaves_unset_is_named():
+    assert "never_initialised  nothing sets 1.norm.weight and 1 more" in check_parallel(odd.half_initialised, 2).text
+    assert "never_initialised" not in check_parallel(partial(t.fsdp, on_meta=True), 2).text
+
+
+def test_a_fixed_number_of_ranks_is_no_false_alarm():
+    with pytest.raises(InputError, match=r"a mesh of shape \(2,\), so the script has a fixed number of ranks"):
+        check_parallel(partial(odd.fixed_mesh, slices=True), 2)
+
+
+def test_a_scale_that_clipping_hides_is_checked_or_said_not_to_be():
+    def with_a_given_gradient(rank, world):
+        model = torch.nn.parallel.DistributedDataParallel(t.seeded())
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        x, y = next(t.batches(rank, world))
+        model(x).backward(y / len(y))
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+        optimizer.step()
+
+    assert summary(check_parallel(odd.always_clipped, 2))["not_compared"] == []
+    assert "before they are clipped" in summary(check_parallel(with_a_given_gradient, 2))["not_compared"][0]
 
 
 def test_a_run_that_compares_nothing_is_an_error():

@@ -129,6 +129,7 @@ void bind_training(nb::module_& module) {
       .def_ro("result", &training::Verdict::result)
       .def_ro("has_doubt", &training::Verdict::has_doubt)
       .def_ro("obstacle", &training::Verdict::obstacle)
+      .def_ro("departures", &training::Verdict::departures)
       .def_ro("forward_departs", &training::Verdict::forward_departs)
       .def_ro("has_foreign_samples", &training::Verdict::has_foreign_samples);
   nb::class_<training::Comparison>(module, "Comparison")
@@ -142,6 +143,8 @@ void bind_training(nb::module_& module) {
       .def("judge_start", &training::Comparison::judge_start)
       .def("feed", feed_of)
       .def("judge", judge)
+      .def("judge_scale", [](const training::Comparison& comparison, const Training& reference,
+                             ScenarioResult& result) { return comparison.judge_scale(reference.records[0], result); })
       .def("overall_error", [](const training::Comparison& comparison, const Training& reference) {
         return comparison.overall_error(reference.records[0]);
       });

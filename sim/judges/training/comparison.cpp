@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "core/base/random.hpp"
 #include "core/base/text.hpp"
@@ -122,19 +123,40 @@ Feed Comparison::feed(int shake) const {
   return feed;
 }
 
-double Comparison::overall_error(const TrainingRecord& reference) const {
+std::pair<Numbers, Numbers> Comparison::first_gradients(const TrainingRecord& reference) const {
   const Holdings own({&reference, 1}, {&model_.locations(), 1});
-  double error = 0;
-  double size = 0;
+  std::pair<Numbers, Numbers> all;
   for (const int target : targets_) {
     const Numbers wanted = first_of(own.gradients(target, 0), Numbers(count_of(target)));
     const Pieces pieces = holdings_.gradients(target, 0);
     const Numbers got = is_pending(pieces, target, 0) ? mean_of(pieces, wanted, pending_scale(target))
                                                       : farthest_of(pieces, wanted, 1, wanted);
-    error = std::hypot(error, distance(got, wanted));
-    size = std::hypot(size, norm(wanted));
+    all.first.insert(all.first.end(), got.begin(), got.end());
+    all.second.insert(all.second.end(), wanted.begin(), wanted.end());
   }
-  return error == 0 ? 0 : error / size;
+  return all;
+}
+
+bool Comparison::judge_scale(const TrainingRecord& reference, ScenarioResult& result) const {
+  constexpr double precision = 1e-3;
+  if (layouts_.failure || !layouts_.obstacle.empty()) return false;
+  const auto [got, wanted] = first_gradients(reference);
+  const double factor = best_factor(got, wanted);
+  if (!(distance(got, wanted, factor) < precision * norm(got))) return false;
+  if (std::abs(factor - 1) <= precision) return true;
+  const TrainingRecord& last = *std::ranges::find_if(ranks_ | std::views::reverse, &TrainingRecord::steps);
+  result.failures.push_back(
+      {FailureKind::GradientMismatch, model_[targets_.front()].name(),
+       fmt::format("before clipping, every gradient is {}\nclipping hides that until one run's norm is under its limit",
+                   describe_factor(factor, groups_, 0)),
+       last.snapshots[0].backward});
+  return true;
+}
+
+double Comparison::overall_error(const TrainingRecord& reference) const {
+  const auto [got, wanted] = first_gradients(reference);
+  const double error = distance(got, wanted);
+  return error == 0 ? 0 : error / norm(wanted);
 }
 
 }  // namespace shardsim::internal::training

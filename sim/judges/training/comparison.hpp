@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "sim/judges/training/gradient_causes.hpp"
@@ -27,6 +28,8 @@ struct Verdict {
   bool has_doubt = false;
   /// Why nothing could be decided, if that is so.
   std::string obstacle;
+  /// How many gradients depart.
+  int64_t departures = 0;
   bool forward_departs = false;
   bool has_foreign_samples = false;
 };
@@ -45,6 +48,9 @@ class Comparison {
   Feed feed(int shake) const;
   /// Of runs that were given `feed(0)`, and either nothing more or both shaken feeds.
   Verdict judge(const TrainingRecord& reference, std::span<const TrainingRecord> shaken) const;
+  /// Of runs whose losses were made too small for clipping. Adds a failure if all gradients are off by one factor, and
+  /// gives false if they are off in another way, which says only that the losses were not scaled alike.
+  bool judge_scale(const TrainingRecord& reference, ScenarioResult& result) const;
   /// The relative error of all gradients together in the first step.
   double overall_error(const TrainingRecord& reference) const;
 
@@ -56,6 +62,8 @@ class Comparison {
   bool is_pending(const Pieces& gradients, int target, int step) const;
   /// What such an optimiser must multiply their average by.
   double pending_scale(int target) const;
+  /// All gradients of the first step in a row: the ranks', and the reference's.
+  std::pair<Numbers, Numbers> first_gradients(const TrainingRecord& reference) const;
   /// From a value for each target's elements, those of the reference's tensors.
   Tensors spread(const std::vector<Numbers>& by_target) const;
 

@@ -51,28 +51,6 @@ double common_factor(const std::vector<Gradient>& gradients) {
   return 1;
 }
 
-/// "2 times too large", and a line on its usual cause.
-std::string describe_factor(double factor, const Groups& groups, int rank) {
-  const bool is_large = std::abs(factor) > 1;
-  const double ratio = is_large ? factor : 1 / factor;
-  const std::string text =
-      fmt::format("{:.{}g} times too {}", ratio, is_near(ratio, 1) ? 7 : 5, is_large ? "large" : "small");
-  std::set<std::string> names;
-  for (const std::vector<int>& group : groups) {
-    if (group.size() > 1 && is_near(ratio, static_cast<double>(group.size())) && std::ranges::count(group, rank) > 0)
-      names.insert(describe_ranks(group));
-  }
-  if (!names.empty()) {
-    return fmt::format("{}\nthat is the size of the group of {}: {}", text, fmt::join(names, " or "),
-                       is_large
-                           ? "a sum over it is not divided, or is taken twice"
-                           : "the loss or the gradient is divided by it once too often, or a summed loss is averaged");
-  }
-  return text + (ratio > 1.5 && is_near(ratio, std::round(ratio))
-                     ? "\na count, such as that of the micro-batches, is divided by once too often or too seldom"
-                     : "\nthe loss is divided by another count, or the gradients are clipped by another norm");
-}
-
 /// By factor, the ranks all of whose gradients are off by it; nothing if some rank's are off in another way.
 std::map<double, std::vector<int>> factors_of_ranks(const std::vector<Gradient>& gradients) {
   std::map<int, std::vector<double>> by_rank;
@@ -149,6 +127,28 @@ std::string describe_one(const Gradient& gradient, const std::string& name, doub
 }
 
 }  // namespace
+
+std::string describe_factor(double factor, const Groups& groups, int rank) {
+  const bool is_large = std::abs(factor) > 1;
+  const double ratio = is_large ? factor : 1 / factor;
+  const std::string text =
+      fmt::format("{:.{}g} times too {}", ratio, is_near(ratio, 1) ? 7 : 5, is_large ? "large" : "small");
+  std::set<std::string> names;
+  for (const std::vector<int>& group : groups) {
+    if (group.size() > 1 && is_near(ratio, static_cast<double>(group.size())) && std::ranges::count(group, rank) > 0)
+      names.insert(describe_ranks(group));
+  }
+  if (!names.empty()) {
+    return fmt::format("{}\nthat is the size of the group of {}: {}", text, fmt::join(names, " or "),
+                       is_large
+                           ? "a sum over it is not divided, or is taken twice"
+                           : "the loss or the gradient is divided by it once too often, or a summed loss is averaged");
+  }
+  return text +
+         (ratio > 1.5 && is_near(ratio, std::round(ratio))
+              ? "\na count, such as that of the micro-batches or the tokens, is divided by once too often or too seldom"
+              : "\nthe loss is divided by another count, or the gradients are clipped by another norm");
+}
 
 Failure explain_gradients(const std::vector<Gradient>& gradients, const ReferenceModel& model,
                           const SourceLine& backward, const Groups& groups) {

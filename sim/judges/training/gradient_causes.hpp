@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "sim/judges/training/holdings.hpp"
@@ -20,6 +21,9 @@ struct Gradient {
 
   bool departs() const { return error > allowed && !is_noise; }
 };
+
+/// "2 times too large", and a line on its usual cause, which may be one of `rank`'s `groups`.
+std::string describe_factor(double factor, const std::vector<std::vector<int>>& groups, int rank);
 
 /// Names the first gradient that departs, and its likely cause. `gradients` are in the backward's order, and `groups`
 /// are the process groups that the ranks used.

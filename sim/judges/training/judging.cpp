@@ -122,7 +122,8 @@ class Comparison::Judging {
         not_finite_.insert(gradient.target);
       if (gradient.is_noise) zero_.insert(gradient.target);
     }
-    const bool departs = std::ranges::any_of(gradients, &Gradient::departs);
+    verdict_.departures = std::ranges::count_if(gradients, &Gradient::departs);
+    const bool departs = verdict_.departures > 0;
     if (!departs && step > 0) return;
     const ForwardPass forward =
         compare_forward(of_.ranks_, of_.layouts_.by_rank, model_, reference_.snapshots[step], step);
@@ -154,8 +155,7 @@ class Comparison::Judging {
     verdict_.forward_departs = forward.departure.has_value();
     if (!forward.departure) return failure;
     Failure departure = *forward.departure;
-    departure.message += fmt::format("\n{} of {} gradients depart with it",
-                                     std::ranges::count_if(gradients, &Gradient::departs), gradients.size());
+    departure.message += fmt::format("\n{} of {} gradients depart with it", verdict_.departures, gradients.size());
     return departure;
   }
 

@@ -187,9 +187,21 @@ class LayoutFinder {
     return -1;
   }
 
+  /// Whether each tensor can be taken for its namesake, with none left over. If not, nothing is changed.
+  bool try_names_alone() {
+    std::vector<Locations> before = found_.by_rank;
+    for (const Held held : varied_) location_of(held) = as_stated(held, reference_.namesake_of(facts_of(held)));
+    place_the_rest();
+    if (std::ranges::none_of(varied_, [&](Held held) { return location_of(held).empty(); }) && first_uncovered() < 0)
+      return true;
+    found_.by_rank = std::move(before);
+    return false;
+  }
+
   /// For ranks that do not start from the reference's weights. What was found by its values is kept where it adds up.
   void go_by_names() {
     found_.weights_differ = true;
+    if (try_names_alone()) return;
     const std::vector<std::vector<bool>> covered = coverage();
     std::vector<bool> is_whole(covered.size());
     for (const int target : reference_.targets()) is_whole[target] = std::ranges::count(covered[target], false) == 0;

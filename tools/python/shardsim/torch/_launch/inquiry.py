@@ -3,16 +3,18 @@
 The ranks run first, and as they are. Everything that makes the two runs comparable is then done to the reference.
 """
 
+import functools
 import math
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from ... import _core
 from .._private.in_rank.files import FileWatch
-from .records import Feed, Remark
+from .records import Remark
+from .reference import Pairing, Reference
 from .replay import Replay
 from .runs import Launch, Manner, Run, journal_in, run_once
 
@@ -20,31 +22,22 @@ _FLOAT32 = torch.finfo(torch.float32).eps
 _HALF = torch.finfo(torch.bfloat16).eps
 #: Right runs in bfloat16 are off by a few hundredths.
 _MOST_HALF_ERROR = 0.3
-
-
-@dataclass
-class _Pairing:
-    """The ranks' run, lined up with the reference."""
-
-    comparison: _core.Comparison
-    probe: Run
-    manner: Manner
-
-
-def _first_failure(run: Run) -> str:
-    return next(
-        (f"{file}:{line}: {kind}: {message}" for kind, _, message, file, line in run.outcome.result.failures()), ""
-    )
+#: A power of two, which changes no rounding.
+_TINY_LOSS = 2.0**-24
 
 
 class _Inquiry:
     def __init__(self, launch: Launch, scratch: Path) -> None:
         self._launch = launch
         self._scratch = scratch
-        self._reference = launch.reference
         self._notes: list[str] = []
-        self._has_shown_reference = False
+        self._left_out: list[str] = []
         self._has_replayed_draws = False
+        self._loss_scale = 1.0
+
+    @functools.cached_property
+    def _reference(self) -> Reference:
+        return Reference(self._launch, self._scratch, self._notes)
 
     def result(self) -> _core.Result:
         launch = self._launch
@@ -65,8 +58,12 @@ class _Inquiry:
         if ranks.said(Remark.DRAWN_WHOLE):
             message = "on CPUs, PyTorch draws the same values for every shard of a DTensor; here each was drawn whole"
             result.add_warning("shards_alike", "", message + " and cut, as on GPUs", "", 0)
+        if names := ranks.said(Remark.NEVER_INITIALISED):
+            others = f" and {len(names) - 1} more" if len(names) > 1 else ""
+            message = f"nothing sets {names[0]}{others} after to_empty; here fixed random values stood in"
+            result.add_warning("never_initialised", names[0], message, "", 0)
         notes = list(dict.fromkeys([*ranks.said(Remark.NOTE), *self._notes]))
-        left_out = [] if result.failures() else ranks.said(Remark.NOT_COMPARED)
+        left_out = [] if result.failures() else [*ranks.said(Remark.NOT_COMPARED), *self._left_out]
         result.describe_run(launch.name, launch.file, launch.world_size, ranks.said(Remark.MAPPED), notes, left_out)
         return result
 
@@ -98,7 +95,7 @@ class _Inquiry:
         launch = self._launch
         widened = run_once(launch, Manner(launch.main, launch.world_size, launch.steps, is_widened=True), self._scratch)
         try:
-            if why := _first_failure(widened):
+            if why := widened.first_failure():
                 raise _core.InputError(why)
             result = self._judge(widened, True, _FLOAT32)
         except _core.InputError as error:
@@ -115,12 +112,13 @@ class _Inquiry:
 
     def _check_as_declared(self, ranks: Run, result: _core.Result) -> None:
         """For what goes wrong only in the half type, such as an overflow."""
-        pairing = self._pair(ranks, False, _HALF, self._launch.replay_batches or self._has_replayed_draws)
+        pairing = self._reference.pair(ranks, False, _HALF, self._launch.replay_batches or self._has_replayed_draws)
+        pairing.manner = replace(pairing.manner, steps=1, loss_scale=self._loss_scale)
         start = pairing.comparison.judge_start()
         if start.obstacle or start.result.failures():
             self._notes.append("the runs in the half type itself could not be lined up")
             return
-        error = pairing.comparison.overall_error(self._fed(pairing, 0, steps=1))
+        error = pairing.comparison.overall_error(self._reference.fed(pairing).training)
         message = f"in the half type itself, the first step's gradients are off by {error:.2g}"
         if not math.isfinite(error):
             message = (
@@ -133,75 +131,57 @@ class _Inquiry:
             self._notes.append(message)
 
     def _judge(self, ranks: Run, is_widened: bool, epsilon: float) -> _core.Result:
-        verdict = self._verdict(self._pair(ranks, is_widened, epsilon, self._launch.replay_batches))
+        pairing = self._reference.pair(ranks, is_widened, epsilon, self._launch.replay_batches)
+        verdict = self._reference.verdict(pairing)
         # Nobody chose data that each rank draws for itself, so the reference may as well be given it.
         may_replay = not self._launch.replay_batches and not ranks.said(Remark.DATA_LOADER)
         if verdict.has_foreign_samples and may_replay and Replay(ranks.fetches, []).replicas > 1:
-            self._has_replayed_draws = True
-            verdict = self._verdict(self._pair(ranks, is_widened, epsilon, True))
+            pairing, verdict = self._with_their_draws(ranks, is_widened, epsilon)
         if verdict.obstacle:
             raise _core.InputError(verdict.obstacle)
+        result = verdict.result
         if verdict.forward_departs and (models := ranks.said(Remark.RANDOM_FORWARD)):
             raise _core.InputError(
                 f"{models[0]} draws random numbers in its forward pass, which may be why it departs from one process "
-                f"at {verdict.result.failures()[0][1]}; turn them off, or use --no-reference"
+                f"at {result.failures()[0][1]}; turn them off, or use --no-reference"
             )
-        return verdict.result
+        if not result.failures() and (norms := pairing.probe.norms) and norms.are_rescaled():
+            self._check_before_clipping(pairing, is_widened, epsilon, result)
+        if result.failures() and (shapes := pairing.probe.said(Remark.SHRUNK_MESH)):
+            raise _core.InputError(
+                f"one process asks for a mesh of shape {shapes[0]}, so the script has a fixed number of ranks, which "
+                "may be why they differ; take it from the world's size or from --reference-args, or use "
+                f"--no-reference\n{result.failures()[0][2]}"
+            )
+        return result
 
-    def _pair(self, ranks: Run, is_widened: bool, epsilon: float, replays: bool) -> _Pairing:
-        assert self._reference is not None
-        manner = Manner(self._reference, 1, 1, is_widened=is_widened)
-        probe = run_once(self._launch, manner, self._scratch)
-        lenient = self._launch.reference_without_asserts
-        if "AssertionError" in _first_failure(probe) and lenient and manner.main is not lenient:
-            _, _, _, file, line = probe.outcome.result.failures()[0]
-            retried = run_once(self._launch, replace(manner, main=lenient), self._scratch)
-            if not _first_failure(retried):
-                self._notes.append(
-                    f"one process fails the assert at {file}:{line}, so it ran without the script's asserts"
-                )
-                self._reference, manner, probe = lenient, replace(manner, main=lenient), retried
-        if probe.said(Remark.HALF_TYPE) and not is_widened and not ranks.said(Remark.HALF_TYPE):
-            self._notes.append("only the one-process run uses a half type, so it was run in float32")
-            manner = replace(manner, is_widened=True)
-            probe = run_once(self._launch, manner, self._scratch)
-        if replays:
-            manner = replace(manner, replay=Replay(ranks.fetches, probe.fetches[0]))
-            if manner.replay and manner.replay.replicas:
-                self._notes.append(
-                    f"the one-process run was given the samples of the ranks, in {manner.replay.replicas} parts"
-                )
-                probe = run_once(self._launch, manner, self._scratch)
-        comparison = _core.Comparison(ranks.training, self._sound(probe), ranks.outcome.groups, epsilon)
-        return _Pairing(comparison, probe, replace(manner, steps=ranks.training.steps()))
+    def _with_their_draws(self, ranks: Run, is_widened: bool, epsilon: float) -> tuple[Pairing, _core.Verdict]:
+        self._has_replayed_draws = True
+        pairing = self._reference.pair(ranks, is_widened, epsilon, True)
+        verdict = self._reference.verdict(pairing)
+        is_gradient = verdict.result.failures() and verdict.result.failures()[0][0] == "gradient_mismatch"
+        if not is_gradient or not self._reference.sums_over_samples(pairing):
+            return pairing, verdict
+        # The script never says what the loss of all ranks' draws is. It may be the mean of their sums.
+        averaged = replace(pairing, manner=replace(pairing.manner, loss_scale=1 / Replay(ranks.fetches, []).replicas))
+        if (second := self._reference.verdict(averaged)).departures >= verdict.departures:
+            return pairing, verdict
+        self._notes.append("each rank sums its loss, and their gradients are averaged; so were those of one process")
+        self._loss_scale = averaged.manner.loss_scale
+        return averaged, second
 
-    def _verdict(self, pairing: _Pairing) -> _core.Verdict:
-        verdict = pairing.comparison.judge_start()
-        if verdict.obstacle or verdict.result.failures():
-            return verdict
-        reference = self._fed(pairing, 0, pairing.manner.steps)
-        verdict = pairing.comparison.judge(reference, [])
-        if verdict.has_doubt:
-            shaken = [self._fed(pairing, shake, pairing.manner.steps) for shake in (1, -1)]
-            verdict = pairing.comparison.judge(reference, shaken)
-        return verdict
-
-    def _fed(self, pairing: _Pairing, shake: int, steps: int) -> _core.Training:
-        feed = Feed(pairing.probe.occasions, *pairing.comparison.feed(shake))
-        label = None if self._has_shown_reference else lambda rank: "[reference] "
-        self._has_shown_reference = True
-        return self._sound(
-            run_once(self._launch, replace(pairing.manner, steps=steps, feed=feed, label=label), self._scratch)
-        )
-
-    @staticmethod
-    def _sound(reference: Run) -> _core.Training:
-        advice = "--reference-args gives it other arguments, and --no-reference does without it"
-        if why := _first_failure(reference):
-            raise _core.InputError(f"the one-process run fails, so nothing was compared; {advice}\n{why}")
-        if reference.training.steps() == 0:
-            raise _core.InputError(f"the one-process run takes no optimiser step, so nothing was compared; {advice}")
-        return reference.training
+    def _check_before_clipping(self, pairing: Pairing, is_widened: bool, epsilon: float, result: _core.Result) -> None:
+        """Clipping takes out any factor that all gradients share, but leaves alone those of a tiny loss."""
+        launch = self._launch
+        manner = Manner(launch.main, launch.world_size, 1, is_widened=is_widened, loss_scale=_TINY_LOSS)
+        ranks = run_once(launch, manner, self._scratch) if epsilon == _FLOAT32 else None
+        if ranks and ranks.said(Remark.SCALED_LOSS) and ranks.training.steps() == 1 and not ranks.first_failure():
+            comparison = _core.Comparison(ranks.training, pairing.probe.training, ranks.outcome.groups, epsilon)
+            manner = replace(pairing.manner, steps=1, loss_scale=pairing.manner.loss_scale * _TINY_LOSS)
+            reference = self._reference.fed(Pairing(comparison, pairing.probe, manner))
+            if reference.said(Remark.SCALED_LOSS) and comparison.judge_scale(reference.training, result):
+                return
+        self._left_out.append("a factor that all gradients share before they are clipped")
 
 
 def inquire(launch: Launch) -> _core.Result:

@@ -1,5 +1,6 @@
 """What a process tells the launcher of its training, and what the reference is given. See sim/model/training.hpp."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -78,6 +79,9 @@ class Remark:
     RANDOM_FORWARD = "random forward"
     DRAWN_WHOLE = "drawn whole"
     DATA_LOADER = "data loader"
+    NEVER_INITIALISED = "never initialised"
+    SCALED_LOSS = "scaled loss"
+    SHRUNK_MESH = "shrunk mesh"
 
     kind: str
     text: str = ""
@@ -98,4 +102,14 @@ class Feed:
     occasions: list[list[int]]
     weights: list[Raw | None]
     gradients: list[list[Raw | None]]
-    loss_scale: float
+
+
+@dataclass
+class GradientNorms:
+    """Of the first step: what its last backward pass left, and what its first optimiser is given."""
+
+    after_backward: float
+    at_update: float
+
+    def are_rescaled(self) -> bool:
+        return not math.isclose(self.after_backward, self.at_update, rel_tol=1e-5)

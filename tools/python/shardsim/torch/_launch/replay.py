@@ -1,5 +1,6 @@
 """Deals the batches that the ranks fetched to the reference's fetches."""
 
+import copy
 from collections import Counter, defaultdict
 
 from .records import Fetch
@@ -44,6 +45,12 @@ class Replay:
     @property
     def replicas(self) -> int:
         return max(map(len, self._replicas.values()), default=0)
+
+    def of_first(self, copies: int) -> "Replay":
+        """As if so many ranks had all fetched what the first did."""
+        replay = copy.copy(self)
+        replay._replicas = {stream: replicas[:1] * copies for stream, replicas in self._replicas.items()}
+        return replay
 
     def has(self, stream: Stream) -> bool:
         return stream in self._replicas

@@ -10,14 +10,17 @@ from typing import Any
 
 from ... import _core
 from .._private.in_rank.accumulation import multiply_halves_in_float32, take_norms_in_float64
+from .._private.in_rank.empty_tensors import EmptyTensors
 from .._private.in_rank.files import isolate_files, journal_writes
 from .._private.in_rank.gpus import map_gpus
+from .._private.in_rank.lone_mesh import shrink_meshes
+from .._private.in_rank.losses import scale_losses
 from .._private.in_rank.randomness import draw_dtensors_whole, seed_rank, turn_dropout_off
 from .._private.in_rank.recorder import Recorder
 from .._private.in_rank.samples import Samples
 from .._private.in_rank.widening import watch_half_types, widen_half_types
 from .job import Job, Outcome, run_job
-from .records import Feed, Fetch, ModelGroup, Remark, Roster, Snapshot
+from .records import Feed, Fetch, GradientNorms, ModelGroup, Remark, Roster, Snapshot
 from .replay import Replay
 
 
@@ -51,7 +54,9 @@ class Manner:
     steps: int
     #: Only the first run is on the real files.
     is_first: bool = False
+    is_reference: bool = False
     is_widened: bool = False
+    loss_scale: float = 1
     label: Callable[[int], str] | None = None
     feed: Feed | None = None
     replay: Replay | None = None
@@ -64,7 +69,13 @@ class Run:
     fetches: list[list[Fetch]]
     remarks: list[tuple[int, Remark]] = field(default_factory=list)
     occasions: list[list[int]] = field(default_factory=list)
+    #: Of the reference alone.
+    norms: GradientNorms | None = None
     outcome: Outcome = field(init=False)
+
+    def first_failure(self) -> str:
+        failures = self.outcome.result.failures()
+        return next((f"{file}:{line}: {kind}: {message}" for kind, _, message, file, line in failures), "")
 
     def said(self, kind: str) -> list[str]:
         """The texts of the remarks of one kind, each once, in the order of the ranks."""
@@ -83,6 +94,8 @@ class Run:
                 self.training.add_snapshot(rank, record)
             case ModelGroup():
                 self.training.add_group(rank, list(record.members), record.routes)
+            case GradientNorms():
+                self.norms = record
             case Fetch():
                 self.fetches[rank].append(record)
 
@@ -92,7 +105,7 @@ def journal_in(scratch: Path) -> Path:
 
 
 def _run_in_process(launch: Launch, manner: Manner, rank: int, scratch: Path, layer: Path) -> None:
-    recorder = Recorder(manner.steps, manner.feed)
+    recorder = Recorder(manner.steps, manner.feed, measures_norms=manner.is_reference and not manner.feed)
 
     def remarking(kind: str) -> Callable[..., None]:
         return lambda text="": recorder.remark(Remark(kind, text))
@@ -111,6 +124,11 @@ def _run_in_process(launch: Launch, manner: Manner, rank: int, scratch: Path, la
         widen_half_types()
     else:
         watch_half_types(on_half_type)
+    if manner.loss_scale != 1:
+        scale_losses(manner.loss_scale, remarking(Remark.SCALED_LOSS))
+    if manner.is_reference:
+        shrink_meshes(remarking(Remark.SHRUNK_MESH))
+    EmptyTensors(remarking(Remark.NEVER_INITIALISED)).install()
     recorder.install()
     Samples(recorder, launch.replay_batches, manner.replay).install()
     if manner.is_first:

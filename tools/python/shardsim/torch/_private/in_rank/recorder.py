@@ -1,6 +1,7 @@
 """Tells the launcher of a process's weights and gradients at each optimiser step."""
 
 import functools
+import itertools
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,13 +10,13 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
-from torch.utils._pytree import tree_map_only
 
-from ..._launch.records import Array, Feed, ModelGroup, Place, Remark, Roster, Snapshot, TrainedTensor
+from ..._launch.records import Array, Feed, GradientNorms, ModelGroup, Place, Remark, Roster, Snapshot, TrainedTensor
 from ..collectives import Transfer
 from . import link
 from .forward_trace import ForwardTrace
 from .local_values import copy_of, gradient_of, is_in_backward, overwrite, stated_layout
+from .losses import gradient_norm
 from .module_names import joined
 from .source import user_place
 
@@ -47,12 +48,14 @@ class Recorder:
     Weights are read as a step begins, since by then the script has used them, however late it gathers them.
     """
 
-    def __init__(self, most_steps: int, feed: Feed | None) -> None:
+    def __init__(self, most_steps: int, feed: Feed | None, measures_norms: bool) -> None:
         self.steps = 0
         self.forward = ForwardTrace(self.remark, lambda root: self._offer(root.parameters()))
         self.optimizers: list[weakref.ref[Optimizer]] = []
         self._most_steps = most_steps
         self._feed = feed
+        self._measures_norms = measures_norms
+        self._norm_after_backward = 0.0
         self._said: set[Remark | ModelGroup] = set()
         self._occasions: list[list[torch.Tensor]] = []
         self._tensors: list[torch.Tensor] = []
@@ -84,13 +87,11 @@ class Recorder:
             self._offer(_held_by(optimizer))
 
         @functools.wraps(backward)
-        def note_and_go_backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        def note_and_go_backward(*args: Any, **kwargs: Any) -> None:
             self._backward = self._backward or user_place()
-            if self._feed and self._feed.loss_scale != 1 and not is_in_backward():
-                scale = self._feed.loss_scale
-                with torch.enable_grad():
-                    tensors = tree_map_only(torch.Tensor, lambda loss: loss * scale, tensors)
-            return backward(tensors, *args, **kwargs)
+            backward(*args, **kwargs)
+            if self._measures_norms and self.steps == 0 and not is_in_backward():
+                self._norm_after_backward = gradient_norm(itertools.chain(*self._occasions))
 
         Optimizer.__init__ = construct_and_note
         torch.autograd.backward = note_and_go_backward
@@ -164,6 +165,8 @@ class Recorder:
             self._updated.update({self._numbers[id(tensor)]: copy_of(tensor) for tensor in known})
 
     def _take_gradients(self, optimizer: Optimizer) -> None:
+        if self._measures_norms and self.steps == 0:
+            link.send_record(GradientNorms(self._norm_after_backward, gradient_norm(_held_by(optimizer))))
         if self._open is None or self.forward.has_run or id(optimizer) in self._stepped:
             self._begin_step()
         assert self._open is not None
