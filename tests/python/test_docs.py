@@ -15,7 +15,11 @@ def examples(page, language):
     return found
 
 
-@pytest.mark.parametrize("source", examples("pytorch.md", "python"), ids=["check_rules", "capture", "check_order"])
+@pytest.mark.parametrize(
+    "source",
+    examples("pytorch.md", "python") + examples("launcher.md", "python"),
+    ids=["check_rules", "capture", "check_order", "check_parallel"],
+)
 def test_python_examples_run(source):
     subprocess.run([sys.executable, "-c", source], check=True)
 
