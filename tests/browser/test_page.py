@@ -185,3 +185,21 @@ def test_names_stay_text(report):
     for part in ["h2", ".failure", "#rules", "#plans", "#timeline", "#usage", "#tensors"]:
         expect(page.locator(part)).to_contain_text(name)
     assert page.locator("img").count() == 0
+
+
+def test_a_scripts_modules_open_at_those_that_depart(report, tmp_path):
+    """The tree is put into a scenario's page, since only PyTorch can launch a script."""
+    page = report(MISTAKES["a mean of means"], status=1)
+    tree = [
+        {"name": "layers.0.mlp.up", "type": "Linear", "error": "1e-07", "departs": False},
+        {"name": "layers.1.mlp.up", "type": "Linear", "error": None, "departs": False},
+        {"name": "layers.1.mlp.up.weight", "type": "", "error": "0.5", "departs": True},
+    ]
+    html = tmp_path / "report.html"
+    html.write_text(html.read_text().replace('"tree":[]', f'"tree":{json.dumps(tree)}'))
+    page.reload()
+    expect(page.locator(".tree .fail")).to_have_text("gradient 0.5")
+    expect(page.locator(".tree .fail")).to_be_visible()
+    expect(page.locator(".tree").get_by_text("output not compared")).to_be_visible()
+    expect(page.locator(".tree .pass")).to_have_text("output 1e-07")
+    expect(page.locator(".tree .pass")).to_be_hidden()

@@ -199,7 +199,7 @@ def test_more_ranks_than_memory_allows_are_refused():
 
 
 def test_ranks_that_outgrow_memory_are_ended():
-    with pytest.raises(_core.InputError, match=r"1 rank\(s\) have taken"):
+    with pytest.raises(_core.InputError, match=r"1 rank\(s\) and their records have taken"):
         launch(lambda rank: (torch.ones(20_000_000), time.sleep(600)), 1, max_memory=_core.parse_memory("50M"))
 
 

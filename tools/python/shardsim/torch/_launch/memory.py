@@ -1,6 +1,7 @@
 """Ends a run that would take more memory than it may, before the machine does."""
 
 import contextlib
+import os
 import time
 from pathlib import Path
 
@@ -29,7 +30,8 @@ class MemoryWatch:
     def look(self, pids: list[int]) -> None:
         """Reading costs time for each page, so it is given no more than a twentieth of the run's."""
         if (start := time.monotonic()) >= self._next_look:
-            self._refuse_over(sum(map(_proportional_size, pids)), f"{len(pids)} rank(s) have taken")
+            size = sum(map(_proportional_size, [os.getpid(), *pids]))
+            self._refuse_over(size, f"{len(pids)} rank(s) and their records have taken")
             self._next_look = start + max(0.5, 20 * (time.monotonic() - start))
 
     def _refuse_over(self, size: int, subject: str) -> None:
