@@ -54,6 +54,8 @@ struct TrainedTensor {
   SourceLine source;
   /// The later its module ends in the forward pass, the earlier its gradient is made.
   int forward_place = 0;
+  /// Whether its first values were read from a file that the script did not write. Known only of the reference.
+  bool is_from_file = false;
 
   const std::string& name() const { return names[0]; }
 };
@@ -72,6 +74,8 @@ struct Snapshot {
   Tensors batches;
   /// Whether the optimiser's step communicates, and so may be what reduces the gradients.
   bool communicates_in_step = false;
+  /// Of the last one: whether the script went on to change the weights, which are here as its last step left them.
+  bool is_changed_afterwards = false;
   SourceLine backward;
   SourceLine update;
 };

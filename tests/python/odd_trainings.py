@@ -2,15 +2,18 @@
 
 from collections import OrderedDict
 
+import numpy
 import torch
 import torch.distributed as dist
 import torch.distributed.nn.functional as differentiable
 import torch.nn.functional as F
 from torch import nn
+from torch.distributed.algorithms.join import Join
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
-from trainings import Mlp, _Exchange, average, batches, seeded, train
+from torch.utils.data import DataLoader, DistributedSampler
+from trainings import GatedShard, Mlp, _Exchange, average, batches, seeded, train
 
 
 def zero3(rank, world, fault=None):
@@ -175,3 +178,61 @@ def half_initialised(rank, world):
     for module in (*model[0].children(), model[1].up, model[1].down):
         getattr(module, "reset_parameters", lambda: None)()
     train(model, batches(rank, world))
+
+
+def master_weights(rank, world, fault=None):
+    model = seeded().bfloat16()
+    masters = [p.detach().float() for p in model.parameters()]
+
+    def reduce():
+        for p, master in zip(model.parameters(), masters, strict=True):
+            master.grad = p.grad.float()
+        average(master.grad for master in masters)
+
+    def copy_back():
+        for p, master in zip(model.parameters(), masters, strict=True):
+            if not (fault == "stale" and rank == 1):
+                p.data.copy_(master)
+
+    data = ((x.bfloat16(), y) for x, y in batches(rank, world))
+    train(model, data, torch.optim.AdamW(masters, lr=0.05), reduce, copy_back)
+
+
+def prefetching(rank, world, uses_numpy=False, fault=None):
+    """As nanoGPT does: each rank draws its batches one ahead, and rank 0 evaluates with the same function."""
+    torch.manual_seed(rank)
+    model = DistributedDataParallel(Mlp())
+    optimizer, generator = torch.optim.AdamW(model.parameters()), numpy.random.default_rng(rank)
+
+    def draw():
+        return torch.from_numpy(generator.normal(size=(3, 8))).float() if uses_numpy else torch.randn(3, 8)
+
+    x, micro_batches = draw(), 4 // world
+    for _ in range(3):
+        with torch.no_grad():
+            if rank == 0:
+                model.module.eval()(draw())
+        for _ in range(micro_batches):
+            loss, x = model.train()(x).square().mean(), draw()
+            (loss / (4 if fault else micro_batches)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def noisy_targets(rank, world):
+    model, rows = DistributedDataParallel(seeded()), torch.randn(24, 8)
+    torch.manual_seed(rank + 1)
+    loader = DataLoader(rows, batch_size=8 // world, sampler=DistributedSampler(rows))
+    train(model, ((x, x + torch.randn_like(x)) for x in loader))
+
+
+def tied(rank, world, fault=None):
+    model = seeded(lambda: nn.Sequential(nn.Linear(8, 8), GatedShard(rank, world, fault), nn.Linear(8, 8)))
+    model[2].weight = model[0].weight
+    train(model, batches())
+
+
+def joined(rank, world, divides_by_all=True):
+    model = DistributedDataParallel(seeded())
+    with Join([model], divide_by_initial_world_size=divides_by_all):
+        train(model, batches(rank, world, steps=3 - rank))

@@ -1,4 +1,5 @@
 import os
+import random
 from functools import partial
 
 import odd_trainings as odd
@@ -48,6 +49,11 @@ RIGHT = [
     (odd.local_experts, 2, 24),
     (odd.padded_vocabulary, 3, 7),
     (odd.edited_afterwards, 2, 12),
+    (odd.master_weights, 2, 12),
+    (odd.prefetching, 2, 6),
+    (partial(odd.prefetching, uses_numpy=True), 4, 6),
+    (odd.noisy_targets, 2, 12),
+    (odd.tied, 2, 7),
     (odd.always_clipped, 2, 12),
     (odd.summed_draws, 3, 6),
     (odd.stages_initialised_apart, 2, 24),
@@ -104,6 +110,9 @@ WRONG = [
         "before clipping, every gradient is 2 times too small",
     ),
     (odd.summed_draws, "reduced_twice", "gradient_mismatch", "up.bias", "2 times too large"),
+    (odd.master_weights, "stale", "replica_mismatch", "0.norm.weight", "it has not changed there"),
+    (odd.prefetching, "divided_by_all", "gradient_mismatch", "down.bias", "2 times too small"),
+    (odd.tied, "no_backward_sum", "gradient_mismatch", "1.norm.weight", "an all-reduce over them is missing"),
     (odd.skipping, "one_rank_skips", "replica_mismatch", "0.norm.weight", "they take 3 and 2 optimiser steps"),
     (odd.half_type_in_one_process_only, "scaled", "gradient_mismatch", "1.down.bias", "1.01 times too large"),
 ]
@@ -180,6 +189,7 @@ def test_the_reference_may_be_a_plain_function():
 def test_only_the_steps_asked_for_are_judged():
     report = check_parallel(partial(t.by_hand, fault="late"), 2, steps=2)
     assert report and report.json["scenarios"][0]["steps"] == 2, report.text
+    assert summary(report)["not_compared"] == ["the script's run after step 2 (see --steps)"]
 
 
 def test_gradients_that_are_all_zero_are_a_weak_check():
@@ -232,6 +242,36 @@ def test_a_scale_that_clipping_hides_is_checked_or_said_not_to_be():
 
     assert summary(check_parallel(odd.always_clipped, 2))["not_compared"] == []
     assert "before they are clipped" in summary(check_parallel(with_a_given_gradient, 2))["not_compared"][0]
+
+
+@pytest.mark.parametrize("divides_by_all", [False, True])
+def test_ranks_that_join_early_pass_as_far_as_all_have_stepped(divides_by_all):
+    report = check_parallel(partial(odd.joined, divides_by_all=divides_by_all), 2, timeout=10)
+    assert report and "rank 0 takes 3 steps, but another only 2" in report.warnings[0].message, report.text
+
+
+def test_a_checkpoint_that_the_ranks_do_not_load_fails(tmp_path):
+    torch.save(t.Mlp().state_dict(), tmp_path / "start.pt")
+
+    def program(rank, world, loads_after_wrapping):
+        model = t.Mlp()
+        wrapped = torch.nn.parallel.DistributedDataParallel(model) if world > 1 else model
+        (wrapped if loads_after_wrapping else model).load_state_dict(torch.load(tmp_path / "start.pt"), strict=False)
+        t.train(wrapped, t.batches(rank, world))
+
+    right = check_parallel(partial(program, loads_after_wrapping=False), 2, strict=True)
+    assert right and summary(right)["notes"] == [], right.text
+    first = check_parallel(partial(program, loads_after_wrapping=True), 2).failures[0]
+    assert first.at == "up.weight" and "from a file's values in one process" in first.message
+
+
+def test_samples_that_cannot_be_replayed_decide_nothing():
+    def program(rank, world):
+        data = ((x + random.random(), y) for x, y in t.batches(rank, world))
+        t.train(torch.nn.parallel.DistributedDataParallel(t.seeded()), data)
+
+    with pytest.raises(InputError, match="--replay-batches knows only those of"):
+        check_parallel(program, 2, replay_batches=True)
 
 
 def test_a_run_that_compares_nothing_is_an_error():

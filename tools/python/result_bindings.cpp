@@ -95,6 +95,8 @@ void bind_results(nb::module_& module) {
       .def("add_failure", add_failure)
       .def("add_warning", add_warning)
       .def("failures", failures_of)
+      .def("advise",
+           [](ScenarioResult& result, const std::string& line) { result.failures.at(0).message += '\n' + line; })
       .def("absorb", absorb)
       .def("describe_run", describe_run)
       .def("reports", reports_of)

@@ -34,10 +34,11 @@ class Training {
   explicit Training(int ranks) : records(ranks) {}
 
   void add_tensor(int rank, nb::handle tensor) {
-    records.at(rank).tensors.push_back(
-        {nb::cast<std::vector<std::string>>(tensor.attr("names")), nb::cast<bool>(tensor.attr("is_in_module")),
-         nb::cast<double>(tensor.attr("epsilon")), stated_from(tensor.attr("stated")),
-         source_from(tensor.attr("place")), nb::cast<int>(tensor.attr("forward_place"))});
+    records.at(rank).tensors.push_back({nb::cast<std::vector<std::string>>(tensor.attr("names")),
+                                        nb::cast<bool>(tensor.attr("is_in_module")),
+                                        nb::cast<double>(tensor.attr("epsilon")), stated_from(tensor.attr("stated")),
+                                        source_from(tensor.attr("place")), nb::cast<int>(tensor.attr("forward_place")),
+                                        nb::cast<bool>(tensor.attr("is_from_file"))});
   }
 
   void add_snapshot(int rank, nb::handle given) {
@@ -46,6 +47,7 @@ class Training {
                       .is_in_use = nb::cast<std::vector<bool>>(given.attr("is_in_use")),
                       .batches = tensors_from(given.attr("batches")),
                       .communicates_in_step = nb::cast<bool>(given.attr("communicates_in_step")),
+                      .is_changed_afterwards = nb::cast<bool>(given.attr("is_changed_afterwards")),
                       .backward = source_from(given.attr("backward")),
                       .update = source_from(given.attr("update"))};
     for (const nb::handle module : given.attr("modules")) {
@@ -131,6 +133,7 @@ void bind_training(nb::module_& module) {
       .def_ro("obstacle", &training::Verdict::obstacle)
       .def_ro("departures", &training::Verdict::departures)
       .def_ro("forward_departs", &training::Verdict::forward_departs)
+      .def_ro("samples_differ", &training::Verdict::samples_differ)
       .def_ro("has_foreign_samples", &training::Verdict::has_foreign_samples);
   nb::class_<training::Comparison>(module, "Comparison")
       .def(
@@ -145,6 +148,8 @@ void bind_training(nb::module_& module) {
       .def("judge", judge)
       .def("judge_scale", [](const training::Comparison& comparison, const Training& reference,
                              ScenarioResult& result) { return comparison.judge_scale(reference.records[0], result); })
+      .def("judge_updates", [](const training::Comparison& comparison, const Training& reference,
+                               double slack) { return comparison.judge_updates(reference.records[0], slack); })
       .def("overall_error", [](const training::Comparison& comparison, const Training& reference) {
         return comparison.overall_error(reference.records[0]);
       });

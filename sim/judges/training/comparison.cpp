@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <ranges>
+#include <set>
 
 #include "core/base/random.hpp"
 #include "core/base/text.hpp"
@@ -43,6 +44,10 @@ Verdict Comparison::judge_start() const {
   for (const int target : model_.targets()) {
     const Pieces pieces = holdings_.weights(target, 0);
     if (pieces.empty()) continue;
+    if (std::optional<Failure> failure = model_[target].is_from_file ? unloaded(target, pieces) : std::nullopt) {
+      verdict.result.failures.push_back(std::move(*failure));
+      break;
+    }
     const double rounding = std::ranges::max(pieces, {}, &Piece::epsilon).epsilon;
     const double size = norm(first_of(pieces, Numbers(count_of(target))));
     const std::vector<int> pair = unequal_replicas(pieces, count_of(target), rounding * size);
@@ -59,6 +64,23 @@ Verdict Comparison::judge_start() const {
     break;
   }
   return verdict;
+}
+
+std::optional<Failure> Comparison::unloaded(int target, const Pieces& weights) const {
+  const Numbers stored = numbers_of(model_.weights()[target]);
+  std::set<int> ranks;
+  for (const Piece& piece : weights) {
+    const auto [got, wanted] = side_by_side(piece, stored);
+    if (distance(got, wanted) > std::max(piece.epsilon, model_[target].epsilon) * norm(wanted))
+      ranks.insert(piece.rank);
+  }
+  if (ranks.empty()) return std::nullopt;
+  const std::string& name = model_[target].name();
+  return Failure{FailureKind::ValueMismatch, name,
+                 fmt::format("{} starts from a file's values in one process, and from others on {}\n"
+                             "the checkpoint is not loaded there, or is overwritten afterwards",
+                             name, describe_ranks({ranks.begin(), ranks.end()})),
+                 model_[target].source};
 }
 
 bool Comparison::is_pending(const Pieces& gradients, int target, int step) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -31,6 +32,7 @@ struct Verdict {
   /// How many gradients depart.
   int64_t departures = 0;
   bool forward_departs = false;
+  bool samples_differ = false;
   bool has_foreign_samples = false;
 };
 
@@ -48,6 +50,8 @@ class Comparison {
   Feed feed(int shake) const;
   /// Of runs that were given `feed(0)`, and either nothing more or both shaken feeds.
   Verdict judge(const TrainingRecord& reference, std::span<const TrainingRecord> shaken) const;
+  /// Judges only the weights, and lets each be off by `slack` of its update.
+  ScenarioResult judge_updates(const TrainingRecord& reference, double slack) const;
   /// Of runs whose losses were made too small for clipping. Adds a failure if all gradients are off by one factor, and
   /// gives false if they are off in another way, which says only that the losses were not scaled alike.
   bool judge_scale(const TrainingRecord& reference, ScenarioResult& result) const;
@@ -58,6 +62,8 @@ class Comparison {
   class Judging;
 
   int64_t count_of(int target) const { return model_.weights()[target].numel(); }
+  /// For a target that the reference has read from a file.
+  std::optional<Failure> unloaded(int target, const Pieces& weights) const;
   /// Whether an optimiser that communicates has yet to reduce these gradients.
   bool is_pending(const Pieces& gradients, int target, int step) const;
   /// What such an optimiser must multiply their average by.

@@ -142,7 +142,11 @@ ForwardPass compare_forward(std::span<const TrainingRecord> ranks, std::span<con
     before = &module;
     pending = nullptr;
   }
-  if (!pass.agrees) return pass;
+  // If little more than the embeddings could be compared, that says nothing of the output.
+  if (!pass.agrees || 2 * (before - reference.modules.data() + 1) < std::ssize(reference.modules)) {
+    pass.agrees = false;
+    return pass;
+  }
   // What leads to the right output was only laid out in a way that the moments do not follow.
   for (TreeEntry& module : pass.modules) {
     if (std::exchange(module.departs, false)) module.error = -1;

@@ -34,6 +34,9 @@ bool is_multiple(const Gradient& gradient, double factor) {
 
 std::optional<double> own_factor(const Gradient& gradient) {
   const double factor = best_factor(first_of(gradient.pieces, zeros_like(gradient)), gradient.wanted);
+  // Any error in a single number is a factor, so only a whole one says anything.
+  const double ratio = std::max(factor, 1 / factor);
+  if (gradient.wanted.size() == 1 && !is_near(ratio, std::round(ratio))) return std::nullopt;
   return gradient.allowed < 0.1 * gradient.size && factor != 0 && is_multiple(gradient, factor) ? std::optional(factor)
                                                                                                 : std::nullopt;
 }
@@ -156,8 +159,9 @@ Failure explain_gradients(const std::vector<Gradient>& gradients, const Referenc
   const std::map<double, std::vector<int>> factors = factors_of_ranks(gradients);
   const auto first = std::ranges::find_if(gradients, &Gradient::departs);
   if (!factors.empty() && !(factors.size() == 1 && is_near(factors.begin()->first, 1))) {
-    const std::string all =
-        fmt::format("every gradient, from {} back to {}, is", name_of(gradients.front()), name_of(gradients.back()));
+    const std::string all = gradients.size() == 1 ? fmt::format("the gradient of {} is", name_of(*first))
+                                                  : fmt::format("every gradient, from {} back to {}, is",
+                                                                name_of(gradients.front()), name_of(gradients.back()));
     std::vector<std::string> parts;
     parts.reserve(factors.size());
     for (const auto& [factor, ranks] : factors)
@@ -175,10 +179,13 @@ Failure explain_gradients(const std::vector<Gradient>& gradients, const Referenc
   double common = common_factor(gradients);
   const auto departs_further = [&](const Gradient& one) { return one.departs() && !is_multiple(one, common); };
   if (common != 1 && std::ranges::none_of(gradients, departs_further)) common = 1;
+  // Clipping passes a trace of a large error on to all the others.
+  const auto is_gross = [](const Gradient& one) { return one.departs() && one.error > 10 * slack * one.size; };
+  const double trace = std::ranges::any_of(gradients, is_gross) ? slack : 0;
   std::vector<const Gradient*> wrong;
   double rest_error = 0;
   for (const Gradient& gradient : gradients) {
-    if (common == 1 ? gradient.departs() : departs_further(gradient)) {
+    if (common == 1 ? gradient.departs() && gradient.error > trace * gradient.size : departs_further(gradient)) {
       wrong.push_back(&gradient);
     } else if (!gradient.is_noise) {
       rest_error = std::max(rest_error, gradient.error / gradient.size);

@@ -59,6 +59,19 @@ class Comparison::Judging {
     return std::move(verdict_);
   }
 
+  ScenarioResult run_on_updates(double slack) && {
+    update_slack_ = slack;
+    for (int step = 0; step < steps_ && !is_over(); ++step) {
+      // The rounding of a sum that an optimiser makes itself is not in what the reference is given.
+      const auto is_pending = [&](int target) {
+        return of_.is_pending(of_.holdings_.gradients(target, step), target, step);
+      };
+      if (std::ranges::any_of(of_.targets_, is_pending)) break;
+      judge_weights(step + 1);
+    }
+    return std::move(verdict_.result);
+  }
+
  private:
   bool is_over() const { return !verdict_.result.failures.empty(); }
   Numbers zeros(int target) const { return Numbers(of_.count_of(target)); }
@@ -143,13 +156,13 @@ class Comparison::Judging {
     }
     const BatchDifference batches = compare_batches(of_.ranks_, reference_.snapshots[step], step);
     if (!batches.description.empty() || (forward.input_departs && !batches.are_lined_up)) {
+      verdict_.samples_differ = true;
       verdict_.has_foreign_samples = batches.has_foreign_rows || batches.description.empty();
       const std::vector<ModuleTrace>& modules = reference_.snapshots[step].modules;
       const std::string first = modules.front().name.empty() ? modules.front().type : modules.front().name;
       return {FailureKind::ValueMismatch, first,
-              fmt::format("the ranks give {} other samples than one process does{}\nif that is meant, --replay-batches "
-                          "gives the one-process run the ranks' samples",
-                          first, batches.description),
+              fmt::format("the input of {} has other samples on the ranks than in one process{}", first,
+                          batches.description),
               modules.back().source};
     }
     verdict_.forward_departs = forward.departure.has_value();
@@ -170,7 +183,7 @@ class Comparison::Judging {
       const Numbers wanted = first_of(own_.weights(target, snapshot), start);
       const double rounding = std::ranges::max(pieces, {}, &Piece::epsilon).epsilon * norm(wanted) * snapshot;
       const double update = distance(wanted, start);
-      double allowed = rounding + unmeasured() * update;
+      double allowed = rounding + update_slack_ * update;
       for (const Holdings& run : shaken_) {
         Numbers moved = first_of(run.weights(target, snapshot), start);
         const Numbers from = first_of(run.weights(target, 0), start);
@@ -195,6 +208,11 @@ class Comparison::Judging {
 
   /// For ranks that take unequal numbers of steps.
   void judge_last_weights() {
+    // Such as by the broadcast with which Join ends.
+    const auto is_changed = [](const TrainingRecord& rank) {
+      return rank.steps() > 0 && rank.snapshots.back().is_changed_afterwards;
+    };
+    if (std::ranges::any_of(of_.ranks_, is_changed)) return;
     for (const int target : model_.targets()) {
       const Pieces pieces = of_.holdings_.last_weights(target);
       const double rounding = unmeasured() * norm(first_of(pieces, zeros(target)));
@@ -233,7 +251,7 @@ class Comparison::Judging {
     std::string cause =
         "the optimiser's settings or state differ, or its update needs the whole tensor and has a shard";
     if (differ && has_right_copy)
-      cause = "other copies of it are right, so the update does not reach this one as it should";
+      cause = "other copies are right, so this one's learning rate or optimiser state differs, or it is sent wrongly";
     if (distance(made, due, factor) < 0.01 * norm(made))
       cause = fmt::format("it has moved {:.4g} times as far as it should, as with another learning rate", factor);
     if (is_stale) cause = "it has not changed there: the update is not made, or is never sent";
@@ -300,10 +318,15 @@ class Comparison::Judging {
   /// Targets, by what became of their gradients in some step, and those whose weights were compared.
   std::set<int> compared_, zero_, blurred_, not_finite_, placed_;
   bool has_pending_ = false;
+  double update_slack_ = unmeasured();
 };
 
 Verdict Comparison::judge(const TrainingRecord& reference, std::span<const TrainingRecord> shaken) const {
   return Judging(*this, reference, shaken).run();
+}
+
+ScenarioResult Comparison::judge_updates(const TrainingRecord& reference, double slack) const {
+  return Judging(*this, reference, {}).run_on_updates(slack);
 }
 
 }  // namespace shardsim::internal::training

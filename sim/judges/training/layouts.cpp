@@ -145,7 +145,7 @@ class LayoutFinder {
   Location as_slice(Held held, const std::map<std::string, Stretch>& last_elements) const {
     const Tensor& values = values_of(held);
     const int namesake = reference_.namesake_of(facts_of(held));
-    const Location same = as_stated(held, namesake);
+    Location same = as_stated(held, namesake);
     if (fits(same, values, reference_.weights())) return same;
     const auto previous = last_elements.find(facts_of(held).name());
     std::optional<Stretch> after = namesake >= 0 ? std::optional(Stretch{namesake, 0, -1, 1}) : std::nullopt;

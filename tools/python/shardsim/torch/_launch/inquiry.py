@@ -15,6 +15,7 @@ from ... import _core
 from .._private.in_rank.files import FileWatch
 from .records import Remark
 from .reference import Pairing, Reference
+from .remarks import annotate
 from .replay import Replay
 from .runs import Launch, Manner, Run, journal_in, run_once
 
@@ -32,7 +33,7 @@ class _Inquiry:
         self._scratch = scratch
         self._notes: list[str] = []
         self._left_out: list[str] = []
-        self._has_replayed_draws = False
+        self._has_replayed_draws = self._needs_their_batches = False
         self._loss_scale = 1.0
 
     @functools.cached_property
@@ -53,18 +54,7 @@ class _Inquiry:
                 result.add_warning(
                     "file_overwritten", "", f"the one-process run has overwritten the ranks' {path}", "", 0
                 )
-        for reason in ranks.said(Remark.WEAK):
-            result.add_warning("weak_check", "step", reason, launch.file, 1)
-        if ranks.said(Remark.DRAWN_WHOLE):
-            message = "on CPUs, PyTorch draws the same values for every shard of a DTensor; here each was drawn whole"
-            result.add_warning("shards_alike", "", message + " and cut, as on GPUs", "", 0)
-        if names := ranks.said(Remark.NEVER_INITIALISED):
-            others = f" and {len(names) - 1} more" if len(names) > 1 else ""
-            message = f"nothing sets {names[0]}{others} after to_empty; here fixed random values stood in"
-            result.add_warning("never_initialised", names[0], message, "", 0)
-        notes = list(dict.fromkeys([*ranks.said(Remark.NOTE), *self._notes]))
-        left_out = [] if result.failures() else [*ranks.said(Remark.NOT_COMPARED), *self._left_out]
-        result.describe_run(launch.name, launch.file, launch.world_size, ranks.said(Remark.MAPPED), notes, left_out)
+        annotate(result, launch, ranks, self._notes, self._left_out)
         return result
 
     def _by_themselves(self, ranks: Run) -> _core.Result:
@@ -82,13 +72,25 @@ class _Inquiry:
                 "--no-reference checks the order of the calls alone"
             )
         try:
-            return self._in_half_types(ranks) if ranks.said(Remark.HALF_TYPE) else self._judge(ranks, False, _FLOAT32)
+            result = self._compare(ranks)
+            return self._with_their_batches() if self._needs_their_batches else result
         except _core.InputError as error:
             alone = ranks.training.check_replicas(_HALF if ranks.said(Remark.HALF_TYPE) else _FLOAT32)
             if not alone.failures():
                 raise _core.InputError(f"{self._launch.name}: {error}") from None
             self._notes.append(f"there is no comparison with one process: {str(error).splitlines()[0]}")
             return alone
+
+    def _compare(self, ranks: Run) -> _core.Result:
+        return self._in_half_types(ranks) if ranks.said(Remark.HALF_TYPE) else self._judge(ranks, False, _FLOAT32)
+
+    def _with_their_batches(self) -> _core.Result:
+        """Noise that a rank draws for its samples can be replayed only with the samples, in the same order."""
+        launch = replace(self._launch, replay_batches=True)
+        again = _Inquiry(launch, self._scratch)
+        result = again._compare(run_once(launch, Manner(launch.main, launch.world_size, launch.steps), self._scratch))
+        self._notes, self._left_out = again._notes, again._left_out
+        return result
 
     def _in_half_types(self, ranks: Run) -> _core.Result:
         """Their rounding is as large as a small fault, so the logic is judged in float32."""
@@ -113,12 +115,13 @@ class _Inquiry:
     def _check_as_declared(self, ranks: Run, result: _core.Result) -> None:
         """For what goes wrong only in the half type, such as an overflow."""
         pairing = self._reference.pair(ranks, False, _HALF, self._launch.replay_batches or self._has_replayed_draws)
-        pairing.manner = replace(pairing.manner, steps=1, loss_scale=self._loss_scale)
+        pairing.manner = replace(pairing.manner, loss_scale=self._loss_scale)
         start = pairing.comparison.judge_start()
         if start.obstacle or start.result.failures():
             self._notes.append("the runs in the half type itself could not be lined up")
             return
-        error = pairing.comparison.overall_error(self._reference.fed(pairing).training)
+        reference = self._reference.fed(pairing).training
+        error = pairing.comparison.overall_error(reference)
         message = f"in the half type itself, the first step's gradients are off by {error:.2g}"
         if not math.isfinite(error):
             message = (
@@ -129,14 +132,19 @@ class _Inquiry:
             result.add_warning("weak_check", "step", message + ", though they agree in float32", self._launch.file, 1)
         else:
             self._notes.append(message)
+            # In float32, a master copy that is made by a cast is the parameter itself, and cannot go stale.
+            for kind, at, text, file, line in pairing.comparison.judge_updates(reference, _MOST_HALF_ERROR).failures():
+                result.add_failure(kind, at, text, file, line)
 
     def _judge(self, ranks: Run, is_widened: bool, epsilon: float) -> _core.Result:
         pairing = self._reference.pair(ranks, is_widened, epsilon, self._launch.replay_batches)
         verdict = self._reference.verdict(pairing)
-        # Nobody chose data that each rank draws for itself, so the reference may as well be given it.
-        may_replay = not self._launch.replay_batches and not ranks.said(Remark.DATA_LOADER)
-        if verdict.has_foreign_samples and may_replay and Replay(ranks.fetches, []).replicas > 1:
-            pairing, verdict = self._with_their_draws(ranks, is_widened, epsilon)
+        if verdict.result.failures() and not self._launch.replay_batches and Replay(ranks.fetches, []).replicas > 1:
+            # Nobody chose what each rank draws for itself, so the reference may as well be given it.
+            if ranks.said(Remark.DATA_LOADER):
+                self._needs_their_batches = verdict.departures > 0 and not verdict.samples_differ
+            elif verdict.has_foreign_samples or (verdict.departures > 0 and not verdict.samples_differ):
+                pairing, verdict = self._with_their_draws(ranks, is_widened, epsilon)
         if verdict.obstacle:
             raise _core.InputError(verdict.obstacle)
         result = verdict.result
@@ -145,6 +153,14 @@ class _Inquiry:
                 f"{models[0]} draws random numbers in its forward pass, which may be why it departs from one process "
                 f"at {result.failures()[0][1]}; turn them off, or use --no-reference"
             )
+        if verdict.samples_differ and not pairing.manner.replay:
+            if verdict.has_foreign_samples and self._launch.replay_batches:
+                raise _core.InputError(
+                    "the ranks train on other samples than one process does, and --replay-batches knows only those of "
+                    "a DataLoader and of PyTorch's and NumPy's draws; give both the same ones, or use --no-reference"
+                )
+            if not self._launch.replay_batches:
+                result.advise("if that is meant, --replay-batches gives the one-process run the ranks' samples")
         if not result.failures() and (norms := pairing.probe.norms) and norms.are_rescaled():
             self._check_before_clipping(pairing, is_widened, epsilon, result)
         if result.failures() and (shapes := pairing.probe.said(Remark.SHRUNK_MESH)):

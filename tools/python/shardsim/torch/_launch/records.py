@@ -29,6 +29,7 @@ class TrainedTensor:
     stated: StatedLayout | None
     place: Place
     forward_place: int
+    is_from_file: bool = False
 
 
 @dataclass
@@ -50,6 +51,7 @@ class Snapshot:
     backward: Place
     update: Place
     communicates_in_step: bool = False
+    is_changed_afterwards: bool = False
 
 
 @dataclass
@@ -85,6 +87,7 @@ class Remark:
 
     kind: str
     text: str = ""
+    place: Place = ("", 0)
 
 
 @dataclass

@@ -77,10 +77,13 @@ class Run:
         failures = self.outcome.result.failures()
         return next((f"{file}:{line}: {kind}: {message}" for kind, _, message, file, line in failures), "")
 
-    def said(self, kind: str) -> list[str]:
-        """The texts of the remarks of one kind, each once, in the order of the ranks."""
+    def remarks_of(self, kind: str) -> list[Remark]:
+        """Each once, in the order of the ranks."""
         in_order = sorted(self.remarks, key=lambda entry: entry[0])
-        return list(dict.fromkeys(remark.text for _, remark in in_order if remark.kind == kind))
+        return list(dict.fromkeys(remark for _, remark in in_order if remark.kind == kind))
+
+    def said(self, kind: str) -> list[str]:
+        return [remark.text for remark in self.remarks_of(kind)]
 
     def add(self, rank: int, record: Any) -> None:
         match record:
@@ -105,7 +108,7 @@ def journal_in(scratch: Path) -> Path:
 
 
 def _run_in_process(launch: Launch, manner: Manner, rank: int, scratch: Path, layer: Path) -> None:
-    recorder = Recorder(manner.steps, manner.feed, measures_norms=manner.is_reference and not manner.feed)
+    recorder = Recorder(manner.steps, manner.feed, is_probe=manner.is_reference and not manner.feed)
 
     def remarking(kind: str) -> Callable[..., None]:
         return lambda text="": recorder.remark(Remark(kind, text))

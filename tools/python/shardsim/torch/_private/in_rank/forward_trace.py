@@ -34,7 +34,7 @@ class ForwardTrace:
         self._batches: list[Array] = []
         self._first_root: nn.Module | None = None
         self._unarrived: list[tuple[torch.Tensor, _core.Moments]] = []
-        self._is_rehearsal = False
+        self._is_rehearsal = self._is_evaluation = False
 
     def install(self) -> None:
         original = nn.Module._call_impl
@@ -89,6 +89,9 @@ class ForwardTrace:
     def _enter_root(self, module: nn.Module, inputs: Any) -> bytes:
         self.has_run = True
         self._is_rehearsal = any(frame.f_code.co_name in _REHEARSALS for frame in frames())
+        self._is_evaluation = not (torch.is_grad_enabled() or module.training) and any(
+            one.requires_grad for one in module.parameters()
+        )
         has_parameters = next(module.parameters(), None) is not None
         if has_parameters and id(module) not in self._roots:
             self._roots[id(module)] = module
@@ -105,7 +108,7 @@ class ForwardTrace:
         return self._random_state()
 
     def _begin(self, module: nn.Module, inputs: Any) -> ModuleTrace | None:
-        if self._is_rehearsal:
+        if self._is_rehearsal or self._is_evaluation:
             return None
         known = self.called.get(id(module))
         trace = self._traces.get(id(module)) or ModuleTrace(

@@ -19,6 +19,7 @@ from .local_values import copy_of, gradient_of, is_in_backward, overwrite, state
 from .losses import gradient_norm
 from .module_names import joined
 from .source import user_place
+from .stored_tensors import Checkpoints
 
 
 def _held_by(optimizer: Optimizer) -> list[torch.Tensor]:
@@ -48,14 +49,15 @@ class Recorder:
     Weights are read as a step begins, since by then the script has used them, however late it gathers them.
     """
 
-    def __init__(self, most_steps: int, feed: Feed | None, measures_norms: bool) -> None:
+    def __init__(self, most_steps: int, feed: Feed | None, is_probe: bool) -> None:
         self.steps = 0
         self.forward = ForwardTrace(self.remark, lambda root: self._offer(root.parameters()))
         self.optimizers: list[weakref.ref[Optimizer]] = []
         self._most_steps = most_steps
         self._feed = feed
-        self._measures_norms = measures_norms
+        self._is_probe = is_probe
         self._norm_after_backward = 0.0
+        self._checkpoints = Checkpoints()
         self._said: set[Remark | ModelGroup] = set()
         self._occasions: list[list[torch.Tensor]] = []
         self._tensors: list[torch.Tensor] = []
@@ -74,6 +76,8 @@ class Recorder:
 
     def install(self) -> None:
         self.forward.install()
+        if self._is_probe:
+            self._checkpoints.install()
         link.observer.place = self.forward.running
         link.observer.on_call = self._on_call
         register_optimizer_step_pre_hook(self._before_step)
@@ -90,7 +94,7 @@ class Recorder:
         def note_and_go_backward(*args: Any, **kwargs: Any) -> None:
             self._backward = self._backward or user_place()
             backward(*args, **kwargs)
-            if self._measures_norms and self.steps == 0 and not is_in_backward():
+            if self._is_probe and self.steps == 0 and not is_in_backward():
                 self._norm_after_backward = gradient_norm(itertools.chain(*self._occasions))
 
         Optimizer.__init__ = construct_and_note
@@ -165,7 +169,7 @@ class Recorder:
             self._updated.update({self._numbers[id(tensor)]: copy_of(tensor) for tensor in known})
 
     def _take_gradients(self, optimizer: Optimizer) -> None:
-        if self._measures_norms and self.steps == 0:
+        if self._is_probe and self.steps == 0:
             link.send_record(GradientNorms(self._norm_after_backward, gradient_norm(_held_by(optimizer))))
         if self._open is None or self.forward.has_run or id(optimizer) in self._stepped:
             self._begin_step()
@@ -178,8 +182,8 @@ class Recorder:
             number = self._numbers.get(id(tensor), -1)
             gradient = copy_of(gradient_of(tensor)) if number >= 0 else None
             if gradient is None or self._open.weights[number] is None:
-                why = "it is a tensor subclass that cannot be read" if number >= 0 else "it came after the first step"
-                self.remark(Remark(Remark.WEAK, f"a parameter of {type(optimizer).__name__} is not compared, as {why}"))
+                which = "of a tensor subclass that cannot be read" if number >= 0 else "made after the first step"
+                self.remark(Remark(Remark.WEAK, f"parameters that are {which} are not compared", user_place()))
                 continue
             self._open.gradients[number] = gradient
             self._open.is_in_use[number] = True
@@ -192,6 +196,7 @@ class Recorder:
         if self._open is None:
             link.send_record(self._call_the_roll(update))
         elif self.steps == self._most_steps:
+            self.remark(Remark(Remark.NOT_COMPARED, f"the script's run after step {self.steps} (see --steps)"))
             self.finish(has_ended=False)
             link.stop()
         else:
@@ -206,7 +211,7 @@ class Recorder:
             return id(tensor) in self._with_gradient or any(id(owner) in self.forward.called for owner in owners)
 
         weights = [copy_of(tensor) for tensor in self._tensors]
-        updated, self._updated = self._updated, {}
+        updated, self._updated, is_changed = self._updated, {}, False
         for number, values in updated.items():
             if not has_ended:
                 self._is_left_alone[number] = self._is_left_alone.get(number, True) and _are_equal(
@@ -214,9 +219,11 @@ class Recorder:
                 )
             elif self._is_left_alone.get(number):
                 # What a script does to it once training is over, such as loading its best weights, is no update.
+                is_changed = is_changed or not _are_equal(values, weights[number])
                 weights[number] = values
         in_use = list(map(is_in_use, self._tensors))
-        return Snapshot(weights, [None] * len(weights), in_use, *self.forward.take(), self._backward or update, update)
+        places = self._backward or update, update
+        return Snapshot(weights, [None] * len(weights), in_use, *self.forward.take(), *places, False, is_changed)
 
     def _call_the_roll(self, update: Place) -> Roster:
         optimizers = [one for reference in self.optimizers if (one := reference()) and not _is_wrapper(one)]
@@ -227,7 +234,17 @@ class Recorder:
         def entry_of(tensor: torch.Tensor, is_in_module: bool) -> TrainedTensor:
             if self._numbers.setdefault(id(tensor), len(entries)) == len(entries):
                 self._tensors.append(tensor)
-                entries.append(TrainedTensor([], is_in_module, _epsilon(tensor), stated_layout(tensor), update, -1))
+                entries.append(
+                    TrainedTensor(
+                        [],
+                        is_in_module,
+                        _epsilon(tensor),
+                        stated_layout(tensor),
+                        update,
+                        -1,
+                        tensor in self._checkpoints,
+                    )
+                )
             return entries[self._numbers[id(tensor)]]
 
         # By name: the module itself if it has been called, or else the nearest round it that has.
@@ -249,7 +266,8 @@ class Recorder:
                 # A module may use its child's parameter and never call it. If that is frozen, no gradient says so.
                 if not tensor.requires_grad and name:
                     self._owners[id(tensor)].append(modules.get(name.rpartition(".")[0], module))
-                if caller is not None and ends[caller] > entry.forward_place:
+                # A tied parameter's gradient is whole only when the backward pass has reached its first use.
+                if caller is not None and not 0 <= entry.forward_place <= ends[caller]:
                     entry.place, entry.forward_place = self.forward.called[caller][1], ends[caller]
         for number, tensor in enumerate(one for one in held if id(one) not in self._owners):
             entry_of(tensor, False).names.append(f"the optimiser's tensor {number}")

@@ -1,28 +1,30 @@
 """Records the samples that a rank fetches, and gives the reference those of all ranks."""
 
-import functools
 import io
 import os
 import pickle
 from collections import Counter
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
+import numpy
 import torch
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from ..._launch.records import Fetch, Remark
 from ..._launch.replay import Replay, Stream
-from ..._source import frames
 from ..._tensors import dtype_name
 from . import link
 from .local_values import is_in_backward, unseen
+from .patching import caller, is_torch, when_imported, wrap
 from .recorder import Recorder
 
-_DRAWS = ("rand", "randn", "randint", "normal", "rand_like", "randn_like", "randint_like")
+_DRAWS = ("rand", "randn", "randint", "normal", "bernoulli", "multinomial", "rand_like", "randn_like", "randint_like")
+_GENERATOR_DRAWS = ("integers", "random", "uniform", "normal", "standard_normal", "choice")
+_NUMPY_DRAWS = ("rand", "randn", "randint", *_GENERATOR_DRAWS[1:])
 _LARGEST_DRAW = 1 << 24
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NUMPY_DTYPES = ("float32", "float64", "int32", "int64")
 
 
 def _tensor_of(values: Any, dtype: str) -> torch.Tensor:
@@ -72,7 +74,20 @@ class Samples:
     def install(self) -> None:
         _BaseDataLoaderIter.__next__ = self._loading(_BaseDataLoaderIter.__next__)
         for name in _DRAWS:
-            setattr(torch, name, self._drawing(getattr(torch, name)))
+            wrap(torch, name, self._draw)
+        when_imported("numpy.random", self._watch_numpy)
+
+    def _watch_numpy(self, module: ModuleType) -> None:
+        def draw(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            own = original(*args, **kwargs)
+            is_numbers = isinstance(own, numpy.ndarray) and own.dtype.name in _NUMPY_DTYPES
+            return self._drawn(torch.from_numpy(own)).numpy() if is_numbers else own
+
+        generator = type("Generator", (module.Generator,), {})
+        for owner, names in ((module, _NUMPY_DRAWS), (generator, _GENERATOR_DRAWS)):
+            for name in names:
+                wrap(owner, name, draw)
+        wrap(module, "default_rng", lambda make, seed=None: generator(make(seed).bit_generator))
 
     def _record(self, stream: Stream, is_draw: bool, batch: Any) -> Any:
         pickled = io.BytesIO()
@@ -113,24 +128,23 @@ class Samples:
         is_busy = self._is_loading or self._recorder.forward.stack or is_in_backward()
         return bool(self._recorder.optimizers) and not is_busy and os.getpid() == self._process
 
-    def _drawing(self, draw: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-        @functools.wraps(draw)
-        def drawn(*args: Any, **kwargs: Any) -> torch.Tensor:
-            own = draw(*args, **kwargs)
-            if not self._is_in_training_loop() or type(own) is not torch.Tensor or own.is_meta:
-                return own
-            caller = next(frame for frame in frames() if not frame.f_code.co_filename.startswith(_OURS))
-            if caller.f_code.co_filename.startswith(_TORCH) or own.dim() == 0 or own.numel() > _LARGEST_DRAW:
-                return own
-            stream = (f"{caller.f_code.co_filename}:{caller.f_lineno}", caller.f_lasti)
-            if not self._replay or not self._replay.has(stream):
-                return self._record(stream, True, own)
-            parts = self._next_of(stream)
-            if not parts or parts[0].dim() != own.dim():
-                return own
-            dim = next((dim for dim, size in enumerate(own.shape) if size != parts[0].shape[dim]), 0)
-            # Ranks that drew the same noise for their own samples are known as one.
-            repeats = max(1, own.shape[dim] // max(1, sum(part.shape[dim] for part in parts)))
-            return merged(parts * repeats, dim).requires_grad_(own.requires_grad)
+    def _draw(self, draw: Callable[..., torch.Tensor], /, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return self._drawn(draw(*args, **kwargs))
 
-        return drawn
+    def _drawn(self, own: torch.Tensor) -> torch.Tensor:
+        if not self._is_in_training_loop() or type(own) is not torch.Tensor or own.is_meta:
+            return own
+        if is_torch(frame := caller()) or own.dim() == 0 or own.numel() > _LARGEST_DRAW:
+            return own
+        # An evaluation, which one rank may do alone, often draws at the same line as training.
+        stream = (f"{frame.f_code.co_filename}:{frame.f_lineno} {torch.is_grad_enabled()}", frame.f_lasti)
+        if not self._replay or not self._replay.has(stream):
+            self._record(stream, True, own)
+            return own
+        parts = self._next_of(stream)
+        if not parts or parts[0].dim() != own.dim():
+            return own
+        dim = next((dim for dim, size in enumerate(own.shape) if size != parts[0].shape[dim]), 0)
+        # Ranks that drew the same noise for their own samples are known as one.
+        repeats = max(1, own.shape[dim] // max(1, sum(part.shape[dim] for part in parts)))
+        return merged(parts * repeats, dim).requires_grad_(own.requires_grad)

@@ -3,13 +3,13 @@
 import sys
 import warnings
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import torch
 
 from .factories import wrap_factories
-from .patching import is_torch, map_argument, when_imported, wrap, wrap_class
+from .patching import is_torch, map_argument, wrap
+from .stored_tensors import map_stored_tensors
 
 _HALVES = (torch.bfloat16, torch.float16)
 _WIDE_NAMES = {
@@ -52,9 +52,7 @@ def watch_half_types(on_half: Callable[[], None]) -> None:
 def widen_half_types() -> None:
     _widen_names()
     _widen_casts()
-    wrap(torch._utils, "_rebuild_tensor", lambda rebuild, *args: _widened(rebuild(*args)))
-    when_imported("safetensors", _widen_safetensors)
-    when_imported("safetensors.torch", lambda module: wrap(module, "load", _load_widened))
+    map_stored_tensors(_widened)
 
 
 def _wide(dtype: Any) -> Any:
@@ -106,40 +104,3 @@ def _widen_casts() -> None:
     wrap(torch.Tensor, "bfloat16", to_float)
     wrap(torch.autocast, "__init__", without_autocast)
     map_argument(torch, "set_default_dtype", 0, "d", _wide)
-
-
-def _widen_safetensors(module: ModuleType) -> None:
-    wrap_class(module, "safe_open", lambda original, /, *args, **kwargs: _WideReader(original(*args, **kwargs)))
-
-
-def _load_widened(load: Callable[..., Any], data: bytes) -> dict[str, Any]:
-    return {name: _widened(tensor) for name, tensor in load(data).items()}
-
-
-class _WideReader:
-    """A safetensors file, or a slice of one. Its native code looks dtypes up as if it were its caller: this module."""
-
-    def __init__(self, reader: Any) -> None:
-        self._reader = reader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._reader, name)
-
-    def __enter__(self) -> "_WideReader":
-        self._reader.__enter__()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._reader.__exit__(*exception)
-
-    def __getitem__(self, index: object) -> Any:
-        return _widened(self._reader[index])
-
-    def get_tensor(self, name: str) -> Any:
-        return _widened(self._reader.get_tensor(name))
-
-    def get_tensors(self) -> dict[str, Any]:
-        return {name: _widened(tensor) for name, tensor in self._reader.get_tensors().items()}
-
-    def get_slice(self, name: str) -> "_WideReader":
-        return _WideReader(self._reader.get_slice(name))

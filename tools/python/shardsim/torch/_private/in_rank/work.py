@@ -1,12 +1,14 @@
 """The handle that a call gives, and its future."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from .flights import Flight
+from .patching import wrap
 from .source import is_called_by_torch
 
 _Class = TypeVar("_Class", bound=type)
@@ -91,4 +93,12 @@ def install() -> None:
                 work.is_completed()
         return bool(done(future))
 
+    def hand_to_reducer(hand: Callable[..., None], reducer: Any, work: Any, is_world_size_static: bool) -> None:
+        """Under Join, DDP's C++ waits for this call and takes its result, and can do neither with a Python handle."""
+        if isinstance(work, Work) and not is_world_size_static:
+            work.wait()
+            work = torch._C._distributed_c10d._create_work_from_future(work.get_future())
+        hand(reducer, work, is_world_size_static)
+
     torch._C.Future.wait, torch._C.Future.done = wait_for_promises, poll_promises
+    wrap(dist.Reducer, "_set_forward_pass_work_handle", hand_to_reducer)
