@@ -139,37 +139,45 @@ class _Inquiry:
     def _judge(self, ranks: Run, is_widened: bool, epsilon: float) -> _core.Result:
         pairing = self._reference.pair(ranks, is_widened, epsilon, self._launch.replay_batches)
         verdict = self._reference.verdict(pairing)
-        if verdict.result.failures() and not self._launch.replay_batches and Replay(ranks.fetches, []).replicas > 1:
-            # Nobody chose what each rank draws for itself, so the reference may as well be given it.
+        may_be_noise = verdict.departures > 0 and not verdict.samples_differ
+        # Nobody chose what each rank draws for itself, so the reference may as well be given it.
+        if not self._launch.replay_batches and Replay(ranks.fetches, []).replicas > 1:
             if ranks.said(Remark.DATA_LOADER):
-                self._needs_their_batches = verdict.departures > 0 and not verdict.samples_differ
-            elif verdict.has_foreign_samples or (verdict.departures > 0 and not verdict.samples_differ):
+                self._needs_their_batches = may_be_noise
+            elif verdict.has_foreign_samples or may_be_noise:
                 pairing, verdict = self._with_their_draws(ranks, is_widened, epsilon)
-        if verdict.obstacle:
-            raise _core.InputError(verdict.obstacle)
         result = verdict.result
-        if verdict.forward_departs and (models := ranks.said(Remark.RANDOM_FORWARD)):
-            raise _core.InputError(
-                f"{models[0]} draws random numbers in its forward pass, which may be why it departs from one process "
-                f"at {result.failures()[0][1]}; turn them off, or use --no-reference"
-            )
-        if verdict.samples_differ and not pairing.manner.replay:
-            if verdict.has_foreign_samples and self._launch.replay_batches:
-                raise _core.InputError(
-                    "the ranks train on other samples than one process does, and --replay-batches knows only those of "
-                    "a DataLoader and of PyTorch's and NumPy's draws; give both the same ones, or use --no-reference"
-                )
-            if not self._launch.replay_batches:
-                result.advise("if that is meant, --replay-batches gives the one-process run the ranks' samples")
-        if not result.failures() and (norms := pairing.probe.norms) and norms.are_rescaled():
+        if verdict.samples_differ and not pairing.manner.replay and not self._launch.replay_batches:
+            result.advise("if that is meant, --replay-batches gives the one-process run the ranks' samples")
+        if not verdict.obstacle and not result.failures() and (norms := pairing.probe.norms) and norms.are_rescaled():
             self._check_before_clipping(pairing, is_widened, epsilon, result)
-        if result.failures() and (shapes := pairing.probe.said(Remark.SHRUNK_MESH)):
-            raise _core.InputError(
+        if obstacle := verdict.obstacle or self._excuse(verdict, ranks, pairing.probe):
+            raise _core.InputError(obstacle)
+        return result
+
+    def _excuse(self, verdict: _core.Verdict, ranks: Run, probe: Run) -> str:
+        """Why a failure may be no fault of the script's, if it may."""
+        if not verdict.result.failures():
+            return ""
+        _, at, message, _, _ = verdict.result.failures()[0]
+        if verdict.forward_departs and (models := ranks.said(Remark.RANDOM_FORWARD)):
+            return (
+                f"{models[0]} draws random numbers in its forward pass, which may be why it departs from one process "
+                f"at {at}; turn them off, or use --no-reference"
+            )
+        has_known_samples = ranks.said(Remark.DATA_LOADER) or Replay(ranks.fetches, []).replicas > 1
+        if verdict.has_foreign_samples and self._launch.replay_batches and not has_known_samples:
+            return (
+                "the ranks train on other samples than one process does, and --replay-batches knows only those of "
+                "a DataLoader and of PyTorch's and NumPy's draws; give both the same ones, or use --no-reference"
+            )
+        if shapes := probe.said(Remark.SHRUNK_MESH):
+            return (
                 f"one process asks for a mesh of shape {shapes[0]}, so the script has a fixed number of ranks, which "
                 "may be why they differ; take it from the world's size or from --reference-args, or use "
-                f"--no-reference\n{result.failures()[0][2]}"
+                f"--no-reference\n{message}"
             )
-        return result
+        return ""
 
     def _with_their_draws(self, ranks: Run, is_widened: bool, epsilon: float) -> tuple[Pairing, _core.Verdict]:
         self._has_replayed_draws = True
