@@ -138,6 +138,17 @@ def always_clipped(rank, world, fault=None):
     train(model, batches(rank, world), before_step=clip_by_hand, scale=1 / world if fault else 1)
 
 
+def clipped_by_pytorch(rank, world, fault=None):
+    model = DistributedDataParallel(seeded())
+
+    def clip():
+        for p in model.parameters() if fault == "reduced_twice" else ():
+            dist.all_reduce(p.grad)
+        nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+
+    train(model, batches(rank, world), before_step=clip)
+
+
 def summed_draws(rank, world, fault=None):
     model = DistributedDataParallel(Mlp())
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)

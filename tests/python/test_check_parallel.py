@@ -113,6 +113,7 @@ WRONG = [
     (odd.master_weights, "stale", "replica_mismatch", "0.norm.weight", "it has not changed there"),
     (odd.prefetching, "divided_by_all", "gradient_mismatch", "down.bias", "2 times too small"),
     (odd.tied, "no_backward_sum", "gradient_mismatch", "1.norm.weight", "an all-reduce over them is missing"),
+    (odd.clipped_by_pytorch, "reduced_twice", "gradient_mismatch", "1.down.bias", "2 times too large"),
     (odd.skipping, "one_rank_skips", "replica_mismatch", "0.norm.weight", "they take 3 and 2 optimiser steps"),
     (odd.half_type_in_one_process_only, "scaled", "gradient_mismatch", "1.down.bias", "1.01 times too large"),
 ]
@@ -237,7 +238,8 @@ def test_a_scale_that_clipping_hides_is_checked_or_said_not_to_be():
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         x, y = next(t.batches(rank, world))
         model(x).backward(y / len(y))
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+        for p in model.parameters():
+            p.grad /= p.grad.norm()
         optimizer.step()
 
     assert summary(check_parallel(odd.always_clipped, 2))["not_compared"] == []

@@ -1,6 +1,7 @@
 """`python -m shardsim.torch run` and `audit`."""
 
 import argparse
+import contextlib
 import json
 import os
 import sys
@@ -61,7 +62,13 @@ def _audit(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
 def main() -> int:
     parser = _parser()
     options = parser.parse_args(command.with_joined_values(sys.argv[1:]))
-    return command.run(options) if options.command == "run" else _audit(parser, options)
+    if options.command == "audit":
+        return _audit(parser, options)
+    status = command.run(options)
+    # Nothing is left to clean up, and unloading PyTorch would take a tenth of a short run.
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    os._exit(status)
 
 
 if __name__ == "__main__":

@@ -149,7 +149,7 @@ class _Inquiry:
         result = verdict.result
         if verdict.samples_differ and not pairing.manner.replay and not self._launch.replay_batches:
             result.advise("if that is meant, --replay-batches gives the one-process run the ranks' samples")
-        if not verdict.obstacle and not result.failures() and (norms := pairing.probe.norms) and norms.are_rescaled():
+        if not verdict.obstacle and not result.failures() and pairing.may_hide_a_factor(ranks):
             self._check_before_clipping(pairing, is_widened, epsilon, result)
         if obstacle := verdict.obstacle or self._excuse(verdict, ranks, pairing.probe):
             raise _core.InputError(obstacle)

@@ -108,6 +108,13 @@ class Feed:
 
 
 @dataclass
+class Clipping:
+    """By PyTorch's own function, in the first step."""
+
+    factor: float
+
+
+@dataclass
 class GradientNorms:
     """Of the first step: what its last backward pass left, and what its first optimiser is given."""
 

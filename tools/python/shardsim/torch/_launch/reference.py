@@ -18,6 +18,15 @@ class Pairing:
     #: One step of the reference, with its own weights.
     probe: Run
     manner: Manner
+    #: The run that the ranks were judged by.
+    fed: Run | None = None
+
+    def may_hide_a_factor(self, ranks: Run) -> bool:
+        """Of runs that agree. They cannot if PyTorch has clipped both by the same factor."""
+        ours, theirs = self.fed.clip_factors if self.fed else [], ranks.clip_factors
+        is_alike = all(math.isclose(factor, ours[0], rel_tol=1e-4) for factor in ours + theirs) if ours else False
+        is_rescaled = self.probe.norms is not None and self.probe.norms.are_rescaled()
+        return is_rescaled and not (theirs and is_alike and ours[0] < 1)
 
 
 def _sound(reference: Run) -> Run:
@@ -58,7 +67,8 @@ class Reference:
         verdict = pairing.comparison.judge_start()
         if verdict.obstacle or verdict.result.failures():
             return verdict
-        reference = self.fed(pairing).training
+        pairing.fed = self.fed(pairing)
+        reference = pairing.fed.training
         verdict = pairing.comparison.judge(reference, [])
         if verdict.has_doubt:
             verdict = pairing.comparison.judge(reference, [self.fed(pairing, shake).training for shake in (1, -1)])

@@ -20,7 +20,7 @@ from .._private.in_rank.recorder import Recorder
 from .._private.in_rank.samples import Samples
 from .._private.in_rank.widening import watch_half_types, widen_half_types
 from .job import Job, Outcome, run_job
-from .records import Feed, Fetch, GradientNorms, ModelGroup, Remark, Roster, Snapshot
+from .records import Clipping, Feed, Fetch, GradientNorms, ModelGroup, Remark, Roster, Snapshot
 from .replay import Replay
 
 
@@ -69,7 +69,8 @@ class Run:
     fetches: list[list[Fetch]]
     remarks: list[tuple[int, Remark]] = field(default_factory=list)
     occasions: list[list[int]] = field(default_factory=list)
-    #: Of the reference alone.
+    clip_factors: list[float] = field(default_factory=list)
+    #: Of the probe alone.
     norms: GradientNorms | None = None
     outcome: Outcome = field(init=False)
 
@@ -97,6 +98,8 @@ class Run:
                 self.training.add_snapshot(rank, record)
             case ModelGroup():
                 self.training.add_group(rank, list(record.members), record.routes)
+            case Clipping():
+                self.clip_factors.append(record.factor)
             case GradientNorms():
                 self.norms = record
             case Fetch():

@@ -1,7 +1,7 @@
 """Reads and writes this process's own elements of a tensor, unseen by the script and its modes."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -18,7 +18,8 @@ _MOST_DIMS = 8
 
 @contextmanager
 def unseen() -> Iterator[None]:
-    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
+    without_modes = _disable_current_modes() if torch._C._len_torch_dispatch_stack() else nullcontext()
+    with without_modes, torch._C.DisableTorchFunction(), torch.no_grad():
         yield
 
 

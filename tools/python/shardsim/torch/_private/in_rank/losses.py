@@ -32,6 +32,20 @@ def scale_losses(scale: float, on_scaled: Callable[[], None]) -> None:
     wrap(torch.autograd, "backward", backward)
 
 
+def watch_clipping(on_clipped: Callable[[float], None]) -> None:
+    """`on_clipped` is given the factor by which PyTorch's own clipping has scaled this process's gradients."""
+
+    def clip(original: Callable[..., None], /, parameters: Any, *args: Any, **kwargs: Any) -> None:
+        parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
+        before = gradient_norm(parameters)
+        original(parameters, *args, **kwargs)
+        if before > 0:
+            on_clipped(gradient_norm(parameters) / before)
+
+    wrap(torch.nn.utils.clip_grad, "_clip_grads_with_norm_", clip)
+    wrap(torch.nn.utils, "clip_grads_with_norm_", clip)
+
+
 def gradient_norm(tensors: Iterable[torch.Tensor]) -> float:
     with unseen():
         gradients = (local_of(tensor.grad) for tensor in {id(one): one for one in tensors if one.is_leaf}.values())

@@ -106,7 +106,7 @@ def when_imported(name: str, patch: Callable[[ModuleType], None]) -> None:
     before = dict(vars(module))
     patch(module)
     changed = {id(old): vars(module)[key] for key, old in before.items() if vars(module)[key] is not old}
-    if changed:
+    if changed and any(library in sys.modules for library in _PRELOADED):
         _rebind_in_preloaded_libraries(changed)
 
 

@@ -11,12 +11,23 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from ..._launch.records import Array, Feed, GradientNorms, ModelGroup, Place, Remark, Roster, Snapshot, TrainedTensor
+from ..._launch.records import (
+    Array,
+    Clipping,
+    Feed,
+    GradientNorms,
+    ModelGroup,
+    Place,
+    Remark,
+    Roster,
+    Snapshot,
+    TrainedTensor,
+)
 from ..collectives import Transfer
 from . import link
 from .forward_trace import ForwardTrace
 from .local_values import copy_of, gradient_of, is_in_backward, overwrite, stated_layout
-from .losses import gradient_norm
+from .losses import gradient_norm, watch_clipping
 from .module_names import joined
 from .source import user_place
 from .stored_tensors import Checkpoints
@@ -76,6 +87,7 @@ class Recorder:
 
     def install(self) -> None:
         self.forward.install()
+        watch_clipping(lambda factor: None if self.steps else link.send_record(Clipping(factor)))
         if self._is_probe:
             self._checkpoints.install()
         link.observer.place = self.forward.running

@@ -41,7 +41,7 @@ def refuse_gpu_kernels() -> None:
     for name in ("make_graphed_callables", "graph_pool_handle"):
         wrap(torch.cuda, name, _refusal(f"a CUDA graph (torch.cuda.{name})"))
     wrap_class(torch.accelerator, "Graph", _refusal("a CUDA graph (torch.accelerator.Graph)"))
-    wrap(builtins, "__import__", _import)
+    builtins.__import__ = functools.partial(_import, builtins.__import__)
 
 
 def _refusal(kernel: str) -> Callable[..., NoReturn]:
@@ -61,8 +61,7 @@ def _import(
     level: int = 0,
 ) -> Any:
     """A stand-in never enters `sys.modules`, so whoever looks for the package does not find it."""
-    package = name.partition(".")[0]
-    if level == 0 and package in _PACKAGES:
+    if level == 0 and name.startswith(_PACKAGES) and (package := name.partition(".")[0]) in _PACKAGES:
         importer = caller()
         if not is_torch(importer) and importer.f_globals.get("__name__", "").partition(".")[0] not in _PACKAGES:
             if _has_a_way_without(importer):
