@@ -23,6 +23,7 @@ from shardsim.torch._launch.preload import begins_by_importing, preload  # noqa:
 from shardsim.torch._private.in_rank import accumulation  # noqa: E402
 from shardsim.torch._private.in_rank.gpus import map_gpus  # noqa: E402
 from shardsim.torch._private.in_rank.randomness import draw_dtensors_whole, seed_rank, turn_dropout_off  # noqa: E402
+from shardsim.torch._private.in_rank.shared_shapes import share_shapes  # noqa: E402
 from shardsim.torch._private.in_rank.widening import watch_half_types, widen_half_types  # noqa: E402
 
 
@@ -233,3 +234,19 @@ def test_precise_norms_keep_their_shapes_dtypes_and_gradients(dtype):
     torch.testing.assert_close(norms(), wanted)
     with pytest.raises(RuntimeError, match="floating point"):
         torch.linalg.vector_norm(torch.arange(3))
+
+
+def test_shapes_that_one_process_has_shared_are_those_that_another_would_find(tmp_path):
+    def shapes(rank):
+        mesh = init_device_mesh("cpu", (1,))
+        x, y = (dtensors.ones(*shape, device_mesh=mesh) for shape in ((2, 3), (4, 3)))
+        n = x.long()
+        results = [x.sum(0), x.sum(1), y.sum(1), x.sum(1, keepdim=True), x.t(), x.t() * 2, n * 2, n * 2.0, *y.split(3)]
+        return [(one.shape, one.stride(), one.dtype) for one in results]
+
+    wanted = on_gloo(1, shapes, lambda rank: None)
+    assert on_gloo(1, shapes, lambda rank: share_shapes(tmp_path)) == wanted
+    files = sorted(tmp_path.iterdir())
+    files[0].write_bytes(files[0].read_bytes()[:20])
+    assert on_gloo(1, shapes, lambda rank: share_shapes(tmp_path)) == wanted
+    assert sorted(tmp_path.iterdir()) == files

@@ -18,6 +18,7 @@ from .._private.in_rank.losses import scale_losses
 from .._private.in_rank.randomness import draw_dtensors_whole, seed_rank, turn_dropout_off
 from .._private.in_rank.recorder import Recorder
 from .._private.in_rank.samples import Samples
+from .._private.in_rank.shared_shapes import share_shapes
 from .._private.in_rank.widening import watch_half_types, widen_half_types
 from .job import Job, Outcome, run_job
 from .records import Clipping, Feed, Fetch, GradientNorms, ModelGroup, Remark, Roster, Snapshot
@@ -107,6 +108,7 @@ class Run:
 
 
 def journal_in(scratch: Path) -> Path:
+    """The one folder that all runs share as it is."""
     return scratch / "journal"
 
 
@@ -121,6 +123,7 @@ def _run_in_process(launch: Launch, manner: Manner, rank: int, scratch: Path, la
         multiply_halves_in_float32()
 
     seed_rank(rank)
+    share_shapes(journal_in(scratch))
     take_norms_in_float64()
     map_gpus(launch.ranks_per_node, rank % launch.ranks_per_node, remarking(Remark.MAPPED))
     draw_dtensors_whole(remarking(Remark.DRAWN_WHOLE))
