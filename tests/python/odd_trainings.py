@@ -247,3 +247,28 @@ def joined(rank, world, divides_by_all=True):
     model = DistributedDataParallel(seeded())
     with Join([model], divide_by_initial_world_size=divides_by_all):
         train(model, batches(rank, world, steps=3 - rank))
+
+
+def sampling(rank, world, fault=None):
+    """Each rank samples its own actions and masks, and all use rank 0's scale."""
+    model = DistributedDataParallel(seeded())
+    optimizer = torch.optim.AdamW(model.parameters())
+    torch.manual_seed(rank)
+    for x, _ in batches(rank, world):
+        dist.broadcast(scale := torch.rand(1), 0)
+        policy = torch.distributions.Categorical(logits=model(x * torch.empty_like(x).uniform_()) * scale.item())
+        (policy.log_prob(policy.sample()).mean() / (world if fault else 1)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def flat_only(rank, world):
+    """No module holds the parameters, and the last rank's shard is zeros followed by padding."""
+    whole = seeded(lambda: torch.cat([torch.randn(9), torch.ones(8), torch.zeros(8)]))
+    shard = F.pad(whole, (0, -25 % world)).chunk(world)[rank].clone().requires_grad_()
+    optimizer = torch.optim.AdamW([shard])
+    for x, y in batches(rank, world):
+        flat = torch.cat(differentiable.all_gather(shard))
+        (F.mse_loss((x * flat[:8]).sin() * flat[9:17] + flat[17:25] * flat[8], y) / world).backward()
+        optimizer.step()
+        optimizer.zero_grad()

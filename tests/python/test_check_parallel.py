@@ -49,6 +49,8 @@ RIGHT = [
     (odd.local_experts, 2, 24),
     (odd.padded_vocabulary, 3, 7),
     (odd.edited_afterwards, 2, 12),
+    (odd.sampling, 2, 12),
+    (odd.flat_only, 4, 1),
     (odd.master_weights, 2, 12),
     (odd.prefetching, 2, 6),
     (partial(odd.prefetching, uses_numpy=True), 4, 6),
@@ -70,7 +72,7 @@ def test_a_right_program_passes_with_every_parameter_compared(program, ranks, pa
     assert report, report.text
     assert summary(report)["parameters"] == summary(report)["parameters_compared"] == parameters
     assert 0 <= summary(report)["gradient_error"] < 1e-5
-    assert f"compared: {parameters} of {parameters} parameters with one process" in report.text
+    assert f"compared: {parameters} of {parameters} parameter" in report.text
 
 
 @pytest.mark.parametrize(("program", "ranks"), [case[:2] for case in RIGHT], ids=name_of)
@@ -114,6 +116,7 @@ WRONG = [
     (odd.prefetching, "divided_by_all", "gradient_mismatch", "down.bias", "2 times too small"),
     (odd.tied, "no_backward_sum", "gradient_mismatch", "1.norm.weight", "an all-reduce over them is missing"),
     (odd.clipped_by_pytorch, "reduced_twice", "gradient_mismatch", "1.down.bias", "2 times too large"),
+    (odd.sampling, "divided", "gradient_mismatch", "1.down.bias", "2 times too small"),
     (odd.skipping, "one_rank_skips", "replica_mismatch", "0.norm.weight", "they take 3 and 2 optimiser steps"),
     (odd.half_type_in_one_process_only, "scaled", "gradient_mismatch", "1.down.bias", "1.01 times too large"),
 ]
@@ -256,6 +259,7 @@ def test_a_checkpoint_that_the_ranks_do_not_load_fails(tmp_path):
     torch.save(t.Mlp().state_dict(), tmp_path / "start.pt")
 
     def program(rank, world, loads_after_wrapping):
+        torch.save({"rank": rank}, tmp_path / f"settings{rank}.pt")
         model = t.Mlp()
         wrapped = torch.nn.parallel.DistributedDataParallel(model) if world > 1 else model
         (wrapped if loads_after_wrapping else model).load_state_dict(torch.load(tmp_path / "start.pt"), strict=False)
@@ -265,6 +269,17 @@ def test_a_checkpoint_that_the_ranks_do_not_load_fails(tmp_path):
     assert right and summary(right)["notes"] == [], right.text
     first = check_parallel(partial(program, loads_after_wrapping=True), 2).failures[0]
     assert first.at == "up.weight" and "from a file's values in one process" in first.message
+
+
+def test_a_checkpoint_of_the_scripts_own_draws_may_differ(tmp_path):
+    def program(rank, world):
+        torch.manual_seed(world)
+        model = t.Mlp()
+        torch.save(model.state_dict(), tmp_path / f"{rank}.pt")
+        model.load_state_dict(torch.load(tmp_path / f"{rank}.pt"))
+        t.train(torch.nn.parallel.DistributedDataParallel(model), t.batches(rank, world))
+
+    assert check_parallel(program, 2, strict=True)
 
 
 def test_samples_that_cannot_be_replayed_decide_nothing():

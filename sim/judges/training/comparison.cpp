@@ -163,6 +163,8 @@ bool Comparison::judge_scale(const TrainingRecord& reference, ScenarioResult& re
   constexpr double precision = 1e-3;
   if (layouts_.failure || !layouts_.obstacle.empty()) return false;
   const auto [got, wanted] = first_gradients(reference);
+  // What is added to the gradients afterwards, such as noise, is all that is left of them.
+  if (norm(wanted) > precision * norm(first_gradients(model_.record()).second)) return false;
   const double factor = best_factor(got, wanted);
   if (!(distance(got, wanted, factor) < precision * norm(got))) return false;
   if (std::abs(factor - 1) <= precision) return true;

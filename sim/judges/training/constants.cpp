@@ -150,7 +150,7 @@ std::vector<Location> chunk_locations(const ReferenceModel& reference, int targe
   const auto dim = static_cast<int>(std::ranges::mismatch(shape, cut).in1 - shape.begin());
   if (dim == shape.size() || !std::equal(shape.begin() + dim + 1, shape.end(), cut.begin() + dim + 1)) return {};
 
-  // Chunks of one size, of which the last is padded; or those of torch.chunk, of which the last is short.
+  // Chunks of one size, of which the last is padded; or those of torch.chunk, or of torch.tensor_split.
   const int64_t count = ceil_div(cut[dim], shape[dim]);
   const auto padded = [&](int64_t index) {
     return Interval{index * shape[dim], std::min(cut[dim], (index + 1) * shape[dim])};
@@ -160,6 +160,9 @@ std::vector<Location> chunk_locations(const ReferenceModel& reference, int targe
     const int64_t place = std::ranges::find(group.members, rank) - group.members.begin();
     const Interval own = chunk(cut[dim], std::ssize(group.members), place);
     if (own.size() == shape[dim]) chunks.push_back(own);
+    const auto [least, longer] = std::div(cut[dim], std::ssize(group.members));
+    const int64_t begin = place * least + std::min(place, longer);
+    if (longer > 0 && least + (place < longer ? 1 : 0) == shape[dim]) chunks.push_back({begin, begin + shape[dim]});
     if (count <= std::ssize(group.members) && place < count) chunks.push_back(padded(place));
   }
   for (int64_t index = 0; index < count; ++index) chunks.push_back(padded((rank + index) % count));

@@ -115,7 +115,7 @@ Failure departure_at(const ModuleTrace& module, const Gathered& all, const Modul
   } else if (before != nullptr && is_inside(before->name, module.name)) {
     message += fmt::format("\nthe modules inside it agree, so the fault is in its own code, after {}", shown(*before));
   } else if (input.error >= 0) {
-    message += "\nits input has the right values, so look at its own code and at which shards it pairs";
+    message += "\nits input has the right values, so look at their order, its own code, and which shards it pairs";
   }
   return {FailureKind::ValueMismatch, std::move(at), std::move(message), all.source};
 }

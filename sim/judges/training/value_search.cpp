@@ -104,7 +104,8 @@ void ValueSearch::find_part(const Keys& keys, Interval part, int64_t row_length,
     if (!found.empty()) {
       const Match& last = found.back();
       if (last.local + last.length == part.begin) next = grown(keys, part, part.begin, last.start + last.length);
-      if (found.size() > 1) strided = grown(keys, part, part.begin, 2 * last.start - found[found.size() - 2].start);
+      if (found.size() > 1 && part.size() == row_length)
+        strided = grown(keys, part, part.begin, 2 * last.start - found[found.size() - 2].start);
     }
     Match best = strided.length == part.size() ? strided : next;
     int64_t window_end = part.end;

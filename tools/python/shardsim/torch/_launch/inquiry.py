@@ -169,7 +169,7 @@ class _Inquiry:
         if verdict.has_foreign_samples and self._launch.replay_batches and not has_known_samples:
             return (
                 "the ranks train on other samples than one process does, and --replay-batches knows only those of "
-                "a DataLoader and of PyTorch's and NumPy's draws; give both the same ones, or use --no-reference"
+                "a DataLoader and of the common random draws; give both the same ones, or use --no-reference"
             )
         if shapes := probe.said(Remark.SHRUNK_MESH):
             return (

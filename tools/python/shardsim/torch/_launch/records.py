@@ -97,6 +97,7 @@ class Fetch:
     stream: tuple[str, int]
     is_draw: bool
     is_before_first_step: bool
+    #: Empty to say that the rank does not keep what it draws there.
     pickled: bytes
 
 

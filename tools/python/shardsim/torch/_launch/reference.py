@@ -57,7 +57,12 @@ class Reference:
         if replays and (replay := Replay(ranks.fetches, probe.fetches[0])).replicas:
             self._notes.append(f"the one-process run was given the samples of the ranks, in {replay.replicas} parts")
             manner = replace(manner, replay=replay)
-            probe = self._run(manner)
+            own, probe = probe, self._run(manner)
+            if (why := probe.first_failure()) and not own.first_failure():
+                raise _core.InputError(
+                    "the one-process run fails on the ranks' samples and random draws, joined along their first "
+                    f"dimension; give both runs the same ones, or use --no-reference\n{why}"
+                )
         for shape in _sound(probe).said(Remark.SHRUNK_MESH):
             self._notes.append(f"one process asks for a mesh of shape {shape}, and was given one of a single rank")
         comparison = _core.Comparison(ranks.training, probe.training, ranks.outcome.groups, epsilon)

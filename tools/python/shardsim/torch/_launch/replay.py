@@ -33,7 +33,9 @@ class Replay:
             for fetch in fetches:
                 streams[fetch.stream].append(fetch.pickled)
             for stream, batches in streams.items():
-                if not any(known[: len(batches)] == batches[: len(known)] for known in self._replicas[stream]):
+                if b"" not in batches and not any(
+                    known[: len(batches)] == batches[: len(known)] for known in self._replicas[stream]
+                ):
                     self._replicas[stream].append(batches)
             on_rank |= _counts_before_first_step(fetches)
         # A later epoch's iterator goes as the first one's did.

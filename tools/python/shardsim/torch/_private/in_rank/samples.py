@@ -3,7 +3,7 @@
 import io
 import os
 import pickle
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
@@ -15,13 +15,16 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from ..._launch.records import Fetch, Remark
 from ..._launch.replay import Replay, Stream
 from ..._tensors import dtype_name
+from ..collectives import Transfer
 from . import link
 from .local_values import is_in_backward, unseen
 from .patching import caller, is_torch, when_imported, wrap
 from .recorder import Recorder
 
 _DRAWS = ("rand", "randn", "randint", "normal", "bernoulli", "multinomial", "rand_like", "randn_like", "randint_like")
-_GENERATOR_DRAWS = ("integers", "random", "uniform", "normal", "standard_normal", "choice")
+_METHOD_DRAWS = ("bernoulli", "multinomial")
+_FILLS = ("uniform_", "normal_", "bernoulli_", "exponential_", "random_")
+_GENERATOR_DRAWS = ("integers", "random", "uniform", "normal", "standard_normal", "choice", "beta", "binomial")
 _NUMPY_DRAWS = ("rand", "randn", "randint", *_GENERATOR_DRAWS[1:])
 _LARGEST_DRAW = 1 << 24
 _NUMPY_DTYPES = ("float32", "float64", "int32", "int64")
@@ -68,6 +71,7 @@ class Samples:
         self._replay = replay
         self._iterators: Counter[str] = Counter()
         self._fetched: Counter[Stream] = Counter()
+        self._last_draws: deque[tuple[torch.Tensor, Stream]] = deque(maxlen=4)
         self._is_loading = False
         self._process = os.getpid()
 
@@ -75,6 +79,17 @@ class Samples:
         _BaseDataLoaderIter.__next__ = self._loading(_BaseDataLoaderIter.__next__)
         for name in _DRAWS:
             wrap(torch, name, self._draw)
+        for name in _METHOD_DRAWS:
+            wrap(torch.Tensor, name, self._draw)
+        for name in _FILLS:
+            wrap(torch.Tensor, name, self._fill)
+        observe = link.observer.on_call
+
+        def on_call(transfer: Transfer) -> None:
+            observe(transfer)
+            self._on_call(transfer)
+
+        link.observer.on_call = on_call
         when_imported("numpy.random", self._watch_numpy)
 
     def _watch_numpy(self, module: ModuleType) -> None:
@@ -131,15 +146,32 @@ class Samples:
     def _draw(self, draw: Callable[..., torch.Tensor], /, *args: Any, **kwargs: Any) -> torch.Tensor:
         return self._drawn(draw(*args, **kwargs))
 
+    def _fill(self, fill: Callable[..., torch.Tensor], /, *args: Any, **kwargs: Any) -> torch.Tensor:
+        """If the replayed draw is larger, only a script that goes on with the result can be given it."""
+        own = fill(*args, **kwargs)
+        drawn = own if isinstance(own, torch.nn.Parameter) or own.requires_grad else self._drawn(own)
+        return own.copy_(drawn) if drawn is not own and drawn.shape == own.shape else drawn
+
+    def _on_call(self, transfer: Transfer) -> None:
+        """A draw that a broadcast overwrites is no sample of this rank's."""
+        for tensor in transfer.outputs if transfer.kind == "broadcast" and transfer.other != transfer.place else ():
+            for drawn, stream in self._last_draws:
+                if drawn.data_ptr() == tensor.data_ptr():
+                    link.send_record(Fetch(stream, True, False, b""))
+
     def _drawn(self, own: torch.Tensor) -> torch.Tensor:
         if not self._is_in_training_loop() or type(own) is not torch.Tensor or own.is_meta:
             return own
-        if is_torch(frame := caller()) or own.dim() == 0 or own.numel() > _LARGEST_DRAW:
+        frame = caller()
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith("torch.distributions."):
+            frame = frame.f_back
+        if is_torch(frame) or own.dim() == 0 or own.numel() > _LARGEST_DRAW:
             return own
         # An evaluation, which one rank may do alone, often draws at the same line as training.
         stream = (f"{frame.f_code.co_filename}:{frame.f_lineno} {torch.is_grad_enabled()}", frame.f_lasti)
         if not self._replay or not self._replay.has(stream):
             self._record(stream, True, own)
+            self._last_draws.append((own, stream))
             return own
         parts = self._next_of(stream)
         if not parts or parts[0].dim() != own.dim():

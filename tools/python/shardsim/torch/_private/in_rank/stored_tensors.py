@@ -1,10 +1,12 @@
 """Sees the tensors that a process reads from PyTorch's files and from safetensors."""
 
+import functools
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from .local_values import local_of, unseen
 from .patching import when_imported, wrap, wrap_class
@@ -66,26 +68,26 @@ def _fingerprint(tensor: Any) -> tuple[float, ...] | None:
 
 
 class Checkpoints:
-    """Knows the tensors that were read before this process had saved any, and so owe nothing to its own seeds."""
+    """Knows the tensors that this process has read and did not save itself, and so owe nothing to its own seeds."""
 
     def __init__(self) -> None:
-        self._read: set[tuple[float, ...]] = set()
-        self._has_saved = False
+        self._read: set[tuple[float, ...] | None] = set()
+        self._saved: set[tuple[float, ...] | None] = {None}
 
     def install(self) -> None:
-        map_stored_tensors(self._note)
-        for module in (torch, torch.serialization):
-            wrap(module, "save", self._save)
-        when_imported("safetensors", lambda module: wrap(module, "serialize_file", self._save))
+        map_stored_tensors(self._on_read)
+        wrap(torch.Tensor, "__reduce_ex__", self._save)
+        for name in ("save_file", "save"):
+            when_imported("safetensors.torch", functools.partial(wrap, name=name, around=self._save))
 
     def __contains__(self, tensor: torch.Tensor) -> bool:
         return bool(self._read) and _fingerprint(tensor) in self._read
 
-    def _note(self, tensor: Any) -> Any:
-        if not self._has_saved and (fingerprint := _fingerprint(tensor)):
+    def _on_read(self, tensor: Any) -> Any:
+        if (fingerprint := _fingerprint(tensor)) not in self._saved:
             self._read.add(fingerprint)
         return tensor
 
     def _save(self, save: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        self._has_saved = True
+        self._saved.update(map(_fingerprint, tree_leaves((args, kwargs))))
         return save(*args, **kwargs)
