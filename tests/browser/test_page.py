@@ -196,7 +196,7 @@ def test_a_scripts_modules_open_at_those_that_depart(report, tmp_path):
         {"name": "layers.1.mlp.up.weight", "type": "", "error": "0.5", "departs": True},
     ]
     html = tmp_path / "report.html"
-    html.write_text(html.read_text().replace('"tree":[]', f'"tree":{json.dumps(tree)}'))
+    html.write_text(html.read_text().replace('"tree": []', f'"tree": {json.dumps(tree)}'))
     page.reload()
     expect(page.locator(".tree .fail")).to_have_text("gradient 0.5")
     expect(page.locator(".tree .fail")).to_be_visible()
