@@ -9,6 +9,8 @@ import warnings
 import torch
 import torch.distributed as dist
 
+from shardsim.torch._private.groups import forget_meshes
+
 
 def _run(function, sending):
     torch.set_num_threads(1)
@@ -60,6 +62,7 @@ def on_gloo(size, function, prepare):
     """Calls `prepare(rank)`, joins a group of `size` ranks, and calls `function(rank)`."""
 
     def rank_main(folder, rank):
+        forget_meshes()
         prepare(rank)
         store = dist.FileStore(f"{folder}/store", size)
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size)

@@ -7,6 +7,8 @@ import pytest
 import torch
 import torch.distributed as dist
 import trainings as t
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from shardsim import InputError
 from shardsim.torch import check_parallel
@@ -280,6 +282,18 @@ def test_a_checkpoint_of_the_scripts_own_draws_may_differ(tmp_path):
         t.train(torch.nn.parallel.DistributedDataParallel(model), t.batches(rank, world))
 
     assert check_parallel(program, 2, strict=True)
+
+
+def test_what_this_process_has_cached_as_one_rank_does_not_reach_the_others():
+    def gather_uneven_shards():
+        whole, mesh = torch.arange(7.0), init_device_mesh("cpu", (2, 2))
+        return whole, distribute_tensor(whole, mesh, [Shard(0), Shard(0)], src_data_rank=None).full_tensor()
+
+    dist.init_process_group("fake", rank=0, world_size=4, store=FakeStore())
+    gather_uneven_shards()
+    dist.destroy_process_group()
+    report = check_parallel(lambda: torch.testing.assert_close(*gather_uneven_shards()), 4, reference=False)
+    assert report, report.text
 
 
 def test_samples_that_cannot_be_replayed_decide_nothing():

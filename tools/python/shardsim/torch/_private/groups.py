@@ -6,10 +6,17 @@ from typing import Any
 
 import torch.distributed as dist
 from torch.distributed.distributed_c10d import _resolve_process_group
-from torch.distributed.tensor import DTensor, Placement
+from torch.distributed.tensor import DTensor, Placement, _redistribute
 from torch.distributed.tensor.debug import _clear_sharding_prop_cache
 from torch.distributed.tensor.placement_types import _MaskPartial, _StridedShard
 from torch.testing._internal.distributed.fake_pg import FakeStore
+
+
+def forget_meshes() -> None:
+    """DTensor's caches take a mesh for any equal one, even another rank's, and hold its groups and its shard sizes."""
+    _clear_sharding_prop_cache()
+    _redistribute._gen_transform_infos.cache_clear()
+    _redistribute.clear_redistribute_planner_cache()
 
 
 @contextmanager
@@ -24,7 +31,7 @@ def fake_world(rank: int, world_size: int) -> Iterator[None]:
         if dist.is_initialized():
             dist.destroy_process_group()
         # Cached decisions hold meshes, which know this rank's coordinates.
-        _clear_sharding_prop_cache()
+        forget_meshes()
 
 
 def process_group(handle: Any) -> Any:

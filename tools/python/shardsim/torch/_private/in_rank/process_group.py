@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch.distributed import c10d_logger
 from torch.distributed import distributed_c10d as c10d
 
+from ..groups import forget_meshes
 from . import link, races, work
 from .group import BACKEND, Group
 from .store import Store, TCPStore
@@ -118,6 +119,7 @@ def _skipping_second(init: Callable[..., None]) -> Callable[..., None]:
 
 def install(world_size: int) -> None:
     _state.world_size = world_size
+    forget_meshes()
     dist.Backend.register_backend(
         BACKEND, lambda given, ours: Group(given.store, given.group_rank, *ours), extended_api=True, devices=["cpu"]
     )
