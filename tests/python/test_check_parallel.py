@@ -74,7 +74,8 @@ def test_a_right_program_passes_with_every_parameter_compared(program, ranks, pa
     assert report, report.text
     assert summary(report)["parameters"] == summary(report)["parameters_compared"] == parameters
     assert 0 <= summary(report)["gradient_error"] < 1e-5
-    assert f"compared: {parameters} of {parameters} parameter" in report.text
+    noun = "parameter" if parameters == 1 else "parameters"
+    assert f"compared: {parameters} of {parameters} {noun} with one process" in report.text
 
 
 @pytest.mark.parametrize(("program", "ranks"), [case[:2] for case in RIGHT], ids=name_of)

@@ -12,7 +12,6 @@ from .._private.in_rank.gpus import hide_real_gpus, name_gpu_only_ops
 
 # Optimisers import torch._dynamo when they are first used.
 _TORCH = (
-    "numpy",
     "torch._dynamo",
     "torch.distributed.checkpoint",
     "torch.distributed.fsdp",

@@ -32,12 +32,12 @@ def scale_losses(scale: float, on_scaled: Callable[[], None]) -> None:
     wrap(torch.autograd, "backward", backward)
 
 
-def watch_clipping(on_clipped: Callable[[float], None]) -> None:
+def watch_clipping(is_wanted: Callable[[], bool], on_clipped: Callable[[float], None]) -> None:
     """`on_clipped` is given the factor by which PyTorch's own clipping has scaled this process's gradients."""
 
     def clip(original: Callable[..., None], /, parameters: Any, *args: Any, **kwargs: Any) -> None:
         parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
-        before = gradient_norm(parameters)
+        before = gradient_norm(parameters) if is_wanted() else 0
         original(parameters, *args, **kwargs)
         if before > 0:
             on_clipped(gradient_norm(parameters) / before)

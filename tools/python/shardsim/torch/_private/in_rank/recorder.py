@@ -87,7 +87,7 @@ class Recorder:
 
     def install(self) -> None:
         self.forward.install()
-        watch_clipping(lambda factor: None if self.steps else link.send_record(Clipping(factor)))
+        watch_clipping(lambda: self.steps == 0, lambda factor: link.send_record(Clipping(factor)))
         if self._is_probe:
             self._checkpoints.install()
         link.observer.place = self.forward.running
