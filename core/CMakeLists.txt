@@ -5,6 +5,7 @@ target_link_libraries(shardsim_core PUBLIC fmt::fmt Threads::Threads PRIVATE $<B
 compile_together(shardsim_core ops base layout)
 compile_together(shardsim_core lower exec plan)
 compile_together(shardsim_core tensor)
+compile_together(shardsim_core proof formula)
 
 # Each file of ops/builtin declares a family of ops, in a function that is named after it.
 file(GLOB families RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ops/builtin CONFIGURE_DEPENDS ops/builtin/*.cpp)

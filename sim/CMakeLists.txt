@@ -32,8 +32,9 @@ endfunction()
 add_room(model)
 add_room(runtime USES model LIBRARIES TBB::tbb ${CMAKE_DL_LIBS})
 add_room(judges USES model runtime)
-# The launcher's judge is a unit of its own, so that the two compile side by side.
+# These judges are units of their own, so that they compile side by side.
 compile_together(shardsim_judges judges/training)
+compile_together(shardsim_judges judges/proofs)
 add_room(input USES model runtime JSON)
 add_room(report USES model runtime input JSON)
 add_room(run USES model runtime judges input JSON)

@@ -21,6 +21,14 @@ class BackendError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// Two parts of shardsim contradict each other. No verdict can then be trusted, so it ends a run as a backend's failure
+/// does.
+class InternalError : public BackendError {
+ public:
+  explicit InternalError(const std::string& what)
+      : BackendError("internal error, which is a bug in shardsim: " + what) {}
+};
+
 template <class... Values>
 [[noreturn]] void refuse(fmt::format_string<Values...> format, Values&&... values) {
   throw Refusal(fmt::format(format, std::forward<Values>(values)...));

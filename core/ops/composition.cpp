@@ -87,6 +87,15 @@ std::shared_ptr<const Op> compose(Composition composition) {
     Tape tape(call.inputs, call.wanted);
     return tape.backward(run_on(tape, *body), call);
   };
+  op->formula = [body](const FormulaCall& whole) {
+    int step = 0;
+    return body->interpret(whole.inputs, [&](const Composition::Call& call, const Exprs& operands) {
+      if (!call.op->formula)
+        throw formula::NoFormula(fmt::format("it calls {}, a kernel with no formula", call.op->name));
+      operands[0].formula->enter(fmt::format("{} (step {} of {})", call.op->name, ++step, body->name));
+      return call.op->formula({operands, call.args, call.outputs.size()});
+    });
+  };
   op->reduction_length = [body](const RuleCall& whole) {
     Tape tape(whole.inputs);
     int64_t terms = 1;

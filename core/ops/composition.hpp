@@ -55,8 +55,8 @@ class Composition {
   Numbers results_;
 };
 
-/// An op whose forward and gradient run the calls in turn. It has no rules: placed operands go through the calls one
-/// by one.
+/// An op whose forward, gradient and formula take the calls in turn. It has no rules: placed operands go through the
+/// calls one by one.
 std::shared_ptr<const Op> compose(Composition composition);
 
 }  // namespace shardsim::internal

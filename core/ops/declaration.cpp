@@ -1,5 +1,6 @@
 #include "core/ops/declaration.hpp"
 
+#include "core/ops/derived_rules.hpp"
 #include "core/ops/signature.hpp"
 #include "core/ops/tape.hpp"
 
@@ -36,11 +37,11 @@ Declaration& Declaration::gradient(Tensor (*function)(const Tensor&, const Tenso
   return *this;
 }
 
-Declaration& Declaration::placed_gradient(Term (*formula)(const Term&, const Term&, const Term&, const Args&)) {
-  const auto placed = [formula](Composer& composer, Composer::Handle input, Composer::Handle output,
-                                Composer::Handle output_grad, const Args& args) {
+Declaration& Declaration::placed_gradient(Term (*definition)(const Term&, const Term&, const Term&, const Args&)) {
+  const auto placed = [definition](Composer& composer, Composer::Handle input, Composer::Handle output,
+                                   Composer::Handle output_grad, const Args& args) {
     const Term x = Term(composer, input).reduced();
-    return formula(x, Term(composer, output).reduced(), Term(composer, output_grad).reduced(), args)
+    return definition(x, Term(composer, output).reduced(), Term(composer, output_grad).reduced(), args)
         .to(x.dtype())
         .value();
   };
@@ -53,26 +54,37 @@ Declaration& Declaration::placed_gradient(Term (*formula)(const Term&, const Ter
   return *this;
 }
 
-Declaration& Declaration::defined_by(Formula formula) {
-  op_->forward = [formula](Operands inputs, const Args& args) {
+Declaration& Declaration::defined_by(Definition definition) {
+  op_->forward = [definition](Operands inputs, const Args& args) {
     Tape tape(inputs);
-    return list_of(tape.tensor(formula(terms_of(tape, tape.inputs()), args).value()));
+    return list_of(tape.tensor(definition(terms_of(tape, tape.inputs()), args).value()));
   };
-  op_->gradient = [formula](const GradientCall& call) {
+  op_->gradient = [definition](const GradientCall& call) {
     Tape tape(call.inputs, call.wanted);
-    const Term output = formula(terms_of(tape, tape.inputs()), call.args);
+    const Term output = definition(terms_of(tape, tape.inputs()), call.args);
     return tape.backward({output.value()}, call);
   };
   return *this;
 }
 
-Declaration& Declaration::decompose(Test helps, Formula formula) {
-  op_->decompose = [helps, formula](Composer& composer, const Composer::Handles& inputs,
-                                    const Args& args) -> std::optional<Composer::Handles> {
+Declaration& Declaration::decompose(Test helps, Definition definition) {
+  op_->decompose = [helps, definition](Composer& composer, const Composer::Handles& inputs,
+                                       const Args& args) -> std::optional<Composer::Handles> {
     const Terms terms = terms_of(composer, inputs);
     if (!helps(terms, args)) return std::nullopt;
-    return Composer::Handles{formula(terms, args).value()};
+    return Composer::Handles{definition(terms, args).value()};
   };
+  return *this;
+}
+
+Declaration& Declaration::formula(Expr (*function)(const Exprs&, const Args&)) {
+  return formula([function](const FormulaCall& call) { return Exprs{function(call.inputs, call.args)}; });
+}
+
+Declaration& Declaration::formula(std::function<Exprs(const FormulaCall&)> function) {
+  op_->formula = std::move(function);
+  if (!op_->rules && !op_->only_reshapes)
+    op_->rules = [op = op_](const RuleCall& call) { return derive_rules(*op, call); };
   return *this;
 }
 

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "core/formula/notation.hpp"
 #include "core/ops/dimensions.hpp"
 #include "core/ops/rule_set.hpp"
 #include "core/ops/term.hpp"
@@ -12,7 +13,7 @@ namespace shardsim::internal {
 /// Fills in a built-in Op from plain functions, which spares each its own std::function and the same few chores.
 class Declaration {
  public:
-  using Formula = Term (*)(const Terms& inputs, const Args&);
+  using Definition = Term (*)(const Terms& inputs, const Args&);
   using Test = bool (*)(const Terms& inputs, const Args&);
 
   explicit Declaration(Op& op) : op_(&op) {}
@@ -25,13 +26,19 @@ class Declaration {
   /// For an op whose only differentiable input is the first.
   Declaration& gradient(Tensor (*function)(const Tensor& x, const Tensor& output_grad, const Args&));
   /// Sets both `placed_gradient` and `gradient`.
-  Declaration& placed_gradient(Term (*formula)(const Term& x, const Term& output, const Term& output_grad,
-                                               const Args&));
-  /// Sets `forward` and `gradient` from a formula in other ops.
-  Declaration& defined_by(Formula formula);
-  Declaration& decompose(Test helps, Formula formula);
+  Declaration& placed_gradient(Term (*definition)(const Term& x, const Term& output, const Term& output_grad,
+                                                  const Args&));
+  /// Sets `forward` and `gradient` from a definition in other ops.
+  Declaration& defined_by(Definition definition);
+  Declaration& decompose(Test helps, Definition definition);
   /// Sets all three.
-  Declaration& defined_by(Formula formula, Test helps) { return defined_by(formula).decompose(helps, formula); }
+  Declaration& defined_by(Definition definition, Test helps) {
+    return defined_by(definition).decompose(helps, definition);
+  }
+  /// Also gives the op the rules that `derive_rules` finds, unless it has some.
+  Declaration& formula(Expr (*function)(const Exprs& inputs, const Args&));
+  Declaration& formula(std::function<Exprs(const FormulaCall&)> function);
+  /// For an op that offers propagation other rules than those. The tests prove them from its formula.
   Declaration& rules(void (*function)(RuleSet&));
   Declaration& reduction_length(int64_t (*function)(const RuleCall&));
 
@@ -61,6 +68,13 @@ inline Tensor zeros(const Dims& shape, const Tensor& like) {
 }
 /// The "dtype" argument, if it is given.
 inline DType dtype_or(const Args& args, DType fallback) { return args.has("dtype") ? args.dtype("dtype") : fallback; }
+/// An integer tensor cuts a scale to an integer.
+inline Scalar scale_for(DType dtype, Scalar scale) { return is_floating(dtype) ? scale : Scalar(scale.integer()); }
+inline Dims named_dims(Expr x, const Args& args) { return named_dims(x.outline().shape(), args); }
+inline int dim_arg(Expr x, const Args& args) { return dim_arg(x.outline(), args); }
+inline Expr at_least_1d(Expr x) { return x.ndim() > 0 ? x : with_unit_dim(x, 0); }
+/// Undoes `at_least_1d` of `model`.
+inline Expr with_dims_of(Expr model, Expr x) { return model.ndim() > 0 ? x : without_unit_dims(x, {0}); }
 /// Refuses a tensor that is not floating.
 void require_floating(std::string_view op, const Tensor& x);
 /// Whether ranks split a dimension of the first input that "dim" names.

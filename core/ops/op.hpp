@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/formula/formula.hpp"
 #include "core/layout/placement.hpp"
 #include "core/ops/args.hpp"
 #include "core/tensor/tensor.hpp"
@@ -14,6 +15,8 @@
 namespace shardsim::internal {
 
 using Operands = std::span<const Tensor>;
+using formula::Expr;
+using formula::Exprs;
 
 /// One argument of an op that is not a tensor.
 struct Param {
@@ -57,6 +60,14 @@ struct RuleCall {
   Operands inputs;
   Operands outputs;
   const Args& args;
+};
+
+/// What an op's formula is written from.
+struct FormulaCall {
+  const Exprs& inputs;
+  const Args& args;
+  /// How many outputs the call has, which for `split` depends on a size.
+  size_t outputs;
 };
 
 /// Lets an op be written in terms of other ops on placed tensors. Each call is propagated and differentiated like a
@@ -111,6 +122,10 @@ struct Op {
   /// One tensor for each input, of its shape and dtype; undefined where it is not wanted or is zero. It is linear in
   /// the output gradients. Empty for an op that gradients do not pass (`detach`, comparisons).
   std::function<Tensors(const GradientCall&)> gradient;
+
+  /// Adds the op's equations to the formula of its inputs, for a call that `forward` accepts, and gives its outputs.
+  /// Empty for a user's kernel.
+  std::function<Exprs(const FormulaCall&)> formula;
 
   /// The rules besides all-`R`, best first: a tie in cost goes to the earlier. Empty if there are none.
   std::function<std::vector<AxisRule>(const RuleCall&)> rules;

@@ -4,7 +4,7 @@
 
 namespace shardsim::internal {
 
-/// A value of a Composer, with the notation that formulas are written in. One formula then serves placed tensors,
+/// A value of a Composer, with the notation that definitions are written in. One definition then serves placed tensors,
 /// through the engine's composer, and local ones, through a Tape. Dimensions are not negative.
 class Term {
  public:

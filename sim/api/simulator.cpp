@@ -299,8 +299,9 @@ std::vector<RuleVerdict> Simulator::check_rules(const std::string& op, const std
     std::vector<RuleVerdict> verdicts;
     for (const in::RuleVerdict& found : outcome.verdicts) {
       const auto failure = std::ranges::find(outcome.failures, found.rule, &in::Failure::at);
-      verdicts.push_back(
-          {found.rule, found.verdict, found.trials, failure != outcome.failures.end() ? failure->message : ""});
+      verdicts.push_back({found.rule, found.verdict, found.trials,
+                          failure != outcome.failures.end() ? failure->message : "", !found.proof.empty(), found.proof,
+                          found.unproved_because});
     }
     return verdicts;
   });

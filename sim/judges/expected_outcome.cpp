@@ -42,7 +42,6 @@ a weak check is a failure only with "strict": true)";
                              expected.failure_source});
 }
 
-/// They come after the other failures, which say more.
 void fail_weak_checks(ScenarioResult& result) {
   const auto is_weak = [](const Warning& warning) { return warning.kind == WarningKind::WeakCheck; };
   for (const Warning& warning : result.warnings) {
@@ -59,6 +58,8 @@ void judge_outcome(const ExpectedOutcome& expected, bool is_strict, ScenarioResu
   std::erase_if(missing,
                 [&](WarningKind kind) { return std::ranges::count(result.warnings, kind, &Warning::kind) > 0; });
   if (is_strict) fail_weak_checks(result);
+  // Weak checks come after the other failures, which say more.
+  std::ranges::stable_partition(result.failures, [](const Failure& one) { return one.kind != FailureKind::WeakCheck; });
   if (!expected.failure_kinds.empty()) judge_failures(expected, result);
   for (const WarningKind kind : missing) {
     result.failures.push_back({FailureKind::Expectation, "expect_warnings",

@@ -80,6 +80,7 @@ class FindingsLog {
   std::vector<Warning> warnings;
   int64_t checks = 0;
   int64_t checks_not_run = 0;
+  ForcedRuleCounts forced_rules;
   bool lacked_memory = false;
 
  private:

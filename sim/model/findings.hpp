@@ -84,4 +84,13 @@ class Fault : public std::runtime_error {
   FailureKind kind_;
 };
 
+/// How the rules that steps force were judged, where there was no data. A step counts each time that it is taken.
+struct ForcedRuleCounts {
+  int64_t total() const { return proved + tested + unchecked; }
+
+  int64_t proved = 0;
+  int64_t tested = 0;
+  int64_t unchecked = 0;
+};
+
 }  // namespace shardsim::internal

@@ -50,6 +50,9 @@ struct RuleVerdict {
   bool is_blamed = false;
   /// Which entry of the scenario's "rules" it belongs to.
   int entry = 0;
+  /// A rule that holds has one of these: the derivation of its verdict, in a few lines, or why it is only tested.
+  std::string proof;
+  std::string unproved_because;
 };
 
 struct RuleOutcome {
@@ -110,6 +113,8 @@ struct ScenarioResult {
   /// Comparisons of values in the program and the redistributions: those made, and those that the settings left out.
   int64_t checks = 0;
   int64_t checks_not_run = 0;
+  /// Only with `shapes_only`.
+  ForcedRuleCounts forced_rules;
   /// Whether a higher limit on memory might have settled or explained more.
   bool lacked_memory = false;
   std::vector<Traffic> traffic;

@@ -56,7 +56,7 @@ struct InnerCall {
 
 /// A call whose rules are to be decided.
 struct RuleProblem {
-  /// Only its forward function, parameters and composition are read. It is never given a batch.
+  /// Trials read only its forward function, parameters and composition. It is never given a batch.
   std::shared_ptr<const Op> op;
   /// Bound.
   Args args;
@@ -70,6 +70,10 @@ struct RuleProblem {
   std::function<std::vector<InnerCall>(Operands)> inner_calls;
   /// Whether such a kernel may add floats up, which those calls do not show.
   bool kernel_sums = false;
+  /// For a kernel: a composition that is believed to do the same, from which its rules may be proved, or why there is
+  /// none.
+  std::shared_ptr<const Op> written_as;
+  std::string not_written_because;
 
   bool is_made_of_calls() const { return op->composition || inner_calls; }
   /// The size called `name`, which is added if it is new.

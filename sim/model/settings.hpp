@@ -18,6 +18,8 @@ struct RunSettings {
   bool share_slots = true;
   /// Also keeps what a report draws. No verdict depends on it.
   bool pictures = false;
+  /// Makes a failure of a claim, or with `shapes_only` a forced rule, that is not proved.
+  bool require_proof = false;
 };
 
 }  // namespace shardsim::internal

@@ -16,6 +16,7 @@ struct TextStyle {
   std::string rerun_flags;
   /// Scenarios that were given as text have no file that a command could rerun.
   bool has_files = true;
+  bool shows_proofs = false;
 };
 
 /// Each scenario, then the summary. Input errors are counted but not shown: they go to standard error.
@@ -23,7 +24,7 @@ std::string text_report(const Report& report, const TextStyle& style);
 /// The failed scenarios with a command to rerun each, then the totals.
 std::string text_summary(const Report& report, const TextStyle& style);
 /// One line for each verdict, under its call.
-std::string text_verdicts(const std::vector<RuleVerdict>& verdicts);
+std::string text_verdicts(const std::vector<RuleVerdict>& verdicts, bool shows_proofs = false);
 /// "(3 steps, 2 value checks)"; empty if nothing was.
 std::string describe_checked(const ScenarioResult& result, const TextStyle& style);
 /// What a launched script's run compared, and how: a line for each fact, after `margin`.

@@ -50,6 +50,8 @@ class PageData {
             {"rule", text(verdict.rule)},
             {"verdict", verdict.verdict},
             {"trials", verdict.trials},
+            {"proof", text(verdict.proof)},
+            {"unprovedBecause", text(verdict.unproved_because)},
             {"isBlamed", verdict.is_blamed},
             {"brokenBy", of(verdict.broken_by)},
             {"explanation", text(verdict.explanation)},

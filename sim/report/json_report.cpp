@@ -28,12 +28,15 @@ Json object_with_room(size_t members) {
 }
 
 Json verdict_json(const RuleVerdict& verdict) {
-  Json json = object_with_room(8);
+  Json json = object_with_room(10);
   json["op"] = verdict.op;
   json["call"] = verdict.call;
   json["rule"] = verdict.rule;
   json["verdict"] = verdict.verdict;
   json["trials"] = verdict.trials;
+  json["proved"] = !verdict.proof.empty();
+  if (!verdict.proof.empty()) json["proof"] = verdict.proof;
+  if (!verdict.unproved_because.empty()) json["unproved_because"] = verdict.unproved_because;
   if (verdict.discovered) json["discovered"] = true;
   if (!verdict.broken_by.empty()) json["broken_by"] = verdict.broken_by;
   if (verdict.counterexample) json["counterexample"] = counterexample_json(verdict);
@@ -101,6 +104,9 @@ Json scenario_json(const ScenarioResult& result) {
             {"redistributions", json_list(result.moves, move_json)},
             {"traffic", json_list(result.traffic, traffic_json)},
             {"memory", json_list(result.memory, memory_json)}};
+  if (const ForcedRuleCounts& forced = result.forced_rules; forced.total() > 0) {
+    json["forced_rules"] = {{"proved", forced.proved}, {"tested", forced.tested}, {"unchecked", forced.unchecked}};
+  }
   if (result.training) json["training"] = training_json(*result.training);
   return json;
 }

@@ -64,16 +64,16 @@ std::string describe_memory(const std::vector<RankMemory>& memory) {
 }
 
 /// Those that tell the user something that neither the file nor a failure does.
-std::vector<RuleVerdict> notable_verdicts(const ScenarioResult& result) {
+std::vector<RuleVerdict> notable_verdicts(const ScenarioResult& result, bool shows_proofs) {
   std::vector<RuleVerdict> notable;
   for (const RuleVerdict& verdict : result.rules) {
-    const bool is_news = verdict.discovered || verdict.counterexample;
+    const bool is_news = verdict.discovered || verdict.counterexample || (shows_proofs && verdict.verdict != "invalid");
     if (!verdict.broken_by.empty() || (is_news && !verdict.is_blamed)) notable.push_back(verdict);
   }
   return notable;
 }
 
-std::string describe_verdicts(const std::vector<RuleVerdict>& verdicts, std::string_view margin) {
+std::string describe_verdicts(const std::vector<RuleVerdict>& verdicts, std::string_view margin, bool shows_proofs) {
   size_t width = 0;
   for (const RuleVerdict& verdict : verdicts) width = std::max(width, verdict.rule.size());
   std::string text;
@@ -81,9 +81,14 @@ std::string describe_verdicts(const std::vector<RuleVerdict>& verdicts, std::str
   for (const RuleVerdict& verdict : verdicts) {
     if (verdict.call != call) text += fmt::format("{}{}\n", margin, printable(verdict.call));
     call = verdict.call;
-    text += fmt::format("{}  {:{}}  {:8}  {}", margin, verdict.rule, width, verdict.verdict,
-                        counted(verdict.trials, "trial"));
+    const std::string_view basis = !verdict.proof.empty()             ? ", proved"
+                                   : verdict.unproved_because.empty() ? ""
+                                                                      : ", only tested";
+    text += fmt::format("{}  {:{}}  {:8}  {}{}", margin, verdict.rule, width, verdict.verdict,
+                        counted(verdict.trials, "trial"), basis);
     if (!verdict.broken_by.empty()) text += fmt::format("; broken by {}", fmt::join(verdict.broken_by, ", "));
+    const std::string& words = shows_proofs && !verdict.proof.empty() ? verdict.proof : verdict.unproved_because;
+    if (!words.empty()) text += printable_lines("\n" + words, fmt::format("{}    ", margin));
     if (verdict.counterexample) {
       text += fmt::format("\n{}    counterexample: {}", margin, printable(counterexample_text(verdict)));
     }
@@ -108,8 +113,8 @@ std::string describe_scenario(const ScenarioResult& result, const TextStyle& sty
     return describe_finding(painted(fmt::format("warning {}", name_of(warning.kind)), Colour::Yellow, style),
                             warning.message, warning.source);
   });
-  return text + describe_verdicts(notable_verdicts(result), indent) + describe_training(result, indent) +
-         describe_traffic(result.traffic) + describe_memory(result.memory);
+  return text + describe_verdicts(notable_verdicts(result, style.shows_proofs), indent, style.shows_proofs) +
+         describe_training(result, indent) + describe_traffic(result.traffic) + describe_memory(result.memory);
 }
 
 std::string rerun_command(const ScenarioResult& result, const TextStyle& style) {
@@ -127,10 +132,20 @@ std::string describe_checked(const ScenarioResult& result, const TextStyle& styl
     int64_t trials = 0;
     for (const RuleVerdict& verdict : result.rules) trials += verdict.trials;
     parts.push_back(fmt::format("{} in {}", counted(std::ssize(result.rules), "rule"), counted(trials, "trial")));
+    const auto count = [&](std::string RuleVerdict::* words) {
+      return std::ranges::count_if(result.rules, [&](const RuleVerdict& verdict) { return !(verdict.*words).empty(); });
+    };
+    if (count(&RuleVerdict::proof) > 0) parts.push_back(fmt::format("{} proved", count(&RuleVerdict::proof)));
+    if (count(&RuleVerdict::unproved_because) > 0)
+      parts.push_back(fmt::format("{} only tested", count(&RuleVerdict::unproved_because)));
   }
   if (!result.moves.empty()) parts.push_back(counted(std::ssize(result.moves), "redistribution"));
   if (result.training) parts.push_back(counted(result.training->ranks, "rank"));
   if (result.steps > 0) parts.push_back(counted(result.steps, "step"));
+  if (const ForcedRuleCounts& forced = result.forced_rules; forced.total() > 0) {
+    parts.push_back(fmt::format("{}: {} proved, {} tested and {} neither", counted(forced.total(), "forced rule"),
+                                forced.proved, forced.tested, forced.unchecked));
+  }
   if (result.checks > 0) parts.push_back(counted(result.checks, "value check"));
   if (result.checks_not_run > 0) {
     parts.push_back(painted(counted(result.checks_not_run, "value check") + " NOT run", Colour::Yellow, style));
@@ -162,7 +177,9 @@ std::string describe_training(const ScenarioResult& result, std::string_view mar
   return text;
 }
 
-std::string text_verdicts(const std::vector<RuleVerdict>& verdicts) { return describe_verdicts(verdicts, ""); }
+std::string text_verdicts(const std::vector<RuleVerdict>& verdicts, bool shows_proofs) {
+  return describe_verdicts(verdicts, "", shows_proofs);
+}
 
 std::string text_summary(const Report& report, const TextStyle& style) {
   std::vector<const ScenarioResult*> failed;

@@ -20,7 +20,7 @@ void CheckedRun::begin_step(StepLabel label) {
 
 Value CheckedRun::load(const TensorDeclaration& tensor, uint64_t seed) {
   Value value = steps_.load(tensor, seed);
-  if (std::holds_alternative<fill::Shards>(tensor.fill)) checker_.declared(value);
+  checker_.loaded(value, tensor.fill);
   return value;
 }
 

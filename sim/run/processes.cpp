@@ -36,7 +36,7 @@ void from_json(const nlohmann::json& json, std::optional<Replay>& replay) {
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RuleVerdict, op, call, rule, verdict, trials, discovered, counterexample, broken_by,
-                                   explanation, is_blamed)
+                                   explanation, is_blamed, proof, unproved_because)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SourceLine, file, line)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, kind, at, message, source)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Warning, kind, message, at, source)
@@ -44,8 +44,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RuleOutcome, verdicts, failures, warnings)
 
 ScenarioSettings agree_on_inputs(const Inputs& inputs, Backend& backend, ScenarioSettings settings) {
   uint64_t digest = mix(settings.run.seed, inputs.errors.size());
-  for (const bool flag :
-       {settings.run.shapes_only, settings.run.reference, settings.all_counterexamples, settings.special_values}) {
+  for (const bool flag : {settings.run.shapes_only, settings.run.reference, settings.all_counterexamples,
+                          settings.special_values, settings.run.require_proof}) {
     digest = mix(digest, flag ? 1U : 0U);
   }
   for (const NamedScenario& input : inputs.scenarios) digest = mix(digest, input.node.hash());

@@ -186,6 +186,7 @@ ScenarioResult ProgramRun::take_result(const Settlement& settlement, std::string
   result_.failures = log.take_failures();
   result_.warnings = std::move(log.warnings);
   result_.checks = log.checks;
+  result_.forced_rules = log.forced_rules;
   result_.checks_not_run = log.checks_not_run;
   // A skipped check is no pass, unless the scenario says that it expects one.
   const auto skipped = std::ranges::find(result_.warnings, WarningKind::NotChecked, &Warning::kind);

@@ -48,7 +48,7 @@ void check_rules(const Scenario& scenario, const std::vector<RuleCheck>& checks,
 RuleSettings rule_settings(const Scenario& scenario, Backend& backend, const ScenarioSettings& settings) {
   // A process's first owner has the process's own number.
   return {mix(settings.run.seed, scenario.seed), settings.all_counterexamples, settings.special_values,
-          backend.device(backend.process()), settings.run.pictures};
+          backend.device(backend.process()),     settings.run.pictures,        settings.run.require_proof};
 }
 
 ScenarioResult run_scenario(const Scenario& scenario, Backend& backend, const ScenarioSettings& settings,

@@ -28,6 +28,8 @@ void add_common(CLI::App& command, CommonOptions& options) {
       ->check(CLI::Range(1, most_threads).description(""))
       ->type_name("N");
   command.add_flag("--strict", options.strict, "Make every weak check a failure");
+  command.add_flag("--proofs", options.proofs, "Print the proof of every rule that has one");
+  command.add_flag("--require-proof", options.require_proof, "Make a failure of every claim that is only tested");
   command.add_flag("--counterexamples", options.counterexamples, "Give every verdict below always a counterexample");
   command.add_flag("--special-values", options.special_values,
                    "Also try rules on NaN, infinities and extreme integers");

@@ -29,7 +29,8 @@ ScenarioSettings settings_for(const RunOptions& options, const CommonOptions& co
                   .shapes_only = options.shapes_only,
                   .reference = !options.no_reference,
                   .max_memory = options.max_memory.empty() ? default_memory() : parse_memory(options.max_memory),
-                  .pictures = common.format == "html"},
+                  .pictures = common.format == "html",
+                  .require_proof = common.require_proof},
           .all_counterexamples = common.counterexamples,
           .special_values = common.special_values,
           .strict = common.strict};
@@ -43,6 +44,7 @@ std::string rerun_flags(const RunOptions& options, const CommonOptions& common) 
   if (options.shapes_only) flags += " --shapes-only";
   if (options.no_reference) flags += " --no-reference";
   if (common.special_values) flags += " --special-values";
+  if (common.require_proof) flags += " --require-proof";
   if (common.strict) flags += " --strict";
   return flags;
 }
@@ -105,7 +107,8 @@ ExitStatus run_command(const RunOptions& options, const CommonOptions& common) {
   const Report report = run_with_progress(inputs_besides(common.output, options.paths), options.filter, *backend,
                                           settings, common.threads);
   if (backend->process() == 0) {
-    publish(report, common.format, common.output, {.rerun_flags = rerun_flags(options, common)},
+    publish(report, common.format, common.output,
+            {.rerun_flags = rerun_flags(options, common), .shows_proofs = common.proofs},
             [&](const TextStyle& style) { return text_report(report, style); });
   }
   // A launcher stops the job when one process fails, so none may end before the report is out.
@@ -124,8 +127,8 @@ ExitStatus rules_command(const RulesOptions& options, const CommonOptions& commo
   const Report report = run_with_progress({{{options.op, scenario}}, {}}, "", *backend, settings, common.threads);
   publish(report, common.format, common.output, {}, [&](const TextStyle&) -> std::string {
     if (report.scenarios.empty()) return "";
-    return fmt::format("{}\nas an entry of \"rules\": {}\n", text_verdicts(report.scenarios.front().rules),
-                       printable(entry.dump()));
+    return fmt::format("{}\nas an entry of \"rules\": {}\n",
+                       text_verdicts(report.scenarios.front().rules, common.proofs), printable(entry.dump()));
   });
   return status_of(report);
 }

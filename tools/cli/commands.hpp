@@ -23,6 +23,8 @@ struct CommonOptions {
   bool counterexamples = false;
   bool special_values = false;
   bool strict = false;
+  bool proofs = false;
+  bool require_proof = false;
 };
 
 struct RunOptions {

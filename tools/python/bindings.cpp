@@ -8,6 +8,7 @@
 #include "sim/input/recorded_calls.hpp"
 #include "sim/input/rule_entry.hpp"
 #include "sim/input/tensors.hpp"
+#include "sim/input/user_ops.hpp"
 #include "sim/judges/values/assembly.hpp"
 #include "sim/report/formats.hpp"
 #include "sim/run/checked_run.hpp"
@@ -60,8 +61,20 @@ std::vector<rules::InnerCall> inner_calls_of(const nb::object& list_calls, Opera
   return calls;
 }
 
+/// `written` is a scenario whose op "written" is believed to do what the kernel does.
+void read_written_form(const std::string& written, rules::RuleProblem& problem) {
+  try {
+    const std::shared_ptr<const Op> op = read_ops(Node::parse(written, "callable")).get("written");
+    op->bind({}, static_cast<int>(problem.inputs.size()));
+    problem.written_as = op;
+  } catch (const std::runtime_error& error) {
+    problem.not_written_because = fmt::format("the callable cannot be written in shardsim's ops: {}", error.what());
+  }
+}
+
 std::string check_kernel(const std::string& entry_json, const nb::callable& kernel, uint64_t seed,
-                         const nb::object& list_calls, bool sums) {
+                         const nb::object& list_calls, bool sums, const std::string& written,
+                         const std::string& not_written_because, bool require_proof) {
   const Node entry = Node::parse(entry_json, "rules");
   Registry registry;
   registry.add(python_op(entry, kernel));
@@ -71,7 +84,9 @@ std::string check_kernel(const std::string& entry_json, const nb::callable& kern
     question.problem.inner_calls = [&](Operands inputs) { return inner_calls_of(list_calls, inputs); };
     question.problem.kernel_sums = sums;
   }
-  RuleOutcome outcome = RuleCheck(std::move(question)).run({seed});
+  question.problem.not_written_because = not_written_because;
+  if (!written.empty()) read_written_form(written, question.problem);
+  RuleOutcome outcome = RuleCheck(std::move(question)).run({.seed = seed, .require_proof = require_proof});
   return json_report({"sim",
                       seed,
                       {{.failures = std::move(outcome.failures),
@@ -128,12 +143,14 @@ nb::dict op_params() {
 
 std::pair<std::string, std::string> run(const std::string& path, const std::optional<std::string>& text,
                                         const std::string& filter, uint64_t seed, bool shapes_only,
-                                        bool counterexamples, bool strict) {
+                                        bool counterexamples, bool strict, bool require_proof) {
   const nb::gil_scoped_release others_may_run;
   Inputs inputs = text ? Inputs{scenarios_in(Node::parse(*text, path))} : read_inputs({path});
   const Report report =
       run_scenarios(std::move(inputs), filter, *make_simulator(),
-                    {.run = {seed, shapes_only}, .all_counterexamples = counterexamples, .strict = strict});
+                    {.run = {.seed = seed, .shapes_only = shapes_only, .require_proof = require_proof},
+                     .all_counterexamples = counterexamples,
+                     .strict = strict});
   return {json_report(report), text_report(report, {.has_files = !text})};
 }
 
@@ -167,8 +184,9 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
         }
       },
       input_error.ptr());
-  module.def("run", run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
-  module.def("check_kernel", check_kernel, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def("run", run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+  module.def("check_kernel", check_kernel, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+             nb::arg(), nb::arg());
   module.def("check_order", check_order_of, nb::arg(), nb::arg().none());
   module.def("dtypes", dtypes);
   module.def("op_params", op_params);

@@ -7,6 +7,10 @@ namespace {
 Tensor unchanged(Operands in, const Args& /*args*/) { return in[0]; }
 Tensor passed_back(const Tensor& /*x*/, const Tensor& grad, const Args& /*args*/) { return grad; }
 
+Expr same_elements(const Exprs& in, const Args& args) { return converted(in[0], dtype_or(args, in[0].dtype())); }
+
+Expr constant_of(Expr x, Scalar value, const Args& args) { return constant_like(x, value, dtype_or(args, x.dtype())); }
+
 void copy_rules(RuleSet& rules) {
   rules.shard_all_but({});
   const DType from = rules.inputs[0].dtype();
@@ -35,20 +39,24 @@ void declare_conversions(Catalog& catalog) {
     declaration.op().pointwise = true;
     return declaration;
   };
-  add("clone(Tensor self)").forward(unchanged).gradient(passed_back).rules(copy_rules);
-  add("detach(Tensor self)").forward(unchanged).rules(copy_rules);
+  add("clone(Tensor self)").forward(unchanged).gradient(passed_back).formula(same_elements).rules(copy_rules);
+  add("detach(Tensor self)").forward(unchanged).formula(same_elements).rules(copy_rules);
   add("to(Tensor self, dtype dtype) like dtype=float64")
       .forward([](Operands in, const Args& args) { return cast(in[0], args.dtype("dtype")); })
       .gradient(passed_back)
+      .formula(same_elements)
       .rules(copy_rules);
   add("zeros_like(Tensor self, dtype? dtype)")
       .forward([](Operands in, const Args& args) { return filled_like(in[0], 0, args); })
+      .formula([](const Exprs& in, const Args& args) { return constant_of(in[0], 0, args); })
       .rules(constant_rules);
   add("ones_like(Tensor self, dtype? dtype)")
       .forward([](Operands in, const Args& args) { return filled_like(in[0], 1, args); })
+      .formula([](const Exprs& in, const Args& args) { return constant_of(in[0], 1, args); })
       .rules(constant_rules);
   add("full_like(Tensor self, Scalar fill_value, dtype? dtype) like fill_value=2.0")
       .forward([](Operands in, const Args& args) { return filled_like(in[0], args.scalar("fill_value"), args); })
+      .formula([](const Exprs& in, const Args& args) { return constant_of(in[0], args.scalar("fill_value"), args); })
       .rules(constant_rules);
 }
 

@@ -9,6 +9,8 @@ namespace {
 struct Direction {
   Fold fold;
   Reduction reduction;
+  formula::Folding folding;
+  formula::Folding position;
   std::string_view name;
   std::string_view of_two;
   std::string_view over_dims;
@@ -16,8 +18,10 @@ struct Direction {
   std::string_view total;
 };
 
-constexpr Direction largest{Fold::Max, Reduction::Max, "max", "maximum", "amax", "_amax"};
-constexpr Direction smallest{Fold::Min, Reduction::Min, "min", "minimum", "amin", "_amin"};
+constexpr Direction largest{
+    Fold::Max, Reduction::Max, formula::Folding::Max, formula::Folding::ArgMax, "max", "maximum", "amax", "_amax"};
+constexpr Direction smallest{
+    Fold::Min, Reduction::Min, formula::Folding::Min, formula::Folding::ArgMin, "min", "minimum", "amin", "_amin"};
 
 template <const Direction& direction>
 Tensor total_extreme(Operands in, const Args& args) {
@@ -34,6 +38,11 @@ template <const Direction& direction>
 Tensor extreme(Operands in, const Args& args) {
   require_elements(direction, in[0], args);
   return total_extreme<direction>(in, args);
+}
+
+template <formula::Folding folding>
+Expr extreme_formula(const Exprs& in, const Args& args) {
+  return fold(folding, in[0], named_dims(in[0], args), args.flag("keepdim"));
 }
 
 template <const Direction& direction, Condition needs>
@@ -105,6 +114,12 @@ void declare_overloaded(Catalog& catalog) {
     if (in.size() == 2) refuse("{} takes a second operand or \"dim\", not both", direction.name);
     return {extreme<direction>(in, args), position<direction>(in, args)};
   });
+  declaration.formula([](const FormulaCall& call) -> Exprs {
+    if (call.inputs.size() == 2) return builtin(direction.of_two).formula(call);
+    const Expr values = extreme_formula<direction.folding>(call.inputs, call.args);
+    if (!call.args.has("dim")) return {values};
+    return {values, extreme_formula<direction.position>(call.inputs, call.args)};
+  });
   declaration.rules([](RuleSet& rules) {
     if (rules.args.has("dim")) return shard_reduction(rules);
     rules.rules = builtin(rules.inputs.size() == 2 ? direction.of_two : direction.over_dims).rules(rules);
@@ -133,11 +148,15 @@ void declare_direction(Catalog& catalog) {
   const std::string over_dims = "(Tensor self, int[]? dim, bool keepdim=false)";
   catalog.add(std::string(direction.over_dims) + over_dims)
       .forward(extreme<direction>)
+      .formula(extreme_formula<direction.folding>)
       .placed_gradient(extreme_gradient)
       .rules(extreme_rules<direction, Condition::Nonempty>)
       .decompose(named_dim_is_sharded, extreme_of_any_shards<direction>);
   catalog.add(std::string(direction.total) + over_dims)
       .forward(total_extreme<direction>)
+      .formula([](const Exprs& in, const Args& args) {
+        return total(direction.folding, in[0], named_dims(in[0], args), args.flag("keepdim"));
+      })
       .placed_gradient(extreme_gradient)
       .rules(extreme_rules<direction, Condition::Always>);
   catalog.add("arg" + std::string(direction.name) + "(Tensor self, int? dim, bool keepdim=false)")
@@ -145,6 +164,7 @@ void declare_direction(Catalog& catalog) {
         if (in[0].dtype() == DType::Bool) refuse("arg{} does not take {}", direction.name, describe(in[0]));
         return position<direction>(in, args);
       })
+      .formula(extreme_formula<direction.position>)
       .rules([](RuleSet& rules) { shard_reduction(rules); })
       .decompose(named_dim_is_sharded, [](const Terms& in, const Args& args) {
         return first_position(direction, in[0].reduced(), named_dims(in[0].shape(), args), args.flag("keepdim"));
@@ -164,6 +184,13 @@ Tensors in_order(const Tensor& x, int dim, bool descending, std::optional<int64_
   return {reshape(gather(lines, dim, order), shape), reshape(order, shape)};
 }
 
+Exprs in_order(Expr x, int dim, bool descending, std::optional<int64_t> count) {
+  const Expr lines = at_least_1d(x);
+  Expr order = sorting_order(lines, dim, descending);
+  if (count && x.ndim() > 0) order = resized(order, dim, *count);
+  return {with_dims_of(x, elements_at(lines, dim, order)), with_dims_of(x, order)};
+}
+
 }  // namespace
 
 void declare_extremes(Catalog& catalog) {
@@ -173,12 +200,19 @@ void declare_extremes(Catalog& catalog) {
       .forward([](Operands in, const Args& args) {
         return in_order(in[0], dim_arg(in[0], args), args.flag("descending"), {});
       })
+      .formula([](const FormulaCall& call) {
+        return in_order(call.inputs[0], dim_arg(call.inputs[0], call.args), call.args.flag("descending"), {});
+      })
       .gradient(picked_gradient)
       .rules(shard_other_dims);
   catalog.add("topk(Tensor self, int k, int dim=-1, bool largest=true, bool sorted=true) like k=2")
       .forward([](Operands in, const Args& args) {
         if (in[0].dtype() == DType::Bool) refuse("topk does not take {}", describe(in[0]));
         return in_order(in[0], dim_arg(in[0], args), args.flag("largest"), args.integer("k"));
+      })
+      .formula([](const FormulaCall& call) {
+        return in_order(call.inputs[0], dim_arg(call.inputs[0], call.args), call.args.flag("largest"),
+                        call.args.integer("k"));
       })
       .gradient(picked_gradient)
       .rules(shard_other_dims);

@@ -71,6 +71,11 @@ struct Gather {
     require_within(name, index, table, dim);
     return index.shape();
   }
+  static Expr formula(Expr table, int dim, Expr index, const std::optional<Expr>& held) {
+    // Only an empty index may have other dimensions than the table.
+    if (std::max(index.ndim(), 1) != std::max(table.ndim(), 1)) return constant_like(index, 0, table.dtype());
+    return with_dims_of(index, elements_at(at_least_1d(table), dim, at_least_1d(index), held));
+  }
   static LookupFactors letters(Operands in, int dim) {
     const std::string table = shared_factors(in.first(2), dim);
     const std::string index =
@@ -96,6 +101,9 @@ struct IndexSelect {
     if (!shape.empty()) shape[dim] = index.numel();
     return shape;
   }
+  static Expr formula(Expr table, int dim, Expr index, const std::optional<Expr>& held) {
+    return with_dims_of(table, rows_at(at_least_1d(table), dim, at_least_1d(index), held));
+  }
   static LookupFactors letters(Operands in, int dim) {
     const std::string table = factors(in[0].ndim(), {dim});
     return {table, "i", with_letter(table, dim, 'i')};
@@ -118,6 +126,9 @@ struct Embedding {
     Dims shape = index.shape();
     shape.push_back(table.shape()[1]);
     return shape;
+  }
+  static Expr formula(Expr table, int dim, Expr index, const std::optional<Expr>& held) {
+    return rows_at(table, dim, index, held);
   }
   static LookupFactors letters(Operands /*in*/, int /*dim*/) { return {".d", "", "d"}; }
 };
@@ -155,6 +166,12 @@ Tensor lookup(Operands in, const Args& args) {
   const Tensor values = gather(table, dim, index);
   if (!rows.counts.defined()) return reshape(values, shape);
   return reshape(apply<functors::Where>(Kind::spread(table, dim, rows.counts), values, Scalar(false)), shape);
+}
+
+template <class Kind>
+Expr lookup_formula(const Exprs& in, const Args& args) {
+  return Kind::formula(in[0], Kind::dim(in[0].outline(), args), in[1],
+                       in.size() > 2 ? std::optional(in[2]) : std::nullopt);
 }
 
 template <class Kind>
@@ -204,7 +221,11 @@ Term masked_lookup(const Terms& in, const Args& args) {
 template <class Kind>
 void declare_lookup(Catalog& catalog) {
   const auto add = [&](const std::string& signature) {
-    return catalog.add(signature).forward(lookup<Kind>).gradient(lookup_gradient<Kind>).rules(lookup_rules<Kind>);
+    return catalog.add(signature)
+        .forward(lookup<Kind>)
+        .formula(lookup_formula<Kind>)
+        .gradient(lookup_gradient<Kind>)
+        .rules(lookup_rules<Kind>);
   };
   add(fmt::format("{}({}, {}) like {}", Kind::name, Kind::operands, Kind::params, Kind::example))
       .decompose(rows_are_sharded<Kind>, masked_lookup<Kind>);
@@ -231,6 +252,32 @@ Tensor scatter_add_forward(Operands in, const Args& args) {
   return reshape(scatter_add(at_least_1d(in[0]), dim, index, covered(in[2], index)), in[0].shape());
 }
 
+/// For each position along `dim` of `table`, the sum of those of `source` whose index names it. `index` has a dimension
+/// of size 1 before its own `dim`.
+Expr sums_by_index(Expr table, int dim, Expr index, Expr source) {
+  const Expr names_it = map<functors::Eq>(index, positions(with_unit_dim(table, dim + 1), dim));
+  return sum(where(names_it, with_unit_dim(source, dim), false), {dim + 1});
+}
+
+Expr scatter_add_formula(const Exprs& in, const Args& args) {
+  const Expr table = at_least_1d(in[0]);
+  const Expr index = at_least_1d(in[1]);
+  const int dim = dim_arg(table, args);
+  if (index.ndim() != table.ndim() || index.ndim() != std::max(in[2].ndim(), 1)) return in[0];
+  // It refuses the indices that a lookup does.
+  elements_at(table, dim, index);
+  Expr source = at_least_1d(in[2]);
+  for (int d = 0; d < index.ndim(); ++d) {
+    if (source.extent(d) != index.extent(d)) source = resized(source, d, index.extent(d));
+  }
+  require_same_shape(source, index);
+  Expr added = sums_by_index(table, dim, with_unit_dim(index, dim), source);
+  for (int d = 0; d < table.ndim(); ++d) {
+    if (added.extent(d) != table.extent(d)) added = resized(added, d, table.extent(d));
+  }
+  return with_dims_of(in[0], table + added);
+}
+
 Tensor scatter_add_gradient(const GradientCall& call, size_t input) {
   const Tensor& grad = call.output_grads[0];
   if (input == 0) return grad;
@@ -255,7 +302,7 @@ void scatter_add_rules(RuleSet& rules) {
 
 Tensor times_alpha(const Tensor& x, const Args& args) {
   if (args.real("alpha") == 1) return x;
-  return widened(x) * (is_floating(x.dtype()) ? args.scalar("alpha") : Scalar(args.integer("alpha")));
+  return widened(x) * scale_for(x.dtype(), args.scalar("alpha"));
 }
 
 Tensor index_add(Operands in, const Args& args) {
@@ -267,6 +314,17 @@ Tensor index_add(Operands in, const Args& args) {
            to_string(in[0].shape()), to_string(in[1].shape()));
   }
   return reshape(scatter_add(at_least_1d(in[0]), dim, index, times_alpha(at_least_1d(in[2]), args)), in[0].shape());
+}
+
+Expr index_add_formula(const Exprs& in, const Args& args) {
+  const Expr table = at_least_1d(in[0]);
+  const Expr index = at_least_1d(in[1]);
+  const int dim = dim_arg(table, args);
+  Expr source = at_least_1d(in[2]);
+  require_same_shape(rows_at(table, dim, index), source);
+  if (args.real("alpha") != 1)
+    source = converted(source * scale_for(source.dtype(), args.scalar("alpha")), source.dtype());
+  return with_dims_of(in[0], table + sums_by_index(table, dim, arranged(index, {dim + 1}, table.ndim() + 1), source));
 }
 
 Tensor index_add_gradient(const GradientCall& call, size_t input) {
@@ -303,6 +361,7 @@ void declare_indexing(Catalog& catalog) {
           "scatter_add(Tensor self, int dim, Tensor index, Tensor src) like m,n {shape:[m,k],dtype:int64,range:[0,n]} "
           "m,k dim=1")
       .forward(scatter_add_forward)
+      .formula(scatter_add_formula)
       .gradient(scatter_add_gradient)
       .reduction_length(most_added)
       .rules(scatter_add_rules);
@@ -311,6 +370,7 @@ void declare_indexing(Catalog& catalog) {
           "index_add(Tensor self, int dim, Tensor index, Tensor source, Scalar alpha=1) like m,n "
           "{shape:[k],dtype:int64,range:[0,m]} k,n dim=0")
       .forward(index_add)
+      .formula(index_add_formula)
       .gradient(index_add_gradient)
       .reduction_length(most_added)
       .rules(index_add_rules);

@@ -29,7 +29,7 @@ Term shifted(const Term& input, DType dtype, const Dims& dims) {
   return x - x.call("detach").over("_amax", dims, true).reduced();
 }
 
-Term softmax_formula(const Terms& in, const Args& args) {
+Term softmax_by_sums(const Terms& in, const Args& args) {
   const DType dtype = dtype_or(args, in[0].dtype());
   const Dims dims = named_dims(in[0].shape(), args);
   const Term powers = shifted(in[0], dtype, dims).call("exp");
@@ -41,6 +41,20 @@ Term log_softmax(const Terms& in, const Args& args) {
   const Dims dims = named_dims(in[0].shape(), args);
   const Term x = shifted(in[0], dtype, dims);
   return (x - x.call("exp").over("sum", dims, true).reduced().call("log")).to(dtype);
+}
+
+Expr softmax_over(Expr x, const Dims& dims) {
+  const Expr powers = map<functors::Exp>(x);
+  return powers / sum(powers, dims, true);
+}
+
+Expr softmax_formula(const Exprs& in, const Args& args) {
+  return softmax_over(converted(in[0], dtype_or(args, in[0].dtype())), named_dims(in[0], args));
+}
+
+Expr log_softmax_formula(const Exprs& in, const Args& args) {
+  const Expr x = converted(in[0], dtype_or(args, in[0].dtype()));
+  return x - map<functors::Log>(sum(map<functors::Exp>(x), named_dims(x, args), true));
 }
 
 Dims normalized_dims(int ndim, const Args& args) {
@@ -88,10 +102,22 @@ Term rms_norm(const Terms& in, const Args& args) {
   return normalized(x, args.has("eps") ? args.real("eps") : epsilon(x.dtype()), in, args);
 }
 
-void declare_norm(Catalog& catalog, std::string_view signature, Declaration::Formula formula) {
-  catalog.add(signature)
-      .defined_by(formula, [](const Terms& in,
-                              const Args& args) { return in[0].is_sharded(normalized_dims(in[0].ndim(), args)); })
+template <bool centres>
+Expr normalization_formula(const Exprs& in, const Args& args) {
+  for (const Expr operand : in) require_whole(operand, normalized_dims(operand.ndim(), args));
+  const Dims dims = normalized_dims(in[0].ndim(), args);
+  const Expr x = centres ? in[0] - mean(in[0], dims, true) : in[0];
+  const double eps = args.has("eps") ? args.real("eps") : epsilon(compute_type(x.dtype()));
+  Expr result = x * map<functors::Rsqrt>(mean(map<functors::Square>(x), dims, true) + eps);
+  if (in.size() > 1) result = result * in[1];
+  if (in.size() > 2) result = result + in[2];
+  return converted(result, x.dtype());
+}
+
+Declaration declare_norm(Catalog& catalog, std::string_view signature, Declaration::Definition definition) {
+  return catalog.add(signature)
+      .defined_by(definition, [](const Terms& in,
+                                 const Args& args) { return in[0].is_sharded(normalized_dims(in[0].ndim(), args)); })
       .reduction_length(
           [](const RuleCall& call) { return product(Dims::from(call.args.integers("normalized_shape"))); })
       .rules([](RuleSet& rules) {
@@ -167,6 +193,50 @@ Term attention(const Terms& in, const Args& args) {
   return attention_weights(scores, in, args).with("matmul", {prepared(in[2])}).to(query.dtype());
 }
 
+Expr ungrouped(Expr x, Expr query) {
+  if (x.ndim() < heads_from_end || query.ndim() < heads_from_end) {
+    require_whole(x, dims_between(std::max(x.ndim() - heads_from_end, 0), x.ndim() - 2));
+    return x;
+  }
+  const int dim = x.ndim() - heads_from_end;
+  const int query_dim = query.ndim() - heads_from_end;
+  const formula::Extents heads{x.extent(dim), query.extent(query_dim)};
+  if (x.formula->is_one(heads[0])) {
+    require_whole(x, {dim});
+    return x;
+  }
+  if (heads[0] != heads[1]) {
+    formula::Extents shape = x.shape();
+    const auto ratio = [](const Dims& two) { return two[1] / std::max<int64_t>(two[0], 1); };
+    shape.insert(shape.begin() + dim + 1, x.formula->size_from(heads, "the ratio", ratio));
+    x = merged(stretched(with_unit_dim(x, dim + 1), shape, 1U << static_cast<unsigned>(dim + 1)), dim, dim + 1);
+  }
+  require_aligned(x, dim, query, query_dim);
+  return x;
+}
+
+Expr attention_formula(const Exprs& in, const Args& args) {
+  const Expr query = in[0];
+  const auto prepared = [&](Expr x) { return args.flag("enable_gqa") ? ungrouped(x, query) : x; };
+  const Expr products = contract(query, "le", prepared(in[1]), "se", "ls");
+  const Expr scores =
+      args.has("scale") ? products * args.real("scale")
+                        : products * map<functors::Rsqrt>(map<functors::Maximum>(count(query, {query.ndim() - 1}), 1));
+  const int keys = scores.ndim() - 1;
+  const bool hides = in.size() > 3 && in[3].dtype() == DType::Bool;
+  Expr masked = scores;
+  if (args.flag("is_causal")) {
+    masked = where(map<functors::Le>(positions(scores, keys), positions(scores, keys - 1)), scores, -HUGE_VAL);
+  } else if (in.size() > 3) {
+    masked = hides ? where(in[3], scores, -HUGE_VAL) : converted(scores + in[3], query.dtype());
+    require_same_shape(masked, scores);
+  }
+  Expr weights = softmax_over(masked, {keys});
+  if (hides)
+    weights = where(total(formula::Folding::Max, map<functors::Ne>(masked, -HUGE_VAL), {keys}, true), weights, 0);
+  return contract(weights, "ls", prepared(in[2]), "sv", "lv");
+}
+
 /// No rule shards dimensions of two sizes, so sharded grouped heads are first repeated, each on its own rank.
 bool groups_sharded_heads(const Terms& in, const Args& args) {
   const auto is_grouped = [&](const Term& x) { return head_count(x) != 1 && head_count(x) != head_count(in[0]); };
@@ -186,28 +256,33 @@ Term attention_of_ungrouped(const Terms& in, const Args& args) {
 void declare_layers(Catalog& catalog) {
   catalog.add("softmax(Tensor self, int dim, dtype? dtype) like dim=-1")
       .forward(softmax_forward)
+      .formula(softmax_formula)
       .gradient(softmax_gradient)
-      .decompose(named_dim_is_sharded, softmax_formula)
+      .decompose(named_dim_is_sharded, softmax_by_sums)
       .reduction_length(named_count)
       .rules(shard_other_dims);
   catalog.add("log_softmax(Tensor self, int dim, dtype? dtype) like dim=-1")
       .defined_by(log_softmax, named_dim_is_sharded)
+      .formula(log_softmax_formula)
       .reduction_length(named_count)
       .rules(shard_other_dims);
   declare_norm(catalog,
                "layer_norm(Tensor input, int[] normalized_shape, Tensor? weight, Tensor? bias, Scalar eps=0.00001) "
                "like m,12 12 12 normalized_shape=[12]",
-               layer_norm);
+               layer_norm)
+      .formula(normalization_formula<true>);
   declare_norm(
       catalog,
       "rms_norm(Tensor input, int[] normalized_shape, Tensor? weight, Scalar? eps) like m,12 12 normalized_shape=[12]",
-      rms_norm);
+      rms_norm)
+      .formula(normalization_formula<false>);
   catalog
       .add(
           "scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask, "
           "Scalar dropout_p=0, bool is_causal=false, Scalar? scale, bool enable_gqa=false) like b,h,l,e b,h,s,e "
           "b,h,s,v")
       .defined_by(attention)
+      .formula(attention_formula)
       .decompose(groups_sharded_heads, attention_of_ungrouped)
       .reduction_length([](const RuleCall& call) {
         const Dims& keys = call.inputs[1].shape();

@@ -1,4 +1,5 @@
 #include "core/ops/declaration.hpp"
+#include "core/ops/registry.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -9,12 +10,23 @@ Term reduced_loss(const Term& losses, const Args& args) {
   return reduction == "none" ? losses : losses.call(reduction);
 }
 
+Expr reduced_loss(Expr losses, const Args& args) {
+  const std::string& reduction = args.word("reduction");
+  const Dims all = dims_between(0, losses.ndim());
+  return reduction == "none" ? losses : reduction == "sum" ? sum(losses, all) : mean(losses, all);
+}
+
 bool any_is_sharded(const Terms& in, const Args& /*args*/) { return in[0].is_sharded() || in[1].is_sharded(); }
 
 Term mse_loss(const Terms& in, const Args& args) {
   const DType dtype = promote(in[0].dtype(), in[1].dtype());
   require_floating("mse_loss", Tensor::abstract(in[0].shape(), dtype));
   return reduced_loss((in[0].to(compute_type(dtype)) - in[1].to(compute_type(dtype))).call("square"), args).to(dtype);
+}
+
+Expr mse_formula(const Exprs& in, const Args& args) {
+  const DType dtype = promote(in[0].dtype(), in[1].dtype());
+  return reduced_loss(map<functors::Square>(converted(in[0], dtype) - converted(in[1], dtype)), args);
 }
 
 void mse_rules(RuleSet& rules) {
@@ -98,6 +110,37 @@ Term cross_entropy(const Terms& in, const Args& args) {
   return reduced_loss(class_weighted(logs * target, in).over("sum", {dim}).call("neg"), args).to(dtype);
 }
 
+Expr class_weighted(Expr x, const Exprs& in) {
+  if (in.size() == 2) return x;
+  const int dim = class_dim(x.ndim());
+  require_aligned(x, dim, in[2], 0);
+  return x * arranged(in[2], {0}, x.ndim() - dim);
+}
+
+Expr index_loss(Expr logs, const Exprs& in, const Args& args, double smoothing) {
+  const int dim = class_dim(logs.ndim());
+  const Expr counts = map<functors::Ne>(in[1], args.scalar("ignore_index"));
+  const Expr classes = where(counts, in[1], 0);
+  Expr gains = without_unit_dims(elements_at(logs, dim, with_unit_dim(classes, dim)), {dim});
+  const Expr weights = in.size() > 2 ? where(counts, rows_at(in[2], 0, classes), 0) : converted(counts, logs.dtype());
+  if (in.size() > 2) gains = gains * weights;
+  if (smoothing > 0) gains = gains * (1 - smoothing) + mean(class_weighted(logs, in), {dim}) * smoothing;
+  const Expr losses = where(counts, map<functors::Neg>(gains), 0);
+  const Dims all = dims_between(0, losses.ndim());
+  return args.word("reduction") == "mean" ? sum(losses, all) / sum(weights, all) : reduced_loss(losses, args);
+}
+
+Expr cross_entropy_formula(const Exprs& in, const Args& args) {
+  const int dim = class_dim(in[0].ndim());
+  const Expr logs = builtin("log_softmax").formula({{in[0]}, {{"dim", Scalar(dim)}}, 1})[0];
+  const double smoothing = args.real("label_smoothing");
+  if (in[1].ndim() != in[0].ndim()) return index_loss(logs, in, args, smoothing);
+  require_same_shape(logs, in[1]);
+  const Expr target =
+      smoothing > 0 ? in[1] * (1 - smoothing) + map<functors::Reciprocal>(count(logs, {dim})) * smoothing : in[1];
+  return reduced_loss(map<functors::Neg>(sum(class_weighted(logs * target, in), {dim})), args);
+}
+
 /// A mean has no rule: it divides by the weight of the targets that count, which differs from rank to rank.
 void class_loss_rules(RuleSet& rules) {
   const int dim = class_dim(rules.inputs[0].ndim());
@@ -117,6 +160,7 @@ int64_t terms_in_loss(const RuleCall& call) {
 void declare_losses(Catalog& catalog) {
   catalog.add("mse_loss(Tensor self, Tensor target, {none|mean|sum} reduction=mean)")
       .defined_by(mse_loss, any_is_sharded)
+      .formula(mse_formula)
       .reduction_length(terms_in_loss)
       .rules(mse_rules);
   catalog
@@ -124,6 +168,7 @@ void declare_losses(Catalog& catalog) {
           "nll_loss(Tensor self, Tensor target, Tensor? weight, {none|mean|sum} reduction=mean, int ignore_index=-100) "
           "like n,c {shape:[n],dtype:int64,range:[0,c]}")
       .defined_by(nll_loss, any_is_sharded)
+      .formula([](const Exprs& in, const Args& args) { return index_loss(in[0], in, args, 0); })
       .reduction_length(terms_in_loss)
       .rules([](RuleSet& rules) {
         class_loss_rules(rules);
@@ -134,6 +179,7 @@ void declare_losses(Catalog& catalog) {
           "cross_entropy(Tensor self, Tensor target, Tensor? weight, {none|mean|sum} reduction=mean, "
           "int ignore_index=-100, Scalar label_smoothing=0) like n,c {shape:[n],dtype:int64,range:[0,c]}")
       .defined_by(cross_entropy, any_is_sharded)
+      .formula(cross_entropy_formula)
       .reduction_length(terms_in_loss)
       .rules(class_loss_rules);
 }

@@ -92,6 +92,18 @@ Tensors gradients(const FunctorCall& resolved, const GradientCall& call) {
   return grads;
 }
 
+Expr pointwise_formula(const Pointwise& op, const FormulaCall& call) {
+  Tensors outlines;
+  std::ranges::transform(call.inputs, std::back_inserter(outlines), &Expr::outline);
+  const FunctorCall resolved = op.resolve(outlines, call.args);
+  std::vector<formula::Argument> arguments;
+  for (const Input& input : resolved.inputs()) {
+    arguments.push_back(input.tensor != nullptr ? formula::Argument(call.inputs[input.tensor - outlines.data()])
+                                                : input);
+  }
+  return formula::map(resolved.functor, arguments);
+}
+
 /// Turns the functor's traits, which count numbers among its operands, into rules over the tensors.
 class TraitRules {
  public:
@@ -163,6 +175,7 @@ void declare_pointwise(Catalog& catalog) {
       const FunctorCall call = self->resolve(inputs, args);
       return list_of(apply_functor(call.functor, call.inputs()));
     };
+    op.formula = [self](const FormulaCall& call) { return Exprs{pointwise_formula(*self, call)}; };
     op.rules = [self](const RuleCall& call) { return pointwise_rules(self->resolve(call.inputs, call.args), call); };
     if (!info.has_gradient) continue;
     op.gradient = [self](const GradientCall& call) { return gradients(self->resolve(call.inputs, call.args), call); };

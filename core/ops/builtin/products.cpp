@@ -49,6 +49,19 @@ Tensor factor_gradient(const Tensor& a, const Tensor& b, const Tensor& output_gr
   return sum_to(matrix_product(transposed(left), grad), b.shape());
 }
 
+Expr matmul_formula(const Exprs& in, const Args& /*args*/) {
+  const std::string rows = in[0].ndim() > 1 ? "m" : "";
+  const std::string columns = in[1].ndim() > 1 ? "n" : "";
+  return contract(in[0], rows + "k", in[1], "k" + columns, rows + columns);
+}
+
+/// The bias broadcasts to the product, and not the other way round.
+Expr with_bias(Expr product, Expr bias) {
+  const Expr result = product + bias;
+  require_same_shape(result, product);
+  return result;
+}
+
 void bilinear(RuleSet& rules, OperandSet left, OperandSet right, OperandSet addend) {
   rules.linear(left | addend);
   rules.linear(right | addend);
@@ -69,10 +82,9 @@ void check_bias(std::string_view op, const Tensor& bias, const Tensor& factor, c
   }
 }
 
-/// An integer tensor cuts a scale to an integer.
-Tensor scaled(const Tensor& x, Scalar scale) {
-  if (scale.real() == 1) return x;
-  return x * (is_floating(x.dtype()) ? scale : Scalar(scale.integer()));
+template <class TensorOrExpr>
+TensorOrExpr scaled(const TensorOrExpr& x, Scalar scale) {
+  return scale.real() == 1 ? x : x * scale_for(x.dtype(), scale);
 }
 
 Tensor addmm(Operands in, const Args& args) {
@@ -81,6 +93,11 @@ Tensor addmm(Operands in, const Args& args) {
   check_bias("addmm", in[0], in[1], product);
   // With a beta of zero, a NaN in `self` is ignored.
   return cast(args.real("beta") == 0 ? product : product + scaled(widened(in[0]), args.scalar("beta")), in[0].dtype());
+}
+
+Expr addmm_formula(const Exprs& in, const Args& args) {
+  const Expr product = scaled(contract(in[1], "mk", in[2], "kn", "mn"), args.scalar("alpha"));
+  return with_bias(product, scaled(in[0], args.scalar("beta")));
 }
 
 Tensor addmm_gradient(const GradientCall& call, size_t input) {
@@ -99,6 +116,12 @@ Tensor linear(Operands in, const Args& /*args*/) {
   return cast(product + widened(in[2]), in[0].dtype());
 }
 
+Expr linear_formula(const Exprs& in, const Args& /*args*/) {
+  const std::string features = in[1].ndim() == 2 ? "n" : "";
+  const Expr product = contract(in[0], "k", in[1], features + "k", features);
+  return in.size() == 2 ? product : with_bias(product, in[2]);
+}
+
 Tensor linear_gradient(const GradientCall& call, size_t input) {
   if (input == 2) return sum_to(call.output_grads[0], call.inputs[2].shape());
   const Tensor grad = factor_gradient(call.inputs[0], transposed(call.inputs[1]), call.output_grads[0], input == 0);
@@ -112,6 +135,7 @@ int64_t depth(const RuleCall& call) { return call.inputs[0].shape().back(); }
 void declare_products(Catalog& catalog) {
   const auto add_matmul = [&](std::string_view signature) {
     return catalog.add(signature)
+        .formula(matmul_formula)
         .rules(matmul_rules)
         .reduction_length(depth)
         .gradient([](const GradientCall& call, size_t input) {
@@ -127,15 +151,21 @@ void declare_products(Catalog& catalog) {
     require_ndim("mm", in[0], in[1], 2);
     return matmul(in, args);
   });
-  add_matmul("bmm(Tensor self, Tensor mat2) like b,m,k b,k,n").forward([](Operands in, const Args& args) {
-    require_ndim("bmm", in[0], in[1], 3);
-    if (in[0].shape()[0] != in[1].shape()[0]) {
-      refuse("bmm needs one batch size, not shapes {} and {}", to_string(in[0].shape()), to_string(in[1].shape()));
-    }
-    return matmul(in, args);
-  });
+  add_matmul("bmm(Tensor self, Tensor mat2) like b,m,k b,k,n")
+      .forward([](Operands in, const Args& args) {
+        require_ndim("bmm", in[0], in[1], 3);
+        if (in[0].shape()[0] != in[1].shape()[0]) {
+          refuse("bmm needs one batch size, not shapes {} and {}", to_string(in[0].shape()), to_string(in[1].shape()));
+        }
+        return matmul(in, args);
+      })
+      .formula([](const Exprs& in, const Args& args) {
+        require_aligned(in[0], 0, in[1], 0);
+        return matmul_formula(in, args);
+      });
   catalog.add("addmm(Tensor self, Tensor mat1, Tensor mat2, Scalar beta=1, Scalar alpha=1) like n m,k k,n")
       .forward(addmm)
+      .formula(addmm_formula)
       .gradient(addmm_gradient)
       .reduction_length([](const RuleCall& call) { return call.inputs[1].shape().back() + 1; })
       .rules([](RuleSet& rules) {
@@ -144,6 +174,7 @@ void declare_products(Catalog& catalog) {
       });
   catalog.add("linear(Tensor input, Tensor weight, Tensor? bias) like m,k n,k")
       .forward(linear)
+      .formula(linear_formula)
       .gradient(linear_gradient)
       .reduction_length(depth)
       .rules([](RuleSet& rules) {

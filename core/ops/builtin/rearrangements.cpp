@@ -22,6 +22,21 @@ Tensor cat(Operands in, const Args& args) {
   return concatenate(parts, dim);
 }
 
+Expr join_promoted(Exprs parts, int dim, const Exprs& promoting) {
+  DType dtype = DType::Bool;
+  for (const Expr x : promoting) dtype = promote(dtype, x.dtype());
+  for (Expr& part : parts) part = converted(part, dtype);
+  return joined(parts, dim);
+}
+
+Expr cat_formula(const Exprs& in, const Args& args) {
+  const int ndim = std::ranges::max(in, {}, &Expr::ndim).ndim();
+  Exprs parts;
+  std::ranges::copy_if(in, std::back_inserter(parts),
+                       [&](Expr x) { return x.ndim() == ndim || x.shape() != formula::Extents{0}; });
+  return join_promoted(parts, dim_arg(parts[0], args), in);
+}
+
 Tensors cat_gradients(const GradientCall& call) {
   const Tensor& grad = call.output_grads[0];
   const int dim = dim_arg(grad, call.args);
@@ -54,6 +69,13 @@ Tensor stack(Operands in, const Args& args) {
     parts.push_back(unsqueeze(x, dim));
   }
   return concatenate(parts, dim);
+}
+
+Expr stack_formula(const Exprs& in, const Args& args) {
+  const int dim = dim_of(in[0].outline().shape(), args.integer("dim"), 1);
+  Exprs parts;
+  for (const Expr x : in) parts.push_back(with_unit_dim(x, dim));
+  return join_promoted(parts, dim, in);
 }
 
 Tensors split_by_sizes(const Tensor& x, int dim, const Integers& sizes) {
@@ -90,14 +112,43 @@ Tensors split(Operands in, const Args& args) {
   return split_evenly(x, dim, size, size >= length ? 1 : ceil_div(length, size));
 }
 
+int64_t chunk_size(int64_t length, int64_t chunks) {
+  return length == 0 ? 0 : ceil_div(length, std::min(chunks, length));
+}
+
 Tensors chunk(Operands in, const Args& args) {
   const int dim = existing_dim("chunk", in[0], args);
   const int64_t chunks = args.integer("chunks");
   if (chunks <= 0) refuse("shape {} cannot be cut into {} chunks", to_string(in[0].shape()), chunks);
   const int64_t length = in[0].shape()[dim];
-  if (length == 0) return split_evenly(in[0], dim, 0, chunks);
-  const int64_t size = ceil_div(length, std::min(chunks, length));
-  return split_evenly(in[0], dim, size, ceil_div(length, size));
+  const int64_t size = chunk_size(length, chunks);
+  return split_evenly(in[0], dim, size, length == 0 ? chunks : ceil_div(length, size));
+}
+
+/// Of `split` or `chunk`.
+Exprs pieces_formula(const FormulaCall& call) {
+  const Expr x = call.inputs[0];
+  const int dim = dim_arg(x, call.args);
+  const bool is_chunk = call.args.has("chunks");
+  const ArgValue& given = call.args.value(is_chunk ? "chunks" : "split_size");
+  const auto* const sizes = std::get_if<Integers>(&given);
+  const int64_t number = sizes != nullptr ? 0 : std::get<Scalar>(given).integer();
+  Exprs pieces;
+  int64_t listed = 0;
+  for (int64_t piece = 0; piece < static_cast<int64_t>(call.outputs); ++piece) {
+    const auto full_size = [=](int64_t length) {
+      return is_chunk ? chunk_size(length, number) : std::min(number, length);
+    };
+    const auto start = [=](int64_t length) { return listed + piece * full_size(length); };
+    const auto size = [&](const Dims& length) { return std::min(full_size(length[0]), length[0] - start(length[0])); };
+    const std::string name = fmt::format("{} {} by {}", is_chunk ? "chunk" : "piece", piece, number);
+    pieces.push_back(indexed(x, dim,
+                             sizes != nullptr ? sizes->at(piece) : x.formula->size_from({x.extent(dim)}, name, size),
+                             {fmt::format("position {{}} of piece {}", piece),
+                              [start](int64_t index, int64_t length) { return start(length) + index; }}));
+    if (sizes != nullptr) listed += sizes->at(piece);
+  }
+  return pieces;
 }
 
 Tensor pieces_gradient(const GradientCall& call, size_t /*input*/) {
@@ -136,6 +187,23 @@ Tensor roll(const Tensor& x, const Args& args, bool backwards) {
   return result;
 }
 
+Expr rolled(Expr x, int dim, int64_t shift) {
+  const auto position = [shift](int64_t index, int64_t size) { return (index - shift % size + size) % size; };
+  return indexed(x, dim, x.extent(dim), {fmt::format("({{}} - {}) mod size", shift), position});
+}
+
+Expr roll_formula(const Exprs& in, const Args& args) {
+  Expr x = in[0];
+  const Integers& shifts = args.integers("shifts");
+  if (rolls_flat(args)) {
+    require_whole(x, dims_between(0, x.ndim()));
+    return reshaped(rolled(merged(at_least_1d(x), 0, x.ndim()), 0, shifts[0]), x.shape(), {-1});
+  }
+  for (size_t i = 0; i < shifts.size(); ++i)
+    x = rolled(x, dim_of(x.outline().shape(), args.integers("dims")[i]), shifts[i]);
+  return x;
+}
+
 void roll_rules(RuleSet& rules) {
   if (!rolls_flat(rules.args)) {
     Dims whole;
@@ -148,6 +216,8 @@ void roll_rules(RuleSet& rules) {
   rules.moves();
 }
 
+int64_t pad_amount(int64_t given) { return std::clamp(given, -2 * limits::elements, 2 * limits::elements); }
+
 /// `pad` holds the amounts before and after each dimension, from the last one back. A negative amount cuts.
 Tensor padded(const Tensor& x, const Integers& pad, Scalar value) {
   if (pad.size() % 2 != 0 || std::ssize(pad) / 2 > x.ndim()) {
@@ -158,8 +228,8 @@ Tensor padded(const Tensor& x, const Integers& pad, Scalar value) {
   Dims start = Dims::filled(x.ndim(), 0);
   for (size_t pair = 0; pair < pad.size() / 2; ++pair) {
     const int dim = x.ndim() - 1 - static_cast<int>(pair);
-    const int64_t before = std::clamp(pad[2 * pair], -2 * limits::elements, 2 * limits::elements);
-    const int64_t after = std::clamp(pad[2 * pair + 1], -2 * limits::elements, 2 * limits::elements);
+    const int64_t before = pad_amount(pad[2 * pair]);
+    const int64_t after = pad_amount(pad[2 * pair + 1]);
     const int64_t cut = std::max<int64_t>(-before, 0);
     kept = narrow(kept, dim, cut, shape[dim] - cut + std::min<int64_t>(after, 0));
     start[dim] = std::max<int64_t>(before, 0);
@@ -168,6 +238,25 @@ Tensor padded(const Tensor& x, const Integers& pad, Scalar value) {
   Tensor result = full(shape, value, x.dtype(), x.device(), x.batch());
   copy_into(box(result, start, kept.shape()), kept);
   return result;
+}
+
+Expr pad_formula(const Exprs& in, const Args& args) {
+  Expr x = in[0];
+  const Integers& pad = args.integers("pad");
+  for (size_t pair = 0; pair < pad.size() / 2; ++pair) {
+    const int dim = x.ndim() - 1 - static_cast<int>(pair);
+    const int64_t before = pad_amount(pad[2 * pair]);
+    const int64_t added = before + pad_amount(pad[2 * pair + 1]);
+    if (before == 0 && added == 0) continue;
+    const auto length = [&](const Dims& size) { return size[0] + added; };
+    x = indexed(
+        x, dim,
+        added == 0 ? x.extent(dim)
+                   : x.formula->size_from({x.extent(dim)}, fmt::format("{:+} on the size", added), length),
+        {fmt::format("{{}} - {}", before), [before](int64_t index, int64_t /*size*/) { return index - before; }},
+        args.scalar("value"));
+  }
+  return x;
 }
 
 void pad_rules(RuleSet& rules) {
@@ -183,19 +272,28 @@ void pad_rules(RuleSet& rules) {
 
 Dims matrix_dims(int ndim) { return dims_between(ndim - 2, ndim); }
 
+Scalar diagonal_of(const Args& args) {
+  return std::clamp(args.integer("diagonal"), -limits::elements, limits::elements);
+}
+
+template <class IsKept>
+Expr triangle_formula(const Exprs& in, const Args& args) {
+  const Expr x = in[0];
+  return where(map<IsKept>(positions(x, x.ndim() - 1), positions(x, x.ndim() - 2) + diagonal_of(args)), x, false);
+}
+
 template <bool lower>
 Term triangle(const Terms& in, const Args& args) {
   const Term& x = in[0];
   if (x.ndim() < 2)
     refuse("{} needs 2 dimensions or more, not shape {}", lower ? "tril" : "triu", to_string(x.shape()));
-  const int64_t diagonal = std::clamp(args.integer("diagonal"), -limits::elements, limits::elements);
-  const Term edge = x.positions(x.ndim() - 2) + diagonal;
+  const Term edge = x.positions(x.ndim() - 2) + diagonal_of(args);
   return x.where(x.positions(x.ndim() - 1).with(lower ? "le" : "ge", {edge}), false);
 }
 
-void declare_triangle(Catalog& catalog, std::string_view signature, Declaration::Formula formula) {
-  catalog.add(signature)
-      .defined_by(formula,
+Declaration declare_triangle(Catalog& catalog, std::string_view signature, Declaration::Definition definition) {
+  return catalog.add(signature)
+      .defined_by(definition,
                   [](const Terms& in, const Args& /*args*/) { return in[0].is_sharded(matrix_dims(in[0].ndim())); })
       .rules([](RuleSet& rules) {
         rules.shard_all_but(matrix_dims(rules.inputs[0].ndim()));
@@ -206,10 +304,15 @@ void declare_triangle(Catalog& catalog, std::string_view signature, Declaration:
 }  // namespace
 
 void declare_rearrangements(Catalog& catalog) {
-  catalog.add("cat(Tensor... tensors, int dim=0) like m,n m,n").forward(cat).rules(cat_rules).op().gradient =
-      cat_gradients;
+  catalog.add("cat(Tensor... tensors, int dim=0) like m,n m,n")
+      .forward(cat)
+      .formula(cat_formula)
+      .rules(cat_rules)
+      .op()
+      .gradient = cat_gradients;
   catalog.add("stack(Tensor... tensors, int dim=0) like m,n m,n")
       .forward(stack)
+      .formula(stack_formula)
       .gradient([](const GradientCall& call, size_t input) {
         const Tensor& grad = call.output_grads[0];
         return reshape(narrow(grad, dim_arg(grad, call.args), static_cast<int64_t>(input), 1), call.inputs[0].shape());
@@ -225,15 +328,18 @@ void declare_rearrangements(Catalog& catalog) {
           "split(Tensor self, int|int[] split_size|split_size_or_sections|split_sizes|sections, int dim=0) like m,24 "
           "split_size=12 dim=1")
       .forward(split)
+      .formula(pieces_formula)
       .gradient(pieces_gradient)
       .rules(pieces_rules);
   catalog.add("chunk(Tensor self, int chunks, int dim=0) like m,24 chunks=2 dim=1")
       .forward(chunk)
+      .formula(pieces_formula)
       .gradient(pieces_gradient)
       .rules(pieces_rules);
   catalog.add("roll(Tensor self, int[] shifts, int[]? dims) like shifts=[1] dims=[0]")
       .forward([](Operands in, const Args& args) { return roll(in[0], args, false); })
       .gradient([](const Tensor& /*x*/, const Tensor& grad, const Args& args) { return roll(grad, args, true); })
+      .formula(roll_formula)
       .rules(roll_rules);
   catalog.add("constant_pad_nd(Tensor self, int[] pad, Scalar value=0) like pad=[1,1]")
       .forward([](Operands in, const Args& args) { return padded(in[0], args.integers("pad"), args.scalar("value")); })
@@ -242,9 +348,12 @@ void declare_rearrangements(Catalog& catalog) {
         for (int64_t& amount : undone) amount = -amount;
         return padded(grad, undone, 0);
       })
+      .formula(pad_formula)
       .rules(pad_rules);
-  declare_triangle(catalog, "tril(Tensor self, int diagonal=0)", triangle<true>);
-  declare_triangle(catalog, "triu(Tensor self, int diagonal=0)", triangle<false>);
+  declare_triangle(catalog, "tril(Tensor self, int diagonal=0)", triangle<true>)
+      .formula(triangle_formula<functors::Le>);
+  declare_triangle(catalog, "triu(Tensor self, int diagonal=0)", triangle<false>)
+      .formula(triangle_formula<functors::Ge>);
 }
 
 }  // namespace shardsim::internal

@@ -4,9 +4,30 @@
 namespace shardsim::internal {
 namespace {
 
-/// `x` in the dtype that sums and products take it in.
-Tensor accumulable(const Tensor& x, const Args& args) {
-  return cast(x, dtype_or(args, is_floating(x.dtype()) ? x.dtype() : DType::Int64));
+using formula::Folding;
+
+/// The dtype that sums and products take a tensor in.
+DType accumulated(DType dtype, const Args& args) { return dtype_or(args, is_floating(dtype) ? dtype : DType::Int64); }
+Tensor accumulable(const Tensor& x, const Args& args) { return cast(x, accumulated(x.dtype(), args)); }
+
+template <Folding folding>
+Expr accumulation_formula(const Exprs& in, const Args& args) {
+  return total(folding, converted(in[0], accumulated(in[0].dtype(), args)), named_dims(in[0], args),
+               args.flag("keepdim"));
+}
+
+Expr mean_formula(const Exprs& in, const Args& args) {
+  return mean(converted(in[0], dtype_or(args, in[0].dtype())), named_dims(in[0], args), args.flag("keepdim"));
+}
+
+Expr cumsum_formula(const Exprs& in, const Args& args) {
+  const int dim = dim_arg(in[0], args);
+  const Expr x = converted(in[0], accumulated(in[0].dtype(), args));
+  if (x.ndim() == 0) return x;
+  const Expr terms = with_unit_dim(x, dim);
+  const Expr is_reached = map<functors::Le>(positions(terms, dim + 1), positions(with_unit_dim(x, dim + 1), dim));
+  require_whole(x, {dim});
+  return sum(where(is_reached, terms, false), {dim + 1});
 }
 
 Tensor fold_named(Fold fold, const Tensor& x, const Args& args) {
@@ -48,6 +69,13 @@ Tensor logical(Operands in, const Args& args) {
   return args.has("dim") && args.integers("dim").empty() ? truth : fold_named(fold, truth, args);
 }
 
+template <Folding folding>
+Expr logical_formula(const Exprs& in, const Args& args) {
+  const Expr truth = converted(in[0], DType::Bool);
+  if (args.has("dim") && args.integers("dim").empty()) return truth;
+  return total(folding, truth, named_dims(truth, args), args.flag("keepdim"));
+}
+
 template <Reduction reduction>
 void logical_rules(RuleSet& rules) {
   if (rules.args.has("dim") && rules.args.integers("dim").empty()) return rules.shard_all_but({});
@@ -55,10 +83,26 @@ void logical_rules(RuleSet& rules) {
   if (rules.inputs[0].dtype() == DType::Bool) rules.pass(functors::first, reduction);
 }
 
-double degrees_of_freedom(const Dims& shape, const Args& args) {
+double correction(const Args& args) {
   if (args.has("correction") && args.has("unbiased")) refuse("give \"correction\" or \"unbiased\", not both");
   const std::string_view name = args.has("unbiased") ? "unbiased" : "correction";
-  return std::max(0.0, static_cast<double>(count_named(shape, args)) - (args.has(name) ? args.real(name) : 1));
+  return args.has(name) ? args.real(name) : 1;
+}
+
+double degrees_of_freedom(const Dims& shape, const Args& args) {
+  return std::max(0.0, static_cast<double>(count_named(shape, args)) - correction(args));
+}
+
+Expr variance_formula(const Exprs& in, const Args& args) {
+  const Dims dims = named_dims(in[0], args);
+  const Expr squares = sum(map<functors::Square>(in[0] - mean(in[0], dims, true)), dims, args.flag("keepdim"));
+  return squares / map<functors::Relu>(count(in[0], dims) - correction(args));
+}
+
+Expr deviation_formula(const Exprs& in, const Args& args) { return map<functors::Sqrt>(variance_formula(in, args)); }
+
+Expr logsumexp_formula(const Exprs& in, const Args& args) {
+  return map<functors::Log>(sum(map<functors::Exp>(in[0]), named_dims(in[0], args), args.flag("keepdim")));
 }
 
 /// The mean is detached: the deviations sum to zero, so no gradient would pass through it.
@@ -116,6 +160,17 @@ Tensor norm(Operands in, const Args& args) {
   return cast(wide_norm(cast(x, compute_type(dtype)), order, args), dtype);
 }
 
+Expr norm_formula(const Exprs& in, const Args& args) {
+  const double order = args.real("ord");
+  const Expr x = converted(in[0], dtype_or(args, in[0].dtype()));
+  const Dims dims = named_dims(x, args);
+  const bool keep = args.flag("keepdim");
+  if (order == 0) return sum(converted(map<functors::Ne>(x, 0), x.dtype()), dims, keep);
+  if (order == 1) return sum(map<functors::Abs>(x), dims, keep);
+  if (std::isinf(order)) return fold(order > 0 ? Folding::Max : Folding::Min, map<functors::Abs>(x), dims, keep);
+  return fold(Folding::Norm, x, dims, keep, order);
+}
+
 Term norm_gradient(const Term& input, const Term& output, const Term& output_grad, const Args& args) {
   const double order = args.real("ord");
   const Term x = input.to(compute_type(output.dtype()));
@@ -159,6 +214,7 @@ Term norm_of_any_shards(const Terms& in, const Args& args) {
 void declare_folds(Catalog& catalog) {
   catalog.add("sum(Tensor self, int[]? dim, bool keepdim=false, dtype? dtype)")
       .forward([](Operands in, const Args& args) { return fold_named(Fold::Sum, accumulable(in[0], args), args); })
+      .formula(accumulation_formula<Folding::Sum>)
       .gradient(spread_back)
       .reduction_length(named_count)
       .rules([](RuleSet& rules) {
@@ -167,6 +223,7 @@ void declare_folds(Catalog& catalog) {
       });
   catalog.add("mean(Tensor self, int[]? dim, bool keepdim=false, dtype? dtype)")
       .forward(mean)
+      .formula(mean_formula)
       .gradient([](const Tensor& x, const Tensor& grad, const Args& args) {
         return spread_back(x, grad / count_named(x.shape(), args), args);
       })
@@ -178,6 +235,7 @@ void declare_folds(Catalog& catalog) {
       });
   catalog.add("prod(Tensor self, int[]? dim, bool keepdim=false, dtype? dtype)")
       .forward([](Operands in, const Args& args) { return fold_named(Fold::Product, accumulable(in[0], args), args); })
+      .formula(accumulation_formula<Folding::Product>)
       .placed_gradient(prod_gradient)
       .reduction_length(named_count)
       .rules([](RuleSet& rules) {
@@ -186,14 +244,17 @@ void declare_folds(Catalog& catalog) {
       });
   catalog.add("any(Tensor self, int[]? dim, bool keepdim=false) like {shape:[m,n],dtype:bool}")
       .forward(logical<Fold::Max>)
+      .formula(logical_formula<Folding::Max>)
       .rules(logical_rules<Reduction::Max>);
   catalog.add("all(Tensor self, int[]? dim, bool keepdim=false) like {shape:[m,n],dtype:bool}")
       .forward(logical<Fold::Min>)
+      .formula(logical_formula<Folding::Min>)
       .rules(logical_rules<Reduction::Min>);
   catalog.add("cumsum(Tensor self, int dim, dtype? dtype) like dim=-1")
       .forward([](Operands in, const Args& args) {
         return reshape(cumsum(at_least_1d(accumulable(in[0], args)), dim_arg(in[0], args)), in[0].shape());
       })
+      .formula(cumsum_formula)
       .gradient([](const Tensor& x, const Tensor& grad, const Args& args) {
         const int dim = dim_arg(x, args);
         return reshape(flip(cumsum(flip(at_least_1d(grad), dim), dim), dim), x.shape());
@@ -209,18 +270,22 @@ void declare_folds(Catalog& catalog) {
 
 void declare_reductions(Catalog& catalog) {
   declare_folds(catalog);
-  const auto add_formula = [&](std::string_view signature, Declaration::Formula formula) {
-    catalog.add(signature)
-        .defined_by(formula, named_dim_is_sharded)
+  const auto add_defined = [&](std::string_view signature, Declaration::Definition definition) {
+    return catalog.add(signature)
+        .defined_by(definition, named_dim_is_sharded)
         .reduction_length(named_count)
         .rules([](RuleSet& rules) { shard_reduction(rules); });
   };
-  add_formula("var(Tensor self, int[]? dim, Scalar? correction, bool? unbiased, bool keepdim=false)", variance);
-  add_formula("std(Tensor self, int[]? dim, Scalar? correction, bool? unbiased, bool keepdim=false)",
-              standard_deviation);
-  add_formula("logsumexp(Tensor self, int[] dim, bool keepdim=false) like dim=-1", logsumexp);
+  add_defined("var(Tensor self, int[]? dim, Scalar? correction, bool? unbiased, bool keepdim=false)", variance)
+      .formula(variance_formula);
+  add_defined("std(Tensor self, int[]? dim, Scalar? correction, bool? unbiased, bool keepdim=false)",
+              standard_deviation)
+      .formula(deviation_formula);
+  add_defined("logsumexp(Tensor self, int[] dim, bool keepdim=false) like dim=-1", logsumexp)
+      .formula(logsumexp_formula);
   catalog.add("linalg_vector_norm(Tensor self, Scalar ord=2, int[]? dim, bool keepdim=false, dtype? dtype)")
       .forward(norm)
+      .formula(norm_formula)
       .placed_gradient(norm_gradient)
       .reduction_length(named_count)
       .rules(norm_rules)

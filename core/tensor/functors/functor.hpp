@@ -51,18 +51,25 @@ struct Spec {
   bool divides = false;
 };
 
-/// What is known of a call before its data.
-struct Call {
-  DType promoted;
-  std::array<DType, most_operands> dtypes;
-  /// NaN for a tensor, so that every comparison with it is false.
-  std::array<double, most_operands> numbers;
-};
-
 /// A set of operands, one bit each.
 using OperandSet = unsigned;
 inline constexpr OperandSet first = 1, second = 2, third = 4;
 
+/// What is known of a call before its data.
+struct Call {
+  bool is_nonnegative(OperandSet set) const { return (nonnegative & set) == set; }
+  bool is_finite(OperandSet set) const { return (finite & set) == set; }
+
+  DType promoted;
+  std::array<DType, most_operands> dtypes;
+  /// NaN for a tensor, so that every comparison with it is false.
+  std::array<double, most_operands> numbers;
+  /// What a proof has shown of the operands. Propagation knows neither.
+  OperandSet nonnegative = 0;
+  OperandSet finite = 0;
+};
+
+/// The lemmas about a functor, from which its rules are derived and proved. tests/core/proof checks each.
 struct Traits {
   /// Sets of operands in which it is jointly linear while the others stay fixed.
   std::array<OperandSet, 2> linear{};
@@ -72,6 +79,17 @@ struct Traits {
   OperandSet keeps_max = 0;
   OperandSet keeps_min = 0;
   OperandSet keeps_product = 0;
+  /// Its result is one of these operands, and the others say which.
+  OperandSet selects = 0;
+  /// For each operand: 1 if scaling it scales the result, -1 if it divides the result.
+  std::array<int, most_operands> degrees{};
+  /// If it is positive, the result is the first operand to this power, where that operand is not negative.
+  double power = 0;
+  bool is_nonnegative = false;
+  /// Whether finite operands may give NaN or a pole.
+  bool has_gaps = false;
+  /// Whether the slopes and the sign hold for integers too, as no result is out of their range.
+  bool never_wraps = false;
 };
 
 /// A place where a functor's formula changes: where `subject` meets `bound`. The rule validator steers values there.
@@ -109,12 +127,39 @@ struct Curved {
 
 inline int sign_of(double number) { return static_cast<int>(number > 0) - static_cast<int>(number < 0); }
 
+/// It never falls, and keeps zero.
 struct Increasing {
-  static Traits traits(const Call& /*call*/) { return {.slopes = {1}}; }
+  static Traits traits(const Call& call) {
+    return {.slopes = {1}, .is_nonnegative = call.is_nonnegative(first), .never_wraps = true};
+  }
 };
 
-struct Multiplicative {
-  static Traits traits(const Call& /*call*/) { return {.keeps_product = first}; }
+struct IncreasingAndPositive {
+  static Traits traits(const Call& /*call*/) { return {.slopes = {1}, .is_nonnegative = true}; }
+};
+
+/// A power of the operand's size.
+template <int exponent>
+struct EvenPower {
+  static Traits traits(const Call& call) {
+    const int slope = call.is_nonnegative(first) ? 1 : 0;
+    return {.slopes = {slope}, .keeps_product = first, .power = exponent, .is_nonnegative = true};
+  }
+};
+
+/// A rising function whose domain has a lower end. The least piece is inside it if the whole is, but no other need be.
+inline Traits rising_from_an_end(const Call& call, bool has_value_at_zero) {
+  const bool is_inside = call.is_nonnegative(first);
+  return {.slopes = {is_inside ? 1 : 0},
+          .keeps_min = first,
+          .is_nonnegative = is_inside && has_value_at_zero,
+          .has_gaps = !is_inside || !has_value_at_zero};
+}
+
+/// A truth value that rises with one operand and falls with the other.
+template <int slope>
+struct Ordering {
+  static Traits traits(const Call& /*call*/) { return {.slopes = {slope, -slope}, .never_wraps = true}; }
 };
 
 /// Flat wherever it has a derivative.

@@ -5,12 +5,21 @@
 // Pointwise ops of several operands.
 namespace shardsim::internal::functors {
 
+/// 1 or -1 if the second operand, as a factor or a divisor, keeps or reverses the order of the first.
+inline int slope_by_second(const Call& call) {
+  return call.is_nonnegative(second) && call.is_finite(first) ? 1 : sign_of(call.numbers[1]);
+}
+
+inline bool may_be_zero(double number) { return !(number > 0 || number < 0); }
+
 struct Add {
   static constexpr Spec spec{"add(Tensor self, Operand other, Scalar alpha=1) like m,n m,n", Types::Any};
   SHARDSIM_SCALAR value(T a, T b, T alpha) { return plus(a, times(alpha, b)); }
   SHARDSIM_SCALAR gradient(int input, T g, T /*a*/, T /*b*/, T alpha) { return input == 0 ? g : g * alpha; }
   static Traits traits(const Call& call) {
-    return {.linear = {first | second}, .slopes = {1, sign_of(call.numbers[2])}};
+    return {.linear = {first | second},
+            .slopes = {1, sign_of(call.numbers[2])},
+            .is_nonnegative = call.is_nonnegative(first | second | third)};
   }
   static const char* objection(const Call& call) {
     return is_floating(call.dtypes[2]) && !is_floating(call.promoted) ? "alpha must not be a float for integer tensors"
@@ -36,7 +45,11 @@ struct Mul {
   SHARDSIM_SCALAR value(T a, T b) { return times(a, b); }
   SHARDSIM_SCALAR gradient(int input, T g, T a, T b) { return g * (input == 0 ? b : a); }
   static Traits traits(const Call& call) {
-    return {.linear = {first, second}, .slopes = {sign_of(call.numbers[1])}, .keeps_product = first | second};
+    return {.linear = {first, second},
+            .slopes = {slope_by_second(call), call.is_nonnegative(first) && call.is_finite(second) ? 1 : 0},
+            .keeps_product = first | second,
+            .degrees = {1, 1},
+            .is_nonnegative = call.is_nonnegative(first | second)};
   }
 };
 
@@ -46,7 +59,11 @@ struct Div {
   SHARDSIM_SCALAR value(T a, T b) { return a / b; }
   SHARDSIM_SCALAR gradient(int input, T g, T a, T b) { return input == 0 ? g / b : -g * (a / b / b); }
   static Traits traits(const Call& call) {
-    return {.linear = {call.numbers[1] != 0 ? first : 0}, .slopes = {sign_of(call.numbers[1])}};
+    return {.linear = {call.numbers[1] != 0 ? first : 0},
+            .slopes = {slope_by_second(call)},
+            .degrees = {1, -1},
+            .is_nonnegative = call.is_nonnegative(first) && call.numbers[1] > 0,
+            .has_gaps = may_be_zero(call.numbers[1])};
   }
   static Edges edges(double /*a*/, double b) { return {bend(b, 0)}; }
 };
@@ -63,6 +80,7 @@ struct Remainder {
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
   }
   SHARDSIM_SCALAR gradient(int input, T g, T a, T b) { return input == 0 ? g : -g * std::rint((a - value(a, b)) / b); }
+  static Traits traits(const Call& call) { return {.has_gaps = may_be_zero(call.numbers[1])}; }
   static Edges edges(double a, double b) { return steps(a / b); }
 };
 
@@ -77,11 +95,14 @@ struct DivTrunc {
     }
   }
   SHARDSIM_SCALAR gradient(T /*g*/, T /*a*/, T /*b*/) { return 0; }
-  static Traits traits(const Call& call) { return {.slopes = {sign_of(call.numbers[1])}}; }
+  static Traits traits(const Call& call) {
+    return {.slopes = {sign_of(call.numbers[1])},
+            .has_gaps = may_be_zero(call.numbers[1]),
+            .never_wraps = call.numbers[1] != -1};
+  }
   static Edges edges(double a, double b) { return steps(a / b); }
 };
 
-/// It has no slope: an infinite piece of a Partial would give NaN.
 struct DivFloor {
   static constexpr Spec spec{Div::spec.signature, Types::Numeric, "floor", true};
   SHARDSIM_SCALAR value(T a, T b) {
@@ -94,6 +115,12 @@ struct DivFloor {
     }
   }
   SHARDSIM_SCALAR gradient(T /*g*/, T /*a*/, T /*b*/) { return 0; }
+  static Traits traits(const Call& call) {
+    Traits traits = DivTrunc::traits(call);
+    // An infinite piece of a Partial would give NaN.
+    if (!call.is_finite(first)) traits.slopes = {};
+    return traits;
+  }
   static Edges edges(double a, double b) { return steps(a / b); }
 };
 
@@ -116,7 +143,17 @@ struct Pow {
     if (input == 0) return exponent == 0 ? T(0) : g * (exponent * value(base, exponent - 1));
     return base == 0 && exponent >= 0 ? T(0) : g * (value(base, exponent) * std::log(base));
   }
-  static Traits traits(const Call& call) { return {.slopes = {std::fmod(call.numbers[1], 2) == 1 ? 1 : 0}}; }
+  static Traits traits(const Call& call) {
+    const double exponent = call.numbers[1];
+    const bool is_root_or_power = exponent > 0 && std::isfinite(exponent);
+    const bool is_whole = exponent >= 0 && std::fmod(exponent, 1) == 0;
+    const bool is_inside = is_root_or_power && call.is_nonnegative(first);
+    return {.slopes = {std::fmod(exponent, 2) == 1 || is_inside ? 1 : 0},
+            .keeps_min = call.is_finite(first) && is_root_or_power && !is_whole ? first : 0,
+            .power = is_root_or_power ? exponent : 0,
+            .is_nonnegative = is_inside || (is_whole && std::fmod(exponent, 2) == 0),
+            .has_gaps = !is_whole && !is_inside};
+  }
   static const char* objection(const Call& call) {
     if (call.promoted == DType::Bool && std::isnan(call.numbers[1])) return "a bool has no power of a bool tensor";
     return !is_floating(call.promoted) && call.numbers[1] < 0 ? "an integer has no negative integer power" : nullptr;
@@ -131,7 +168,12 @@ struct Maximum {
     if (a == b) return g / 2;
     return (input == 0 ? a < b : b < a) ? T(0) : g;
   }
-  static Traits traits(const Call& /*call*/) { return {.slopes = {1, 1}, .keeps_max = first | second}; }
+  static Traits traits(const Call& call) {
+    return {.slopes = {1, 1},
+            .keeps_max = first | second,
+            .is_nonnegative = call.is_nonnegative(first) || call.is_nonnegative(second),
+            .never_wraps = true};
+  }
   static Edges edges(double a, double b) { return {under(a, b)}; }
 };
 
@@ -139,7 +181,12 @@ struct Minimum {
   static constexpr Spec spec{"minimum(Tensor self, Operand other) like m,n m,n", Types::Any};
   SHARDSIM_SCALAR value(T a, T b) { return a < b || is_nan(a) ? a : b; }
   SHARDSIM_SCALAR gradient(int input, T g, T a, T b) { return Maximum::gradient(input, g, b, a); }
-  static Traits traits(const Call& /*call*/) { return {.slopes = {1, 1}, .keeps_min = first | second}; }
+  static Traits traits(const Call& call) {
+    return {.slopes = {1, 1},
+            .keeps_min = first | second,
+            .is_nonnegative = call.is_nonnegative(first | second),
+            .never_wraps = true};
+  }
   static Edges edges(double a, double b) { return {over(a, b)}; }
 };
 
@@ -154,7 +201,11 @@ struct Clamp {
     return input == 1 ? Maximum::gradient(1, g, x, low)
                       : Minimum::gradient(0, Maximum::gradient(0, g, x, low), x, high);
   }
-  static Traits traits(const Call& /*call*/) { return {.slopes = {1, 1, 1}}; }
+  static Traits traits(const Call& call) {
+    return {.slopes = {1, 1, 1},
+            .is_nonnegative = call.is_nonnegative(first | third) || call.is_nonnegative(second | third),
+            .never_wraps = true};
+  }
   static Edges edges(double x, double low, double high) { return {under(x, low), over(x, high)}; }
 };
 
@@ -176,31 +227,38 @@ struct Ne {
   static Edges edges(double a, double b) { return {equal(a, b)}; }
 };
 
-struct Lt {
+struct Lt : Ordering<-1> {
   static constexpr Spec spec{"lt(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a < b; }
   static Edges edges(double a, double b) { return {under(a, b)}; }
 };
 
-struct Le {
+struct Le : Ordering<-1> {
   static constexpr Spec spec{"le(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a <= b; }
   static Edges edges(double a, double b) { return {over(a, b)}; }
 };
 
-struct Gt {
+struct Gt : Ordering<1> {
   static constexpr Spec spec{"gt(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a > b; }
   static Edges edges(double a, double b) { return {over(a, b)}; }
 };
 
-struct Ge {
+struct Ge : Ordering<1> {
   static constexpr Spec spec{"ge(Tensor self, Operand other) like m,n m,n", Types::Predicate};
   SHARDSIM_SCALAR value(T a, T b) { return a >= b; }
   static Edges edges(double a, double b) { return {under(a, b)}; }
 };
 
-struct LogicalAnd {
+/// A join of truth values, which rises with an operand that is never negative.
+struct Connective {
+  static Traits traits(const Call& call) {
+    return {.slopes = {call.is_nonnegative(first) ? 1 : 0, call.is_nonnegative(second) ? 1 : 0}, .never_wraps = true};
+  }
+};
+
+struct LogicalAnd : Connective {
   static constexpr Spec spec{
       "logical_and(Tensor self, Operand other) like {shape:[m,n],dtype:bool} {shape:[m,n],dtype:bool}",
       Types::Predicate};
@@ -208,7 +266,7 @@ struct LogicalAnd {
   static Edges edges(double a, double b) { return {logic(value(a, b) != 0)}; }
 };
 
-struct LogicalOr {
+struct LogicalOr : Connective {
   static constexpr Spec spec{
       "logical_or(Tensor self, Operand other) like {shape:[m,n],dtype:bool} {shape:[m,n],dtype:bool}",
       Types::Predicate};
@@ -224,7 +282,11 @@ struct Where {
     return (condition != 0) == (input == 1) ? g : T(0);
   }
   static Traits traits(const Call& /*call*/) {
-    return {.linear = {second | third}, .slopes = {0, 1, 1}, .keeps_max = second | third, .keeps_min = second | third};
+    return {.linear = {second | third},
+            .slopes = {0, 1, 1},
+            .keeps_max = second | third,
+            .keeps_min = second | third,
+            .selects = second | third};
   }
 };
 
@@ -236,7 +298,11 @@ struct MaskedFill {
     return (mask != 0) == (input == 2) ? g : T(0);
   }
   static Traits traits(const Call& /*call*/) {
-    return {.linear = {first | third}, .slopes = {1, 0, 1}, .keeps_max = first | third, .keeps_min = first | third};
+    return {.linear = {first | third},
+            .slopes = {1, 0, 1},
+            .keeps_max = first | third,
+            .keeps_min = first | third,
+            .selects = first | third};
   }
 };
 
@@ -273,7 +339,7 @@ struct Addcdiv {
   SHARDSIM_SCALAR gradient(int input, T g, T /*x*/, T a, T b, T scale) {
     return input == 0 ? g : Div::gradient(input - 1, g * scale, a, b);
   }
-  static Traits traits(const Call& /*call*/) { return {.linear = {first | second}, .slopes = {1}}; }
+  static Traits traits(const Call& /*call*/) { return {.linear = {first | second}, .slopes = {1}, .has_gaps = true}; }
   static const char* objection(const Call& call) {
     return is_floating(call.dtypes[1]) || is_floating(call.dtypes[2]) ? nullptr : "it does not divide integers";
   }
@@ -287,6 +353,7 @@ struct NormSlope {
     if (x == 0 || norm == 0) return 0;
     return order == 2 ? x / norm : Sign::value(x) * std::pow(std::fabs(x) / norm, order - 1);
   }
+  static Traits traits(const Call& /*call*/) { return {.has_gaps = true}; }
 };
 
 using Nary = List<Add, Sub, Mul, Div, Remainder, DivTrunc, DivFloor, Pow, Maximum, Minimum, Clamp, ClampByNumbers, Eq,

@@ -13,6 +13,7 @@ inline constexpr double gelu_cubic = 0.044715;
 struct Copy {
   static constexpr Spec spec{"_copy(Tensor self)", Types::Any};
   SHARDSIM_SCALAR value(T x) { return x; }
+  static Traits traits(const Call& /*call*/) { return {.selects = first}; }
 };
 
 struct Neg {
@@ -28,7 +29,7 @@ struct Sign : Increasing, Stepwise {
   static Edges edges(double x) { return {under(x, 0)}; }
 };
 
-struct Abs : Multiplicative {
+struct Abs : EvenPower<1> {
   static constexpr Spec spec{"abs(Tensor self)", Types::Numeric};
   SHARDSIM_SCALAR value(T x) {
     if constexpr (std::is_integral_v<T>) {
@@ -41,10 +42,13 @@ struct Abs : Multiplicative {
   static Edges edges(double x) { return {under(x, 0)}; }
 };
 
-struct Relu : Increasing {
+struct Relu {
   static constexpr Spec spec{"relu(Tensor self)", Types::Numeric};
   SHARDSIM_SCALAR value(T x) { return x < 0 ? T(0) : x; }
   SHARDSIM_SCALAR gradient(T g, T x) { return x <= 0 ? T(0) : g; }
+  static Traits traits(const Call& /*call*/) {
+    return {.slopes = {1}, .power = 1, .is_nonnegative = true, .never_wraps = true};
+  }
   static Edges edges(double x) { return {under(x, 0)}; }
 };
 
@@ -52,7 +56,9 @@ struct LeakyRelu {
   static constexpr Spec spec{"leaky_relu(Tensor self, Scalar negative_slope=0.01)", Types::Floating};
   SHARDSIM_SCALAR value(T x, T slope) { return x > 0 ? x : x * slope; }
   SHARDSIM_SCALAR gradient(T g, T x, T slope) { return x > 0 ? g : g * slope; }
-  static Traits traits(const Call& call) { return {.slopes = {call.numbers[1] > 0 ? 1 : 0}}; }
+  static Traits traits(const Call& call) {
+    return {.slopes = {call.numbers[1] > 0 || (call.numbers[1] == 0 && call.is_finite(first)) ? 1 : 0}};
+  }
   static Edges edges(double x, double /*slope*/) { return {over(x, 0)}; }
 };
 
@@ -61,11 +67,13 @@ struct Threshold {
                              Types::Numeric};
   SHARDSIM_SCALAR value(T x, T threshold, T fill) { return x <= threshold ? fill : x; }
   SHARDSIM_SCALAR gradient(T g, T x, T threshold, T /*fill*/) { return x <= threshold ? T(0) : g; }
-  static Traits traits(const Call& call) { return {.slopes = {call.numbers[2] <= call.numbers[1] ? 1 : 0}}; }
+  static Traits traits(const Call& call) {
+    return {.slopes = {call.numbers[2] <= call.numbers[1] ? 1 : 0}, .never_wraps = true};
+  }
   static Edges edges(double x, double threshold, double /*fill*/) { return {over(x, threshold)}; }
 };
 
-struct Exp : Increasing, Curved {
+struct Exp : IncreasingAndPositive, Curved {
   static constexpr Spec spec{"exp(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return std::exp(x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return g * std::exp(x); }
@@ -81,36 +89,43 @@ struct Log : Curved {
   static constexpr Spec spec{"log(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return std::log(x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return g / x; }
-  static Traits traits(const Call& /*call*/) { return {.keeps_min = first}; }
+  static Traits traits(const Call& call) { return rising_from_an_end(call, false); }
 };
 
 struct Log1p : Curved {
   static constexpr Spec spec{"log1p(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return std::log1p(x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return g / (1 + x); }
-  static Traits traits(const Call& /*call*/) { return {.keeps_min = first}; }
+  static Traits traits(const Call& call) { return rising_from_an_end(call, true); }
 };
 
 struct Sqrt : Curved {
   static constexpr Spec spec{"sqrt(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return std::sqrt(x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return g / (2 * std::sqrt(x)); }
-  static Traits traits(const Call& /*call*/) { return {.keeps_min = first}; }
+  static Traits traits(const Call& call) {
+    Traits traits = rising_from_an_end(call, true);
+    traits.power = 0.5;
+    traits.is_nonnegative = true;
+    return traits;
+  }
 };
 
 struct Rsqrt : Curved {
   static constexpr Spec spec{"rsqrt(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return 1 / std::sqrt(x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return T(-0.5) * g * value(x) / x; }
+  static Traits traits(const Call& /*call*/) { return {.has_gaps = true}; }
 };
 
 struct Reciprocal : Curved {
   static constexpr Spec spec{"reciprocal(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return 1 / x; }
   SHARDSIM_SCALAR gradient(T g, T x) { return -g * value(x) * value(x); }
+  static Traits traits(const Call& /*call*/) { return {.degrees = {-1}, .has_gaps = true}; }
 };
 
-struct Square : Multiplicative, Curved {
+struct Square : EvenPower<2>, Curved {
   static constexpr Spec spec{"square(Tensor self)", Types::Any};
   SHARDSIM_SCALAR value(T x) { return times(x, x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return 2 * g * x; }
@@ -143,7 +158,7 @@ struct Tanh : Increasing, Curved {
   }
 };
 
-struct Sigmoid : Increasing, Curved {
+struct Sigmoid : IncreasingAndPositive, Curved {
   static constexpr Spec spec{"sigmoid(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return 1 / (1 + std::exp(-x)); }
   SHARDSIM_SCALAR gradient(T g, T x) {
@@ -169,6 +184,8 @@ struct Softplus {
   SHARDSIM_SCALAR gradient(T g, T x, T beta, T threshold) {
     return x * beta > threshold ? g : g * Sigmoid::value(x * beta);
   }
+  /// It has no slope: it steps down a little where it becomes the identity.
+  static Traits traits(const Call& call) { return {.has_gaps = !(call.numbers[1] > 0 || call.numbers[1] < 0)}; }
   static Edges edges(double x, double beta, double threshold) { return {over(x * beta, threshold), bend(x, 0)}; }
 };
 
@@ -249,6 +266,9 @@ struct Round : Increasing {
 struct LogicalNot {
   static constexpr Spec spec{"logical_not(Tensor self) like {shape:[m,n],dtype:bool}", Types::Predicate};
   SHARDSIM_SCALAR value(T x) { return x == 0; }
+  static Traits traits(const Call& call) {
+    return {.slopes = {call.is_nonnegative(first) ? -1 : 0}, .never_wraps = true};
+  }
   static Edges edges(double x) { return {equal(x, 0)}; }
 };
 

@@ -115,6 +115,11 @@ struct RuleVerdict {
   int trials = 0;
   /// For a claim that does not always hold, its shrunk counterexample, rank by rank.
   std::string explanation;
+  /// Whether its verdict is derived for all values, sizes and rank counts.
+  bool proved = false;
+  /// A rule that holds has one of these: the derivation, or why it is only tested.
+  std::string proof{};
+  std::string unproved_because{};
 };
 
 struct SimulatorOptions {

@@ -246,6 +246,12 @@ const SizeCases& Shrinker::smallest_first(const Dims& mesh) {
   return plan->second;
 }
 
+Counterexample Shrinker::simplify(const Rule& rule, const Witness& witness) const {
+  Search search(validator_, rule, Condition::Always, witness);
+  search.shrink_values();
+  return search.take();
+}
+
 Counterexample Shrinker::shrink(const Rule& rule, const Decision& decision, Condition condition) {
   const std::optional<Witness>& witness = decision.under(condition).refuted_by;
   if (!witness) throw std::logic_error("a rule that was not refuted has no counterexample");

@@ -33,6 +33,8 @@ class Shrinker {
 
   /// `decision` must have been refuted under `condition`, and the result meets that condition too.
   Counterexample shrink(const Rule& rule, const Decision& decision, Condition condition);
+  /// Keeps the mesh and sizes of `witness`, and makes only its values simpler.
+  Counterexample simplify(const Rule& rule, const Witness& witness) const;
 
  private:
   const SizeCases& smallest_first(const Dims& mesh);

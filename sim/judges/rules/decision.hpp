@@ -39,6 +39,9 @@ struct Decision {
     return upholds(under(condition)) || upholds(under(Condition::Always));
   }
 
+  /// Whether it holds under `condition`, and that is proved.
+  bool is_proved(Condition condition) const { return proved_under && *proved_under <= condition && holds(condition); }
+
   Verdict verdict() const {
     for (const Condition condition : every_condition) {
       if (holds(condition)) return verdict_for(condition);
@@ -50,6 +53,8 @@ struct Decision {
   int trials = 0;
   /// The special values that break it where it otherwise holds, if they were tried.
   std::vector<Special> broken_by;
+  /// The weakest condition under which it is proved. Trials neither set nor read it.
+  std::optional<Condition> proved_under;
 };
 
 }  // namespace shardsim::internal::rules

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/tensor/device.hpp"
+#include "sim/judges/proofs/rule_proofs.hpp"
 #include "sim/judges/rules/explain.hpp"
 
 namespace shardsim::internal {
@@ -66,7 +67,8 @@ class EntryCheck {
         settings_(settings),
         call_(entry.problem.call()),
         shrinker_(validator),
-        coverage_(validator.coverage()) {}
+        coverage_(validator.coverage()),
+        proofs_(validator, coverage_.steered, settings.seed) {}
 
   RuleOutcome run() {
     std::vector<Rule> stated;
@@ -83,9 +85,11 @@ class EntryCheck {
   }
 
  private:
-  std::vector<Decision> decide(const std::vector<Rule>& list) const {
-    return validator_.decide(list, settings_.seed, settings_.special_values || entry_.special_values,
-                             coverage_.steered);
+  std::vector<Decision> decide(const std::vector<Rule>& list) {
+    std::vector<Decision> decisions =
+        validator_.decide(list, settings_.seed, settings_.special_values || entry_.special_values, coverage_.steered);
+    proofs_.judge(list, decisions);
+    return decisions;
   }
 
   /// Returns the counterexample in words, if `shown` asks for one.
@@ -96,6 +100,14 @@ class EntryCheck {
                                                                       std::string(name_of(decision.verdict())),
                                                                       decision.trials, discovered});
     for (const Special special : decision.broken_by) verdict.broken_by.emplace_back(word_for(special));
+    if (decision.verdict() != Verdict::Invalid) {
+      const auto needs = static_cast<Condition>(decision.verdict());
+      if (decision.is_proved(needs)) {
+        verdict.proof = proofs_.proof(rule, needs);
+      } else {
+        verdict.unproved_because = proofs_.why_unproved(rule, decision, needs);
+      }
+    }
     const std::optional<Condition> condition =
         !shown && (settings_.all_counterexamples || settings_.pictures) ? tamest_refutation(decision) : shown;
     if (!condition) return "";
@@ -115,6 +127,12 @@ class EntryCheck {
     const Verdict verdict = decision.verdict();
     if (statement.expected ? verdict == *statement.expected && decision.trials > 0 : decision.holds(entry_.assume)) {
       add_verdict(statement.rule, decision, false);
+      const Verdict claimed = statement.expected.value_or(verdict_for(entry_.assume));
+      if (settings_.require_proof && claimed != Verdict::Invalid &&
+          !decision.is_proved(std::max(static_cast<Condition>(claimed), static_cast<Condition>(verdict)))) {
+        fail(FailureKind::WeakCheck, statement.rule, "is only tested\n" + outcome_.verdicts.back().unproved_because,
+             statement.origin);
+      }
       return;
     }
     const Verdict wanted = statement.expected.value_or(verdict_for(entry_.assume));
@@ -141,10 +159,11 @@ class EntryCheck {
         {WarningKind::WeakCheck, fmt::format("{}: {}", call_, message), rule, entry_.origin.source()});
   }
 
-  /// A counterexample stands whatever was left untried, so only a rule that holds is weakened.
+  /// A counterexample stands whatever was left untried, and so does a proof, so only a rule that is merely tested is
+  /// weakened.
   void warn_of_gaps() {
     constexpr size_t most_gaps = 8;
-    const auto holds = [](const RuleVerdict& verdict) { return verdict.verdict != name_of(Verdict::Invalid); };
+    const auto holds = [](const RuleVerdict& verdict) { return !verdict.unproved_because.empty(); };
     const auto first = std::ranges::find_if(outcome_.verdicts, holds);
     if (first == outcome_.verdicts.end()) return;
     for (const RuleVerdict& verdict : outcome_.verdicts) {
@@ -196,6 +215,7 @@ class EntryCheck {
   std::string call_;
   Shrinker shrinker_;
   Coverage coverage_;
+  RuleProofs proofs_;
   RuleOutcome outcome_;
 };
 

@@ -16,9 +16,11 @@ struct RuleSettings {
   Device* device = nullptr;
   /// Explains every counterexample, and lists what discovery refutes too, unless that is too much to draw.
   bool pictures = false;
+  /// Makes a failure of a claim that is only tested.
+  bool require_proof = false;
 };
 
-/// The validator as a scenario sees it: one entry of "rules" in, its verdicts and failures out.
+/// The validator and the prover as a scenario sees them: one entry of "rules" in, its verdicts and failures out.
 class RuleCheck {
  public:
   /// Throws InputError for an op that runs at no size, a rule that does not fit it, and a sweep past the limit.

@@ -5,7 +5,6 @@
 
 #include "core/layout/mesh.hpp"
 #include "sim/judges/rules/precision.hpp"
-#include "sim/judges/rules/sweep.hpp"
 #include "sim/judges/rules/trial.hpp"
 
 namespace shardsim::internal::rules {
@@ -235,6 +234,16 @@ std::vector<Decision> Validator::decide(std::span<const Rule> rules, uint64_t se
     if (special_values) try_special_values(problem_, trial_op_, size_cases, swept, seed);
   }
   return decisions;
+}
+
+void Validator::try_further(std::span<const SweptRule> rules, const SizeCases& cases, uint64_t seed) const {
+  std::map<size_t, std::vector<SweptRule>> alike;
+  for (const SweptRule& swept : rules) alike[swept.rule->outputs.size()].push_back(swept);
+  for (const auto& [outputs, swept] : alike) {
+    SizeCases fitting = cases;
+    std::erase_if(fitting, [count = outputs](const auto& size_case) { return size_case->outputs.size() != count; });
+    sweep(problem_, trial_op_, fitting, swept, ~seed, Special::None);
+  }
 }
 
 }  // namespace shardsim::internal::rules

@@ -6,15 +6,15 @@
 #include <vector>
 
 #include "sim/judges/rules/coverage.hpp"
-#include "sim/judges/rules/decision.hpp"
+#include "sim/judges/rules/sweep.hpp"
 
 namespace shardsim::internal::rules {
 
 /// The Partials that discovery covers.
 inline constexpr std::array discovered_partials{Reduction::Sum, Reduction::Avg, Reduction::Max, Reduction::Min};
 
-/// Decides sharding rules for one call by running it. It knows nothing of JSON, and never reads `Op::rules`. It is
-/// immutable, so any threads may use it at once if the op allows that.
+/// Decides sharding rules for one call by running it. It knows nothing of JSON, and never reads an op's rules or its
+/// formula. It is immutable, so any threads may use it at once if the op allows that.
 class Validator {
  public:
   /// Refuses a problem past the limits, and an op that runs at no size or gives no finite result.
@@ -22,6 +22,7 @@ class Validator {
 
   const RuleProblem& problem() const { return problem_; }
   const TrialOp& trial_op() const { return trial_op_; }
+  const SizeCases& size_cases() const { return size_cases_; }
   void run_on(Device* device) { trial_op_.run_on(device); }
 
   /// `rule`, with its dimensions counted from 0. Refuses one that fits the call at no size.
@@ -36,6 +37,8 @@ class Validator {
   /// One decision for each of `rules`, which `checked` or `candidates` has given. `steered` is that of `coverage`.
   std::vector<Decision> decide(std::span<const Rule> rules, uint64_t seed, bool special_values = false,
                                const SizeCases& steered = {}) const;
+  /// Adds trials at `cases` to the decisions of `rules`.
+  void try_further(std::span<const SweptRule> rules, const SizeCases& cases, uint64_t seed) const;
 
  private:
   /// An output over all the sizes.

@@ -2,6 +2,7 @@
 
 #include "core/lower/lowering.hpp"
 #include "sim/judges/findings_log.hpp"
+#include "sim/judges/proofs/forced_rules.hpp"
 #include "sim/judges/values/comparer.hpp"
 #include "sim/judges/values/observed.hpp"
 #include "sim/judges/values/rounding.hpp"
@@ -24,12 +25,15 @@ class Checker final : public Observer {
         root_(std::move(root)),
         settings_(settings),
         log_(log),
-        comparer_(hearing) {}
+        comparer_(hearing),
+        forced_rules_(settings_, log) {}
 
   void computed(const Recorded& call, bool rule_was_forced) override;
   void moved(const Value& from, const Value& to, double bytes) override;
   void declared(const Value& value) override;
   void differentiated(std::shared_ptr<TrueGradients> gradients) override;
+
+  void loaded(const Value& value, const Fill& fill);
 
   /// Emits a check of `values` for the current ranks, unless the settings leave it out.
   void observe(Values values, bool needs_reference, Look look);
@@ -71,6 +75,7 @@ class Checker final : public Observer {
   RunSettings settings_;
   FindingsLog& log_;
   Comparer comparer_;
+  ForcedRules forced_rules_;
   Value expected_result_;
   /// Whether a rule has been forced, or per-rank code has given a placed tensor.
   bool has_claims_ = false;

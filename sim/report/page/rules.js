@@ -7,7 +7,9 @@ function drawVerdict(rule) {
               element('pre.replay', {}, rule.counterexample));
   return [
     element('h4', {}, `${rule.rule}: ${rule.verdict}`),
-    note(counted(rule.trials, 'trial') + special),
+    note((rule.proof ? 'Proved, and held in ' : '') + counted(rule.trials, 'trial') + special),
+    rule.proof && element('pre.proof', {}, rule.proof),
+    rule.unprovedBecause && element('pre.proof', {}, `Only tested: ${rule.unprovedBecause}`),
     rule.explanation && element('pre', {}, rule.explanation),
     replay,
   ];
@@ -32,7 +34,10 @@ function drawGrid(rules) {
     fill(detail, drawVerdict(rule));
   };
   const button = (rule) => element(
-      `button.${rule.verdict}.${rule.isBlamed ? 'blamed' : ''}`,
+      `button.${rule.verdict}.${
+          rule.proof               ? 'proved' :
+              rule.unprovedBecause ? 'tested' :
+                                     ''}.${rule.isBlamed ? 'blamed' : ''}`,
       {title: rule.rule, onclick: (event) => open(rule, event.target)}, rule.verdict);
   const cell = (rule) => element('td', {}, rule && button(rule));
   const draw = (shown) => fill(
@@ -54,6 +59,8 @@ function drawGrid(rules) {
     isLong &&
         element('label', {}, toggle, ` Show the ${counted(all.length - holding.length, 'row')} where nothing holds`),
     element('div.beside', {}, element('div.scroll', {}, table), detail),
+    rules.some((rule) => rule.verdict !== 'invalid') &&
+        note('A tick marks a rule that is proved, and a question mark one that is only tested.'),
     rules.length < rows.size * columns.size &&
         note('A blank is a rule that the entry does not name, or one of very many that were refuted.'),
   ];

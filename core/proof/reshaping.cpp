@@ -1,0 +1,40 @@
+#include "core/proof/reshaping.hpp"
+
+namespace shardsim::internal::proof {
+
+using formula::Extent;
+
+std::optional<Sharing> Reshaping::follow(const Sharing& sharing, int dim, bool are_even,
+                                         const std::function<bool(const Extent&)>& divides_evenly) {
+  const auto outside = [](const formula::Extents& shape, int middle) {
+    return std::pair(formula::product_of(std::span(shape).first(middle)),
+                     formula::product_of(std::span(shape).subspan(middle + 1)));
+  };
+  const auto [outer, inner] = outside(before_, sharing.dim);
+  const auto [new_outer, new_inner] = outside(after_, dim);
+  if (outer * inner == 0 || new_outer * new_inner == 0) return std::nullopt;
+  Extent& size = before_[sharing.dim];
+  if (outer == new_outer && inner == new_inner) {
+    size = after_[dim] = local_size();
+    return Sharing{dim, sharing.blocks, sharing.run};
+  }
+
+  // Blocks of unequal lengths are no pattern that another shape could have.
+  if (!are_even && !size.over(sharing.blocks * sharing.run)) return std::nullopt;
+  const std::optional<Extent> blocks = (outer * sharing.blocks).over(new_outer);
+  if (!blocks) return std::nullopt;
+  if (const std::optional<Extent> run = (inner * sharing.run).over(new_inner)) {
+    const Extent runs = local_size();
+    size = sharing.blocks * sharing.run * runs;
+    after_[dim] = *blocks * *run * runs;
+    return Sharing{dim, *blocks, are_even ? 1 : *run};
+  }
+  if (!are_even || !divides_evenly(*blocks)) return std::nullopt;
+  const Extent runs = local_size();
+  const std::optional<Extent> finer = new_inner.over(inner);
+  size = finer ? sharing.blocks * *finer * runs : local_size();
+  after_[dim] = *blocks * runs;
+  return Sharing{dim, *blocks, 1};
+}
+
+}  // namespace shardsim::internal::proof
