@@ -104,3 +104,18 @@ def test_a_dead_worker_loses_only_its_op(monkeypatch):
     monkeypatch.setattr(workers, "audit_op", lambda op: os._exit(7) if op == MSE_LOSS else OpResult(op))
     reasons = {result.op: result.skipped for result in workers.audit_ops([MSE_LOSS, SOUND[0]], jobs=1)}
     assert reasons == {MSE_LOSS: "its process died with status 7", SOUND[0]: ""}
+
+
+def test_counts_proved_rules_apart_from_tested_ones(report):
+    by_op = {one["op"]: one for one in report["proofs"]}
+    assert (by_op["aten.mm.default"]["proved"] > 0, by_op["aten.mm.default"]["only_tested"]) == (True, 0)
+    assert report["rules_proved"] == sum(one["proved"] for one in by_op.values())
+    assert report["rules_only_tested"] == sum(one["only_tested"] for one in by_op.values())
+    assert report["rules_proved"] + report["rules_only_tested"] < report["rules_decided"]
+
+
+def test_says_why_an_ops_rules_are_only_tested():
+    shown = audit("--op", "aten.lgamma.default").stdout
+    assert "tested aten.lgamma.default: 0 proved" in shown
+    assert "calls aten.lgamma.default, which cannot be written in shardsim's ops" in shown
+    assert "Rules that always hold: 0 proved" in shown

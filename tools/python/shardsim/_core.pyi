@@ -5,7 +5,15 @@ _Raw = tuple[str, list[int], bytearray]
 class InputError(ValueError): ...
 
 def run(
-    path: str, text: str | None, filter: str, seed: int, shapes_only: bool, counterexamples: bool, strict: bool, /
+    path: str,
+    text: str | None,
+    filter: str,
+    seed: int,
+    shapes_only: bool,
+    counterexamples: bool,
+    strict: bool,
+    require_proof: bool,
+    /,
 ) -> tuple[str, str]:
     """The JSON and text reports of `text`, or else of what is at `path`."""
 
@@ -15,11 +23,16 @@ def check_kernel(
     seed: int,
     inner_calls: Callable[[list[_Raw]], list[tuple[str, list[tuple[str, object]], str]]] | None,
     sums: bool,
+    written: str,
+    not_written_because: str,
+    require_proof: bool,
     /,
 ) -> str:
     """The JSON report of one entry of "rules". The kernel gives contiguous arrays, or why it refuses the call.
 
     `inner_calls` lists built-in ops that it calls, each with its operands and a JSON object that has its "args".
+    `written` is the JSON of a scenario whose op "written" means the same as the kernel. If it is empty, no rule is
+    proved, and `not_written_because` is the reason given.
     """
 
 def tensors_of(scenario: str, /) -> list[tuple[_Raw, list[_Raw]]]:

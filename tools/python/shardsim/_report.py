@@ -47,6 +47,20 @@ class RuleVerdict:
     trials: int
     counterexample: dict[str, Any] | None = None
     broken_by: list[str] = field(default_factory=list)
+    #: Whether the verdict was derived for all values, sizes and rank counts.
+    proved: bool = False
+    proof: str = ""
+    #: For a rule that holds and is only tested.
+    unproved_because: str = ""
+
+
+@dataclass(frozen=True)
+class ForcedRules:
+    """How the rules that steps force were judged, in a run with no data."""
+
+    proved: int
+    tested: int
+    unchecked: int
 
 
 @dataclass(frozen=True)
@@ -68,6 +82,8 @@ class ScenarioResult:
     redistributions: list[Redistribution]
     checks: int
     checks_not_run: int
+    #: Only for a shapes-only run of a program that forces rules.
+    forced_rules: ForcedRules | None = None
 
 
 @dataclass(frozen=True)
@@ -111,6 +127,7 @@ def read_result(scenario: dict[str, Any]) -> ScenarioResult:
         [Redistribution(move["from"], move["to"], move["collectives"], move["bytes"]) for move in moves],
         scenario["checks"],
         scenario["checks_not_run"],
+        _records(ForcedRules, [scenario["forced_rules"]])[0] if "forced_rules" in scenario else None,
     )
 
 
@@ -135,16 +152,17 @@ def run(
     shapes_only: bool = False,
     counterexamples: bool = False,
     strict: bool = False,
+    require_proof: bool = False,
 ) -> Report:
     """Runs a file, a folder, a scenario or a list of them on the simulator. Bad input raises InputError.
 
-    With `strict`, every `weak_check` warning is a failure.
+    With `strict`, every `weak_check` warning is a failure. With `require_proof`, so is a claim that is only tested.
     """
     if isinstance(path_or_dict, str | os.PathLike):
         path, text = os.fspath(path_or_dict), None
     else:
         path, text = "scenario", to_json(path_or_dict)
-    as_json, as_text = _core.run(path, text, filter, seed, shapes_only, counterexamples, strict)
+    as_json, as_text = _core.run(path, text, filter, seed, shapes_only, counterexamples, strict, require_proof)
     report = json.loads(as_json)
     if report["errors"]:
         raise _core.InputError("\n".join(report["errors"]))

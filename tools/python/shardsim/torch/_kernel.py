@@ -1,6 +1,6 @@
 """A callable as the validator's kernel: what it computes, which numbers it holds, and which calls it makes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import dropwhile
 from typing import Any
@@ -9,13 +9,13 @@ import torch
 
 from .. import _core
 from .._report import to_json
+from ._examples import BAD_DESCRIPTION, example_of
 from ._private.inside_kernels import AtenCall, calls_made_by, in_float64
-from ._tensors import Raw, dtype_name, from_raw, to_raw
+from ._tensors import Raw, dtype_name, from_raw, results_in, to_raw
 
 _OP_PARAMS = _core.op_params()
 # The validator takes 64 arguments.
 _MOST_HINTS = 60
-_MOST_SURVEYED_ELEMENTS = 1 << 20
 # ATen ops whose edges are those of a built-in op: its name, the arguments that it calls otherwise, and any it adds.
 _LIKE: dict[str, tuple[str, dict[str, str], dict[str, Any]]] = {
     "_to_copy": ("to", {}, {}),
@@ -31,29 +31,9 @@ _LIKE: dict[str, tuple[str, dict[str, str], dict[str, Any]]] = {
 _WITH_EDGES = ("all", "any", "roll", "select", "slice", "split", "topk", "tril", "triu")
 
 
-def _tensors_in(result: object) -> list[torch.Tensor]:
-    if isinstance(result, tuple | list):
-        return [tensor for item in result for tensor in _tensors_in(item)]
-    if isinstance(result, bool | int | float):
-        return [torch.tensor(result, dtype=torch.float64 if isinstance(result, float) else None)]
-    return [result] if isinstance(result, torch.Tensor) else []
-
-
 def _numbers_in(value: object) -> list[int | float]:
     items = value if isinstance(value, tuple | list) else [value]
     return [item for item in items if isinstance(item, int | float) and not isinstance(item, bool)]
-
-
-def _example(described: Any, size: int) -> torch.Tensor | None:
-    details = described if isinstance(described, Mapping) else {"shape": described}
-    shape = torch.Size([size if isinstance(one, str) else one for one in details["shape"]])
-    dtype = getattr(torch, details.get("dtype", "float64"))
-    low = details.get("range", [1])[0]
-    if shape.numel() > _MOST_SURVEYED_ELEMENTS:
-        return None
-    return torch.full(shape, size if isinstance(low, str) else low).to(
-        torch.float64 if dtype.is_floating_point else dtype
-    )
 
 
 def _constants(calls: Iterable[AtenCall]) -> Iterator[tuple[str, int | float]]:
@@ -96,8 +76,8 @@ class Kernel:
         runs: list[tuple[list[AtenCall], bool, list[Any]]] = []
         for size in (5, 6, 60, 96):
             try:
-                examples = [_example(one, size) for one in inputs]
-            except (AttributeError, KeyError, TypeError, RuntimeError):
+                examples = [example_of(one, size) for one in inputs]
+            except BAD_DESCRIPTION:
                 return  # The validator says what is wrong with the inputs.
             if all(one is not None for one in examples) and sum(ran for _, ran, _ in runs) < 2:
                 runs.append((*calls_made_by(partial(self._function, *examples)), examples))
@@ -127,7 +107,7 @@ class Kernel:
         """Its results, or why it refuses."""
         tensors = [from_raw(operand) for operand in operands]
         try:
-            results = _tensors_in(self._function(*tensors))
+            results = results_in(self._function(*tensors))
         except Exception as error:
             return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
         return [to_raw(result) for result in results or tensors[:1]]

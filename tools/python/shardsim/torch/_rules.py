@@ -12,6 +12,7 @@ from .._report import RuleVerdict, ScenarioResult, read_result, to_json
 from ._kernel import Kernel
 from ._private import registered
 from ._tensors import as_source, dtype_name, from_raw
+from ._tracing.written_op import WrittenOp, write_in_our_ops
 
 # The validator's name for the callable, which must not be one of its own ops.
 _KERNEL = "python_kernel"
@@ -30,6 +31,11 @@ class CheckedRule:
     repro: str = ""
     #: For the same: its inputs, mesh and rule, as a scenario. `counterexample_inputs` reads it.
     counterexample: dict[str, Any] | None = None
+    #: Whether the verdict was derived for all values, sizes and rank counts.
+    proved: bool = False
+    proof: str = ""
+    #: For a rule that holds and is only tested.
+    unproved_because: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ class RuleReport:
     weak_checks: list[str] = field(default_factory=list)
     #: Whether a weak check is a failure.
     strict: bool = False
+    #: Under `require_proof`, the claims that hold and are only tested. Any makes the report false.
+    missing_proofs: list[str] = field(default_factory=list)
 
     @property
     def failures(self) -> list[CheckedRule]:
@@ -48,7 +56,7 @@ class RuleReport:
 
     @property
     def passed(self) -> bool:
-        return not self.failures and not (self.strict and self.weak_checks)
+        return not self.failures and not self.missing_proofs and not (self.strict and self.weak_checks)
 
     @property
     def verdicts(self) -> dict[str, str]:
@@ -58,12 +66,19 @@ class RuleReport:
         return self.passed
 
     def __str__(self) -> str:
-        lines = [
-            f"FAIL  {rule.explanation}\n\n{rule.repro}" if rule.explanation else f"{rule.verdict:<9} {rule.rule}"
-            for rule in self.rules
-        ]
+        lines = [_describe(rule) for rule in self.rules]
+        lines += [f"FAIL  weak_check: {rule} is only tested, and a proof is required" for rule in self.missing_proofs]
         label = "FAIL " if self.strict else "warn "
         return "\n".join(lines + [f"{label} weak_check: {message}" for message in self.weak_checks])
+
+
+def _describe(rule: CheckedRule) -> str:
+    if rule.explanation:
+        return f"FAIL  {rule.explanation}\n\n{rule.repro}"
+    line = f"{rule.verdict:<9} {rule.rule}"
+    if rule.proved:
+        return f"{line}  (proved)"
+    return f"{line}  (only tested: {rule.unproved_because})" if rule.unproved_because else line
 
 
 def counterexample_inputs(scenario: Mapping[str, Any]) -> tuple[list[torch.Tensor], list[list[torch.Tensor]]]:
@@ -101,12 +116,23 @@ def _repro(fn: Callable[..., Any], arguments: str, verdict: RuleVerdict) -> str:
     return "\n".join(lines) + "\n"
 
 
-def decide(kernel: Kernel, entry: Mapping[str, Any], seed: int = 0, *, looks_inside: bool = False) -> ScenarioResult:
+def decide(
+    kernel: Kernel,
+    written: WrittenOp,
+    entry: Mapping[str, Any],
+    seed: int = 0,
+    *,
+    looks_inside: bool = False,
+    require_proof: bool = False,
+) -> ScenarioResult:
     """`entry` is one of a scenario's "rules", less its op and arguments."""
     if looks_inside:
         kernel.survey(entry["inputs"])
     text = to_json({"op": _KERNEL, "args": kernel.hints(), **entry})
-    report = _core.check_kernel(text, kernel.run, seed, kernel.inner_calls if looks_inside else None, kernel.sums)
+    inner_calls = kernel.inner_calls if looks_inside else None
+    report = _core.check_kernel(
+        text, kernel.run, seed, inner_calls, kernel.sums, written.scenario, written.obstacle, require_proof
+    )
     return read_result(json.loads(report)["scenarios"][0])
 
 
@@ -122,6 +148,7 @@ def check_rules(
     mesh_shapes: Sequence[Sequence[int]] | None = None,
     seed: int = 0,
     strict: bool = False,
+    require_proof: bool = False,
 ) -> RuleReport:
     """Decides `claims` for `fn(*tensors, *args, **kwargs)`.
 
@@ -129,6 +156,9 @@ def check_rules(
     With no claims, it checks the rules that `register_sharding` has given `fn`, or else lists those that hold. Floats
     are passed as float64. A call that raises is a refusal. If `fn` returns no tensor, its first operand, changed in
     place, is the result. With `strict`, a weak check makes the report false.
+
+    A rule is proved if `fn` can be written in shardsim's ops and the trials agree, and is otherwise only tested. With
+    `require_proof`, a claim that is only tested makes the report false.
     """
     keywords = dict(kwargs or {})
     entry: dict[str, Any] = {"inputs": describe_inputs(inputs)}
@@ -140,12 +170,17 @@ def check_rules(
         entry["world_sizes"] = world_sizes
     if mesh_shapes is not None:
         entry["mesh_shapes"] = mesh_shapes
-    kernel = Kernel(lambda *tensors: fn(*tensors, *args, **keywords), [*args, *keywords.values()])
-    result = decide(kernel, entry, seed, looks_inside=True)
+
+    def call(*tensors: torch.Tensor) -> Any:
+        return fn(*tensors, *args, **keywords)
+
+    kernel, written = Kernel(call, [*args, *keywords.values()]), write_in_our_ops(call, entry["inputs"])
+    result = decide(kernel, written, entry, seed, looks_inside=True, require_proof=require_proof)
 
     arguments = "".join([f", {value!r}" for value in args] + [f", {key}={value!r}" for key, value in keywords.items()])
     name = registered.source_name(fn)[1]
-    complaints = {one.at: f"{name}: {one.message[one.message.index(one.at) :]}" for one in result.failures}
+    refutations = [one for one in result.failures if one.kind != "weak_check"]
+    complaints = {one.at: f"{name}: {one.message[one.message.index(one.at) :]}" for one in refutations}
     return RuleReport(
         [
             CheckedRule(
@@ -155,10 +190,14 @@ def check_rules(
                 complaints.get(one.rule, ""),
                 _repro(fn, arguments, one),
                 one.counterexample,
+                one.proved,
+                one.proof,
+                one.unproved_because,
             )
             for one in result.rules
         ],
         # A message starts with the validator's name for the call.
         [f"{name}: {one.message.partition(': ')[2]}" for one in result.warnings],
         strict,
+        [one.at for one in result.failures if one.kind == "weak_check"],
     )

@@ -27,6 +27,15 @@ def to_raw(tensor: torch.Tensor) -> tuple[str, object]:
     return dtype_name(tensor.dtype), tensor.detach().cpu().resolve_neg().contiguous()
 
 
+def results_in(result: object) -> list[torch.Tensor]:
+    """The tensors that a callable returned. A number counts as one."""
+    if isinstance(result, tuple | list):
+        return [tensor for item in result for tensor in results_in(item)]
+    if isinstance(result, bool | int | float):
+        return [torch.tensor(result, dtype=torch.float64 if isinstance(result, float) else None)]
+    return [result] if isinstance(result, torch.Tensor) else []
+
+
 def as_source(tensor: torch.Tensor) -> str:
     """An expression that makes it again."""
     if tensor.numel() == 0:

@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ from .._private.catalogue import has_own_rules, op_named, parameters_of
 from .._private.groups import spell
 from .._private.strategies import Choice, choice_for, fake_mesh, one_call_at_one_size
 from .._rules import counterexample_inputs, decide, describe_inputs
+from .._tracing.written_op import WrittenOp, write_in_our_ops
 from .calls import Call
 from .cases import EMPTY, EVEN, SETTINGS, UNEVEN, Case, Setting, example, examples, placed_alike, placed_unlike, split
 from .confirm import Finding, judge, simulate
@@ -40,6 +42,10 @@ class OpResult:
     rules: int = 0
     comparisons: int = 0
     findings: list[Finding] = field(default_factory=list)
+    #: Of the rules that always hold. Those with only replicas need no proof, and are not counted.
+    proved: int = 0
+    #: The others, by the reason that they have no proof.
+    only_tested: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True)
@@ -84,10 +90,14 @@ def _rule_of(call: Call, asked: Sequence[Placement], choice: Choice | None) -> s
 def _decide(call: Call, rules: list[str], setting: Setting | None = None) -> list[RuleVerdict]:
     """At one setting's sizes, or at all. Leaves out the rules that the validator cannot state."""
     inputs = describe_inputs([operand.describe(setting.sizes if setting else {}) for operand in call.operands])
+    if not rules:
+        return []
+    # At one setting, only a counterexample is wanted.
+    written = WrittenOp(obstacle="no proof was sought") if setting else write_in_our_ops(call.function, inputs)
     try:
         worlds = [setting.world_size] if setting else _WORLD_SIZES
         entry = {"inputs": inputs, "claims": rules, "world_sizes": worlds}
-        return decide(Kernel(call.function), entry).rules if rules else []
+        return decide(Kernel(call.function), written, entry).rules
     except (ValueError, RuntimeError):
         return [one for rule in rules for one in _decide(call, [rule], setting)] if len(rules) > 1 else []
 
@@ -181,6 +191,9 @@ class _OpAudit:
         trivial = [rule for rule in rules if set(re.split(", | -> ", rule)) == {"R"}]
         decided = {one.rule: one for one in _decide(call, [rule for rule in rules if rule not in trivial])}
         self.result.rules += len(decided) + len(trivial)
+        upheld = [one for one in decided.values() if one.verdict == "always"]
+        self.result.proved += sum(one.proved for one in upheld)
+        self.result.only_tested.update(one.unproved_because for one in upheld if not one.proved)
         for rule in rules:
             if rule not in decided and rule not in trivial:
                 ruleless.append(offers[rule].asked)

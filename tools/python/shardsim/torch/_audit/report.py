@@ -22,6 +22,15 @@ def read_baseline(path: Path) -> Baseline:
         raise ValueError(f"{path} is not an audit's JSON report") from error
 
 
+def _proofs_of(result: OpResult) -> dict[str, Any]:
+    return {
+        "op": result.op,
+        "proved": result.proved,
+        "only_tested": result.only_tested.total(),
+        "unproved_because": dict(result.only_tested.most_common()),
+    }
+
+
 def make_report(results: Sequence[OpResult], baseline: Baseline, seconds: float) -> dict[str, Any]:
     results = sorted(results, key=lambda result: result.op)
     findings = [
@@ -32,8 +41,11 @@ def make_report(results: Sequence[OpResult], baseline: Baseline, seconds: float)
         "seconds": round(seconds, 1),
         "passed": all(one["in_baseline"] for one in findings if one["confirmed"]),
         "rules_decided": sum(result.rules for result in results),
+        "rules_proved": sum(result.proved for result in results),
+        "rules_only_tested": sum(result.only_tested.total() for result in results),
         "results_compared": sum(result.comparisons for result in results),
         "findings": findings,
+        "proofs": [_proofs_of(result) for result in results if result.proved or result.only_tested],
         "covered": [result.op for result in results if not result.skipped],
         "skipped": [{"op": result.op, "reason": result.skipped} for result in results if result.skipped],
     }
@@ -42,11 +54,16 @@ def make_report(results: Sequence[OpResult], baseline: Baseline, seconds: float)
 def as_text(report: dict[str, Any]) -> str:
     confirmed = [one for one in report["findings"] if one["confirmed"]]
     lines = [f"skip  {one['op']}: {one['reason']}" for one in report["skipped"]]
+    for one in report["proofs"]:
+        if one["only_tested"]:
+            counts = f"{one['proved']} proved, {one['only_tested']} only tested"
+            lines.append(f"tested {one['op']}: {counts}: {next(iter(one['unproved_because']))}")
     for one in confirmed:
         lines.append(f"{'known' if one['in_baseline'] else 'FAIL '} {one['op']}: {one['rule']}")
         if not one["in_baseline"]:
             shown = [one["call"], *(textwrap.shorten(line, 110) for line in one["detail"].splitlines())]
             lines += [f"        {line}" for line in shown]
+    lines.append(f"Rules that always hold: {report['rules_proved']} proved, {report['rules_only_tested']} only tested")
     lines.append(
         f"PyTorch {report['torch']}: {len(report['covered'])} ops covered, {len(report['skipped'])} skipped, "
         f"{len(confirmed)} findings confirmed ({sum(one['in_baseline'] for one in confirmed)} in the baseline), "

@@ -55,12 +55,11 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
-def _as_built_in(func: Any, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
-    """The op and "args" that mean the same, if there are any."""
-    name = func._opname.removesuffix("_")
+def as_built_in(name: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+    """The op and "args" that mean the same as a call of the ATen op `name`, if there are any."""
     op = _RENAMED.get(name, name)
     is_bitwise = name.startswith("bitwise") and arguments["self"].dtype != torch.bool
-    if func.namespace != "aten" or op not in _OP_PARAMS or is_bitwise or "out" in arguments:
+    if op not in _OP_PARAMS or is_bitwise or "out" in arguments:
         return None
     args: dict[str, Any] = {}
     for key, value in arguments.items():
@@ -123,7 +122,8 @@ class _Tracer(TorchDispatchMode):
         if is_in_place and id(args[0]) in self._bases:
             raise CaptureError(f"{func} changes a tensor that has a view")
 
-        built_in = None if func in FORMULAS else _as_built_in(func, arguments)
+        may_be_built_in = func.namespace == "aten" and func not in FORMULAS
+        built_in = as_built_in(func._opname.removesuffix("_"), arguments) if may_be_built_in else None
         if built_in is None:
             formula = _formula_for(func)
             if formula is None:

@@ -67,7 +67,7 @@ def mutated_operands(func: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
     return tensors_in([arguments.get(name) for name in written])
 
 
-def _overload_for(name: str, args: Any, kwargs: Any) -> Any:
+def overload_for(name: str, args: Any, kwargs: Any) -> Any:
     packet = getattr(aten, name)
     return getattr(packet, torch._C._jit_resolve_packet(packet._qualified_op_name, *args, **kwargs))
 
@@ -87,7 +87,7 @@ def element_calls(func: Any, args: Any, kwargs: Any) -> list[tuple[Any, Any, Any
         if name.startswith("linalg") and len(own) == 3:
             keywords["dtype"] = own.pop()
         try:
-            calls.append((_overload_for(name, own, keywords), tuple(own), keywords))
+            calls.append((overload_for(name, own, keywords), tuple(own), keywords))
         except (AttributeError, RuntimeError) as error:
             raise CaptureError(f"cannot capture {func}: {error}") from error
     return calls
