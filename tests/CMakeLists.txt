@@ -39,6 +39,15 @@ if(NOT SHARDSIM_SANITIZE)
   add_test(NAME large_input COMMAND shardsim_tests "[large]")
 endif()
 
+option(SHARDSIM_LEMMA_TESTS "Check the prover's lemmas, which needs Z3" OFF)
+if(SHARDSIM_LEMMA_TESTS)
+  find_library(Z3_LIBRARY z3 REQUIRED)
+  add_executable(shardsim_lemma_tests lemmas/lemmas_test.cpp)
+  set_up_catch_test(shardsim_lemma_tests)
+  target_link_libraries(shardsim_lemma_tests PRIVATE shardsim_core ${Z3_LIBRARY})
+  add_test(NAME lemmas COMMAND shardsim_lemma_tests)
+endif()
+
 # For ThreadSanitizer: the tests that use threads, which spares a third build of all the others.
 add_executable(shardsim_thread_tests EXCLUDE_FROM_ALL core/layout/mesh_test.cpp sim/run/runner_test.cpp)
 set_up_catch_test(shardsim_thread_tests)

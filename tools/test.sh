@@ -18,8 +18,8 @@ done
 export CXX=${CXX:-c++} CMAKE_ARGS="${options[*]}" PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
 
 test_native() {
-  tools/setup.sh libopenmpi-dev openmpi-bin python3-jsonschema python3-pytest
-  tools/build.sh build all -DSHARDSIM_TESTS=ON "${options[@]}"
+  tools/setup.sh libopenmpi-dev openmpi-bin python3-jsonschema python3-pytest libz3-dev
+  tools/build.sh build all -DSHARDSIM_TESTS=ON -DSHARDSIM_LEMMA_TESTS=ON "${options[@]}"
   ctest --test-dir build --output-on-failure --no-tests=error --parallel "$(nproc)"
   # The distribution's packages are for its own Python, which may not be the first on the PATH.
   local python=python3

@@ -63,8 +63,6 @@ Equation fold_of(Folding folding, Expr x, const Dims& dims, bool keep) {
   for (const int64_t d : dims) read.subscripts.at(d).index = add_index(equation, x.extent(static_cast<int>(d)));
   equation.reads = {std::move(read)};
   equation.folding = folding;
-  if (x.dtype() == DType::Bool && folding == Folding::Sum) equation.folding = Folding::Max;
-  if (x.dtype() == DType::Bool && folding == Folding::Product) equation.folding = Folding::Min;
   return equation;
 }
 

@@ -89,8 +89,8 @@ Declaration& Declaration::formula(std::function<Exprs(const FormulaCall&)> funct
 }
 
 Declaration& Declaration::rules(void (*function)(RuleSet&)) {
-  op_->rules = [function](const RuleCall& call) {
-    RuleSet set(call);
+  op_->rules = [function, op = op_](const RuleCall& call) {
+    RuleSet set(*op, call);
     function(set);
     return std::move(set.rules);
   };
@@ -116,20 +116,11 @@ int64_t named_count(const RuleCall& call) {
   return count_over(call.inputs[0].shape(), named_dims(call.inputs[0].shape(), call.args));
 }
 
-void shard_reduction(RuleSet& rules, const std::optional<Contraction>& contraction) {
-  const int ndim = rules.inputs[0].ndim();
-  const Dims dims = named_dims(rules.inputs[0].shape(), rules.args);
-  const std::string kept = factors(ndim, dims);
-  rules.shard({factors(ndim)}, rules.outputs[0].ndim() == ndim ? kept : without(kept, dims), contraction);
-}
-
 Term realigned(const Term& reduced, const Term& x, const Args& args) {
   Term result = reduced;
   if (reduced.ndim() == 0 || reduced.ndim() == x.ndim()) return result;
   for (const int64_t dim : named_dims(x.shape(), args)) result = result.along("unsqueeze", static_cast<int>(dim));
   return result;
 }
-
-void shard_other_dims(RuleSet& rules) { rules.shard_all_but(named_dims(rules.inputs[0].shape(), rules.args)); }
 
 }  // namespace shardsim::internal

@@ -73,6 +73,11 @@ inline Scalar scale_for(DType dtype, Scalar scale) { return is_floating(dtype) ?
 inline Dims named_dims(Expr x, const Args& args) { return named_dims(x.outline().shape(), args); }
 inline int dim_arg(Expr x, const Args& args) { return dim_arg(x.outline(), args); }
 inline Expr at_least_1d(Expr x) { return x.ndim() > 0 ? x : with_unit_dim(x, 0); }
+/// As a vector, for an op that needs all of it on each rank.
+inline Expr whole_and_flat(Expr x) {
+  require_whole(x, dims_between(0, x.ndim()));
+  return merged(at_least_1d(x), 0, x.ndim());
+}
 /// Undoes `at_least_1d` of `model`.
 inline Expr with_dims_of(Expr model, Expr x) { return model.ndim() > 0 ? x : without_unit_dims(x, {0}); }
 /// Refuses a tensor that is not floating.
@@ -81,11 +86,7 @@ void require_floating(std::string_view op, const Tensor& x);
 bool named_dim_is_sharded(const Terms& inputs, const Args& args);
 /// The number of elements of the first input along the dimensions that "dim" names.
 int64_t named_count(const RuleCall& call);
-/// The rules of a reduction over the dimensions that "dim" names.
-void shard_reduction(RuleSet& rules, const std::optional<Contraction>& contraction = {});
 /// The output of a reduction of `x`, or its gradient, in a shape that broadcasts against `x`.
 Term realigned(const Term& reduced, const Term& x, const Args& args);
-/// The rules of an op that works along the dimensions that "dim" names, and keeps the others.
-void shard_other_dims(RuleSet& rules);
 
 }  // namespace shardsim::internal

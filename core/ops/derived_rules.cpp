@@ -107,10 +107,10 @@ class RuleDeriver {
 
   bool add_under_some_condition(const Placements& inputs) {
     for (const Condition condition : {Condition::Always, Condition::Nonempty, Condition::Even}) {
-      if (std::optional<Placements> outputs = outputs_from(inputs, condition)) {
-        rules_.push_back({inputs, std::move(*outputs), condition});
-        return true;
-      }
+      std::optional<Placements> outputs = outputs_from(inputs, condition);
+      if (!outputs || outputs->back().is_replicate()) continue;
+      rules_.push_back({inputs, std::move(*outputs), condition});
+      return true;
     }
     return false;
   }

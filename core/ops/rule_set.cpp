@@ -5,7 +5,7 @@
 namespace shardsim::internal {
 namespace {
 
-bool includes(OperandSet set, size_t operand) { return ((set >> std::min<size_t>(operand, 31)) & 1U) != 0; }
+bool includes(OperandSet set, size_t operand) { return ((set >> operand) & 1U) != 0; }
 
 /// A tensor, and a letter for each of its dimensions.
 struct Labelled {
@@ -81,17 +81,9 @@ void RuleSet::shard(const std::vector<std::string>& operands, std::string_view r
     if (contraction && i >= kept.size()) {
       rule.outputs.assign(outputs.size(), contraction->result);
       rule.needs = contraction->needs;
-      for (size_t operand = 0; operand < inputs.size(); ++operand) {
-        if (includes(contraction->addends, operand)) rule.inputs[operand] = contraction->result;
-      }
     }
     rules.push_back(std::move(rule));
   }
-}
-
-void RuleSet::shard_all_but(const Dims& whole) {
-  const std::string letters = factors(outputs[0].ndim(), whole);
-  shard({letters}, letters);
 }
 
 void RuleSet::pass(OperandSet set, const Placement& from, const Placement& to) {
@@ -114,14 +106,6 @@ void RuleSet::pass(OperandSet set, Reduction reduction) {
 void RuleSet::linear(OperandSet set) {
   pass(set, Reduction::Sum);
   pass(set, Reduction::Avg);
-}
-
-void RuleSet::moves(OperandSet set, std::optional<double> fill) {
-  const bool zero = fill.value_or(0) == 0;
-  if (zero) pass(set, Reduction::Sum);
-  for (const Reduction reduction : {Reduction::Avg, Reduction::Max, Reduction::Min}) pass(set, reduction);
-  if (zero || fill == 1) pass(set, Reduction::Product);
-  if (zero) pass(set, Placement::norm(2), Placement::norm(2));
 }
 
 }  // namespace shardsim::internal

@@ -1,19 +1,16 @@
 #pragma once
 
-#include "core/ops/op.hpp"
+#include "core/ops/derived_rules.hpp"
 #include "core/tensor/functors/functor.hpp"
 
 namespace shardsim::internal {
 
 using functors::OperandSet;
-inline constexpr OperandSet every_operand = ~OperandSet{0};
 
 /// What sharding a factor that no output has leaves behind.
 struct Contraction {
   Placement result;
   Condition needs = Condition::Always;
-  /// Operands that are added to the result, so must be that Partial too.
-  OperandSet addends = 0;
 };
 
 /// One letter for each of `ndim` dimensions, but '.' for those in `whole`.
@@ -21,10 +18,13 @@ std::string factors(int ndim, const Dims& whole = {});
 /// `letters` without the dimensions in `dims`.
 std::string without(std::string_view letters, const Dims& dims);
 
-/// Collects the rules of one call, best first.
+/// Collects the rules of one call, best first, for the ops that choose which to offer.
 class RuleSet : public RuleCall {
  public:
-  explicit RuleSet(const RuleCall& call) : RuleCall(call) {}
+  RuleSet(const Op& op, const RuleCall& call) : RuleCall(call), op_(op) {}
+
+  /// Starts from those that `derive_rules` finds.
+  void derive() { rules = derive_rules(op_, *this); }
 
   /// One rule for each factor: {"mk", "kn"} -> "mn" gives `S(0), R -> S(0)` and `R, S(1) -> S(1)`, and with a
   /// contraction `S(1), S(0) -> P(sum)`. Letters name a tensor's last dimensions, and those before them broadcast
@@ -33,18 +33,18 @@ class RuleSet : public RuleCall {
   void shard(const std::vector<std::string>& operands, std::string_view result,
              const std::optional<Contraction>& contraction = {});
   /// For operands and outputs whose dimensions line up.
-  void shard_all_but(const Dims& whole);
+  void shard_pointwise() { shard({""}, ""); }
 
   /// `from` on these operands and `R` on the rest give `to`. It is left out where their dtypes cannot keep it exact.
   void pass(OperandSet set, const Placement& from, const Placement& to);
   void pass(OperandSet set, Reduction reduction);
   /// P(sum) and P(avg) pass.
   void linear(OperandSet set = functors::first);
-  /// For an op that copies elements of these operands, with `fill` for any others: every Partial passes that the same
-  /// fill on each rank does not spoil.
-  void moves(OperandSet set = functors::first, std::optional<double> fill = {});
 
   std::vector<AxisRule> rules;
+
+ private:
+  const Op& op_;
 };
 
 }  // namespace shardsim::internal

@@ -39,7 +39,7 @@ std::optional<Obstacle> Derivation::follow(const Placements& inputs, const Place
     const Equation& equation = formula_.equations[id];
     Standing& standing = standings_.emplace_back();
     if (equation.kind == Equation::Kind::Operand) {
-      standing.relation = relation_of(inputs[id], equation.dtype);
+      standing.relation = as_order_for_bools(relation_of(inputs[id]), equation.dtype);
       standing.sharing = sharing_of(inputs[id], id);
       standing.index = standing.sharing ? standing.sharing->dim : -1;
       continue;
@@ -78,7 +78,7 @@ std::optional<Obstacle> Derivation::align(int id, std::optional<Sharing>& shared
   }
   if (!shared) return std::nullopt;
   const int index = shared->dim;
-  if (is_given_shape(id) ? !is_told_its_share : has_bit(equation.literal, index)) {
+  if (is_given_shape(id) ? !is_told_its_share : has_bit(equation.literal, index) && !premises_.is_for_propagation) {
     return Obstacle{id, "every rank asks for the whole size of {i}", index};
   }
   const bool broadcasts = equation.kind == Equation::Kind::Map || equation.kind == Equation::Kind::Move;
@@ -197,13 +197,13 @@ Conclusion Derivation::conclude_map(int id) const {
   std::array<Source, functors::most_operands> operands;
   for (size_t i = 0; i < equation.reads.size(); ++i) {
     const int read = equation.reads[i].source;
-    const Conclusion converted = through_conversion(standings_[read].relation, formula_.equations[read].dtype,
+    const DType from = formula_.equations[read].dtype;
+    const Conclusion converted = through_conversion(as_order_for_bools(standings_[read].relation, from), from,
                                                     equation.compute, !premises_.is_for_propagation);
     if (converted.relation.kind == Relation::Kind::Unknown) return converted;
     operands[i] = {converted.relation, lemmas.operands[i]};
   }
-  Conclusion conclusion =
-      through_map(equation, lemmas.traits, {operands.data(), equation.reads.size()}, bounds_.elements[id]);
+  Conclusion conclusion = through_map(equation, lemmas, {operands.data(), equation.reads.size()}, bounds_.elements[id]);
   if (equation.functor == functor_id<functors::Copy>) conclusion.reason = "the conversion keeps its values";
   return conclusion;
 }
@@ -228,8 +228,7 @@ Conclusion Derivation::conclude_move(int id) const {
   const Equation& equation = formula_.equations[id];
   if (equation.kind == Equation::Kind::Lookup && standings_[id].index >= equation.ndim) {
     if (!source(equation.reads[0]).relation.is_exact_copy()) return unknown_because("the rank count scales the table");
-    const Relation masked = relation_of(Placement::partial(Reduction::Masked), equation.dtype);
-    return {masked, "each row {i} is on one rank, and the others give zero"};
+    return {{Relation::Kind::Masked}, "each row {i} is on one rank, and the others give zero"};
   }
   std::vector<Source> sources;
   sources.reserve(equation.reads.size() + 1);
@@ -249,12 +248,15 @@ std::optional<Obstacle> Derivation::check(size_t output, const Placement& placem
     return Obstacle{standing.lost_at, lost.reason, lost.index};
   }
   // A masked output is checked as the sum that it is.
-  const Relation wanted = relation_of(placement.is_partial(Reduction::Masked) ? Placement::partial() : placement,
-                                      formula_.equations[id].dtype);
-  if (standing.sharing != sharing_of(placement, id) || !implies(standing.relation, bounds, wanted)) {
+  const DType dtype = formula_.equations[id].dtype;
+  const Relation wanted = as_order_for_bools(
+      relation_of(placement.is_partial(Reduction::Masked) ? Placement::partial() : placement), dtype);
+  if (standing.sharing != sharing_of(placement, id) ||
+      !implies(as_order_for_bools(standing.relation, dtype), bounds, wanted)) {
     return Obstacle{id, "it comes out {s}", standing.index};
   }
-  if (placement.is_partial(Reduction::Norm) && standing.relation.kind != Relation::Kind::Norm && !bounds.is_nonnegative()) {
+  if (placement.is_partial(Reduction::Norm) && standing.relation.kind != Relation::Kind::Norm &&
+      !bounds.is_nonnegative()) {
     return Obstacle{id, "it may be negative, which no norm is"};
   }
   if (standing.relation.kind != Relation::Kind::Copy && bounds.has_gaps && bounds.has_infinities()) {

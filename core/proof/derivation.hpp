@@ -11,8 +11,8 @@ struct Premises {
   Condition condition = Condition::Always;
   /// Whether each rank is told its shape of the one output, in place of an argument.
   bool is_given_shape = false;
-  /// For the rules that propagation offers, which may not rest on a size being 1, and which take the pieces of an
-  /// integer to add up without wrapping.
+  /// For the rules that propagation offers. They may not rest on a size being 1, they take the pieces of an integer to
+  /// add up without wrapping, and each rank is told its shape in place of an argument.
   bool is_for_propagation = false;
 };
 

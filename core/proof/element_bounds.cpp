@@ -56,6 +56,14 @@ class MapBounds {
     return constant && std::isfinite(*constant) ? bounds_of_number(*constant, equation_.dtype) : result;
   }
 
+  bool keeps_zero() const {
+    if (std::ranges::count(operands_, false, &ElementBounds::is_constant) != 1) return false;
+    Values values{};
+    std::ranges::transform(operands_, values.begin(),
+                           [](const ElementBounds& one) { return one.is_constant() ? one.low : 0; });
+    return value_at(values) == 0;
+  }
+
  private:
   using Values = std::array<double, functors::most_operands>;
 
@@ -154,7 +162,8 @@ ElementBounds bounds_of_fold(const Equation& equation, const ElementBounds& term
     return either(terms, is_float ? ElementBounds::exactly(identity) : any_value_of(equation.dtype));
   }
   if (equation.folding == Folding::Sum && terms.is(0)) return terms;
-  result.low = is_float && (terms.is_nonnegative() || equation.folding == Folding::Norm) ? 0 : -HUGE_VAL;
+  if (!is_float) return any_value_of(equation.dtype);
+  result.low = (terms.is_nonnegative() || equation.folding == Folding::Norm) ? 0 : -HUGE_VAL;
   result.high = HUGE_VAL;
   if (equation.folding == Folding::Sum) {
     result.has_gaps = terms.has_gaps || (terms.has_minus_infinity && terms.has_plus_infinity);
@@ -213,6 +222,7 @@ FormulaBounds bounds_of(const formula::Formula& formula, std::vector<ElementBoun
       case Equation::Kind::Map:
         all.lemmas[id] = lemmas_of(formula, equation, elements);
         bounds = MapBounds(equation, all.lemmas[id]).find(folds_constants);
+        all.lemmas[id].keeps_zero = folds_constants && MapBounds(equation, all.lemmas[id]).keeps_zero();
         break;
       case Equation::Kind::Fold:
         bounds = bounds_of_fold(equation, elements[equation.reads[0].source]);

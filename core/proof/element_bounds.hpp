@@ -34,6 +34,8 @@ struct MapLemmas {
   functors::Traits traits;
   /// Of each operand, once it is converted.
   std::array<ElementBounds, functors::most_operands> operands;
+  /// Whether all its operands but one are constants, and it gives zero where that one is zero.
+  bool keeps_zero = false;
 };
 
 /// By equation.

@@ -50,9 +50,13 @@ Relation relation_of_fold(const formula::Equation& equation) {
 
 class MapPassage {
  public:
-  MapPassage(const formula::Equation& equation, const functors::Traits& traits, std::span<const Source> operands,
+  MapPassage(const formula::Equation& equation, const MapLemmas& lemmas, std::span<const Source> operands,
              const ElementBounds& result)
-      : equation_(equation), traits_(traits), operands_(operands), result_(result) {
+      : equation_(equation),
+        traits_(lemmas.traits),
+        keeps_zero_(lemmas.keeps_zero),
+        operands_(operands),
+        result_(result) {
     for (size_t i = 0; i < operands.size(); ++i) {
       if (!operands[i].relation.is_exact_copy()) varying_ |= 1U << i;
     }
@@ -61,6 +65,8 @@ class MapPassage {
   Conclusion conclude() const {
     if (varying_ == 0) return {};
     if (traits_.selects != 0) return by_selection();
+    if (keeps_zero_ && lead().relation.kind == Masked)
+      return {{Masked}, "{f} keeps the zeros of the ranks that do not own an element"};
     for (const auto lemma : {&MapPassage::by_linearity, &MapPassage::by_degree, &MapPassage::by_order,
                              &MapPassage::by_product, &MapPassage::by_power}) {
       if (const std::optional<Conclusion> found = (this->*lemma)()) return *found;
@@ -164,8 +170,9 @@ class MapPassage {
   std::optional<Conclusion> by_product() const {
     const OperandSet set = traits_.keeps_product;
     if (!only_varies_in(set) || !all_imply(operands_, {Product}, set)) return std::nullopt;
-    // The size of a product that has wrapped round is not the product of the sizes.
-    if (!is_floating(equation_.compute) && traits_.power == 1) return std::nullopt;
+    if (!is_floating(equation_.compute) && traits_.power == 1) {
+      return unknown_because("a product of integers may change its sign by wrapping round");
+    }
     return Conclusion{{Product}, "{f} of a product is the product of its results"};
   }
 
@@ -177,12 +184,12 @@ class MapPassage {
       return std::nullopt;
     }
     const double order = (is_sum ? 1 : relation.order) / traits_.power;
-    return Conclusion{relation_of(Placement::norm(order), equation_.dtype),
-                      "{f} is a power of pieces that are not negative"};
+    return Conclusion{relation_of(Placement::norm(order)), "{f} is a power of pieces that are not negative"};
   }
 
   const formula::Equation& equation_;
   const functors::Traits& traits_;
+  bool keeps_zero_;
   std::span<const Source> operands_;
   const ElementBounds& result_;
   /// The operands that are not plain copies.
@@ -212,9 +219,9 @@ Conclusion through_selection(std::span<const Source> sources) {
   return unknown_because("{f} takes its elements from tensors and numbers that are not all the same Partial");
 }
 
-Conclusion through_map(const formula::Equation& equation, const functors::Traits& traits,
-                       std::span<const Source> operands, const ElementBounds& result) {
-  return MapPassage(equation, traits, operands, result).conclude();
+Conclusion through_map(const formula::Equation& equation, const MapLemmas& lemmas, std::span<const Source> operands,
+                       const ElementBounds& result) {
+  return MapPassage(equation, lemmas, operands, result).conclude();
 }
 
 Conclusion through_whole_fold(const formula::Equation& equation, const Source& terms) {

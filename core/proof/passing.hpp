@@ -19,8 +19,8 @@ Conclusion through_conversion(const Relation& relation, DType from, DType to, bo
 Conclusion through_selection(std::span<const Source> sources);
 
 /// `operands` have been converted.
-Conclusion through_map(const formula::Equation& equation, const functors::Traits& traits,
-                       std::span<const Source> operands, const ElementBounds& result);
+Conclusion through_map(const formula::Equation& equation, const MapLemmas& lemmas, std::span<const Source> operands,
+                       const ElementBounds& result);
 
 /// For a fold over indices that every rank has all of.
 Conclusion through_whole_fold(const formula::Equation& equation, const Source& terms);

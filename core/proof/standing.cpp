@@ -19,16 +19,24 @@ std::string describe_scale(int power) {
 
 }  // namespace
 
-Relation relation_of(const Placement& placement, DType dtype) {
+Relation as_order_for_bools(const Relation& relation, DType dtype) {
+  using enum Relation::Kind;
+  if (dtype != DType::Bool) return relation;
+  return relation.kind == Sum || relation.kind == Masked ? Relation{Max}
+         : relation.kind == Product                      ? Relation{Min}
+                                                         : relation;
+}
+
+Relation relation_of(const Placement& placement) {
   using enum Relation::Kind;
   if (!placement.is_partial()) return {};
   switch (placement.reduction) {
     case Reduction::Sum:
-      return {dtype == DType::Bool ? Max : Sum};
+      return {Sum};
     case Reduction::Masked:
-      return {dtype == DType::Bool ? Max : Masked};
+      return {Masked};
     case Reduction::Product:
-      return {dtype == DType::Bool ? Min : Product};
+      return {Product};
     case Reduction::Avg:
       return {Sum, 1};
     case Reduction::Max:

@@ -62,8 +62,10 @@ struct Standing : Conclusion {
   int lost_at = -1;
 };
 
-/// What a placement says of the values of a tensor of `dtype`.
-Relation relation_of(const Placement& placement, DType dtype);
+/// What a placement says of a tensor's values.
+Relation relation_of(const Placement& placement);
+/// A sum of bools is their maximum, and a product their minimum.
+Relation as_order_for_bools(const Relation& relation, DType dtype);
 
 /// Whether `wanted` holds too: a copy is also an average, a maximum and a minimum, and zero is every Partial.
 bool implies(const Relation& known, const ElementBounds& bounds, const Relation& wanted);

@@ -143,8 +143,10 @@ std::string word_trivial_proof(const Rule& rule) {
 
 std::string word_scope(Condition condition) {
   constexpr std::array<std::string_view, 3> shards{"", " that leave no shard empty", " that give even shards"};
-  return fmt::format("This covers all finite values, and all sizes and rank counts{}: real numbers, not rounding.",
-                     shards[static_cast<size_t>(condition)]);
+  return fmt::format(
+      "This covers all sizes and rank counts{}, and all finite values that give one device no NaN or pole: real "
+      "numbers, not rounding.",
+      shards[static_cast<size_t>(condition)]);
 }
 
 }  // namespace shardsim::internal::proof

@@ -8,7 +8,6 @@ namespace {
 /// What differs between the ops for the largest and for the smallest.
 struct Direction {
   Fold fold;
-  Reduction reduction;
   formula::Folding folding;
   formula::Folding position;
   std::string_view name;
@@ -18,10 +17,10 @@ struct Direction {
   std::string_view total;
 };
 
-constexpr Direction largest{
-    Fold::Max, Reduction::Max, formula::Folding::Max, formula::Folding::ArgMax, "max", "maximum", "amax", "_amax"};
-constexpr Direction smallest{
-    Fold::Min, Reduction::Min, formula::Folding::Min, formula::Folding::ArgMin, "min", "minimum", "amin", "_amin"};
+constexpr Direction largest{Fold::Max, formula::Folding::Max, formula::Folding::ArgMax, "max", "maximum", "amax",
+                            "_amax"};
+constexpr Direction smallest{Fold::Min, formula::Folding::Min, formula::Folding::ArgMin, "min", "minimum", "amin",
+                             "_amin"};
 
 template <const Direction& direction>
 Tensor total_extreme(Operands in, const Args& args) {
@@ -43,12 +42,6 @@ Tensor extreme(Operands in, const Args& args) {
 template <formula::Folding folding>
 Expr extreme_formula(const Exprs& in, const Args& args) {
   return fold(folding, in[0], named_dims(in[0], args), args.flag("keepdim"));
-}
-
-template <const Direction& direction, Condition needs>
-void extreme_rules(RuleSet& rules) {
-  shard_reduction(rules, Contraction{Placement::partial(direction.reduction), needs});
-  rules.pass(functors::first, direction.reduction);
 }
 
 template <const Direction& direction>
@@ -121,8 +114,8 @@ void declare_overloaded(Catalog& catalog) {
     return {values, extreme_formula<direction.position>(call.inputs, call.args)};
   });
   declaration.rules([](RuleSet& rules) {
-    if (rules.args.has("dim")) return shard_reduction(rules);
-    rules.rules = builtin(rules.inputs.size() == 2 ? direction.of_two : direction.over_dims).rules(rules);
+    if (rules.inputs.size() == 1) return rules.derive();
+    rules.rules = builtin(direction.of_two).rules(rules);
   });
   Op& op = declaration.op();
   op.gradient = [along_dim = op.gradient](const GradientCall& call) {
@@ -150,22 +143,19 @@ void declare_direction(Catalog& catalog) {
       .forward(extreme<direction>)
       .formula(extreme_formula<direction.folding>)
       .placed_gradient(extreme_gradient)
-      .rules(extreme_rules<direction, Condition::Nonempty>)
       .decompose(named_dim_is_sharded, extreme_of_any_shards<direction>);
   catalog.add(std::string(direction.total) + over_dims)
       .forward(total_extreme<direction>)
       .formula([](const Exprs& in, const Args& args) {
         return total(direction.folding, in[0], named_dims(in[0], args), args.flag("keepdim"));
       })
-      .placed_gradient(extreme_gradient)
-      .rules(extreme_rules<direction, Condition::Always>);
+      .placed_gradient(extreme_gradient);
   catalog.add("arg" + std::string(direction.name) + "(Tensor self, int? dim, bool keepdim=false)")
       .forward([](Operands in, const Args& args) {
         if (in[0].dtype() == DType::Bool) refuse("arg{} does not take {}", direction.name, describe(in[0]));
         return position<direction>(in, args);
       })
       .formula(extreme_formula<direction.position>)
-      .rules([](RuleSet& rules) { shard_reduction(rules); })
       .decompose(named_dim_is_sharded, [](const Terms& in, const Args& args) {
         return first_position(direction, in[0].reduced(), named_dims(in[0].shape(), args), args.flag("keepdim"));
       });
@@ -203,8 +193,7 @@ void declare_extremes(Catalog& catalog) {
       .formula([](const FormulaCall& call) {
         return in_order(call.inputs[0], dim_arg(call.inputs[0], call.args), call.args.flag("descending"), {});
       })
-      .gradient(picked_gradient)
-      .rules(shard_other_dims);
+      .gradient(picked_gradient);
   catalog.add("topk(Tensor self, int k, int dim=-1, bool largest=true, bool sorted=true) like k=2")
       .forward([](Operands in, const Args& args) {
         if (in[0].dtype() == DType::Bool) refuse("topk does not take {}", describe(in[0]));
@@ -214,8 +203,7 @@ void declare_extremes(Catalog& catalog) {
         return in_order(call.inputs[0], dim_arg(call.inputs[0], call.args), call.args.flag("largest"),
                         call.args.integer("k"));
       })
-      .gradient(picked_gradient)
-      .rules(shard_other_dims);
+      .gradient(picked_gradient);
 }
 
 }  // namespace shardsim::internal

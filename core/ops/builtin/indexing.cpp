@@ -4,9 +4,6 @@
 namespace shardsim::internal {
 namespace {
 
-using functors::first;
-using functors::third;
-
 void require_index(std::string_view op, const Tensor& index) {
   if (index.dtype() != DType::Int64 && index.dtype() != DType::Int32)
     refuse("{} needs an integer index, not {}", op, describe(index));
@@ -33,27 +30,8 @@ void require_within(std::string_view op, const Tensor& index, const Tensor& x, i
     refuse("{}: an index of shape {} does not fit shape {}", op, to_string(index.shape()), to_string(x.shape()));
 }
 
-/// The letters of the dimensions, besides `dim`, in which all operands have one size.
-std::string shared_factors(Operands tensors, int dim) {
-  const Dims& shape = tensors[0].shape();
-  Dims whole;
-  for (int d = 0; d < shape.size(); ++d) {
-    const auto differs = [&](const Tensor& x) { return x.ndim() != shape.size() || x.shape()[d] != shape[d]; };
-    if (d == dim || std::ranges::any_of(tensors, differs)) whole.push_back(d);
-  }
-  return factors(shape.size(), whole);
-}
-
-std::string with_letter(std::string letters, int dim, char letter) {
-  if (dim < std::ssize(letters)) letters[dim] = letter;
-  return letters;
-}
-
-struct LookupFactors {
-  std::string table;
-  std::string index;
-  std::string result;
-};
+/// Only an empty index may have other dimensions than the tensors that it indexes.
+bool have_like_dims(Expr x, Expr index) { return std::max(x.ndim(), 1) == std::max(index.ndim(), 1); }
 
 // The three lookups differ in how they spread their index over the table, and in their result's shape, which also
 // checks the call.
@@ -72,15 +50,10 @@ struct Gather {
     return index.shape();
   }
   static Expr formula(Expr table, int dim, Expr index, const std::optional<Expr>& held) {
-    // Only an empty index may have other dimensions than the table.
-    if (std::max(index.ndim(), 1) != std::max(table.ndim(), 1)) return constant_like(index, 0, table.dtype());
-    return with_dims_of(index, elements_at(at_least_1d(table), dim, at_least_1d(index), held));
-  }
-  static LookupFactors letters(Operands in, int dim) {
-    const std::string table = shared_factors(in.first(2), dim);
-    const std::string index =
-        in[0].ndim() == in[1].ndim() ? with_letter(table, dim, 'i') : std::string(in[1].ndim(), '.');
-    return {table, index, index};
+    const Expr rows = at_least_1d(table);
+    if (table.ndim() > 0 && have_like_dims(table, index))
+      return with_dims_of(index, elements_at(rows, dim, at_least_1d(index), held));
+    return reshaped(rows_at(rows, dim, whole_and_flat(index), held), index.shape(), std::vector(rows.ndim(), -1));
   }
 };
 
@@ -104,10 +77,6 @@ struct IndexSelect {
   static Expr formula(Expr table, int dim, Expr index, const std::optional<Expr>& held) {
     return with_dims_of(table, rows_at(at_least_1d(table), dim, at_least_1d(index), held));
   }
-  static LookupFactors letters(Operands in, int dim) {
-    const std::string table = factors(in[0].ndim(), {dim});
-    return {table, "i", with_letter(table, dim, 'i')};
-  }
 };
 
 struct Embedding {
@@ -130,7 +99,6 @@ struct Embedding {
   static Expr formula(Expr table, int dim, Expr index, const std::optional<Expr>& held) {
     return rows_at(table, dim, index, held);
   }
-  static LookupFactors letters(Operands /*in*/, int /*dim*/) { return {".d", "", "d"}; }
 };
 
 /// The rows of a table that an index asks for.
@@ -193,19 +161,6 @@ Tensor lookup_gradient(const GradientCall& call, size_t /*input*/) {
 }
 
 template <class Kind>
-void lookup_rules(RuleSet& rules) {
-  const int dim = Kind::dim(rules.inputs[0], rules.args);
-  const LookupFactors letters = Kind::letters(rules.inputs, dim);
-  if (rules.inputs.size() == 2) {
-    rules.shard({letters.table, letters.index}, letters.result);
-  } else {
-    rules.shard({with_letter(letters.table, dim, 'v'), letters.index, "v"}, letters.result,
-                Contraction{Placement::partial(Reduction::Masked)});
-  }
-  rules.moves(first, 0);
-}
-
-template <class Kind>
 bool rows_are_sharded(const Terms& in, const Args& args) {
   return in[0].ndim() > 0 && in[0].is_sharded({Kind::dim(in[0].outline(), args)});
 }
@@ -221,11 +176,7 @@ Term masked_lookup(const Terms& in, const Args& args) {
 template <class Kind>
 void declare_lookup(Catalog& catalog) {
   const auto add = [&](const std::string& signature) {
-    return catalog.add(signature)
-        .forward(lookup<Kind>)
-        .formula(lookup_formula<Kind>)
-        .gradient(lookup_gradient<Kind>)
-        .rules(lookup_rules<Kind>);
+    return catalog.add(signature).forward(lookup<Kind>).formula(lookup_formula<Kind>).gradient(lookup_gradient<Kind>);
   };
   add(fmt::format("{}({}, {}) like {}", Kind::name, Kind::operands, Kind::params, Kind::example))
       .decompose(rows_are_sharded<Kind>, masked_lookup<Kind>);
@@ -260,10 +211,13 @@ Expr sums_by_index(Expr table, int dim, Expr index, Expr source) {
 }
 
 Expr scatter_add_formula(const Exprs& in, const Args& args) {
+  if (!have_like_dims(in[0], in[1]) || !have_like_dims(in[2], in[1])) {
+    const Exprs flat{whole_and_flat(in[0]), whole_and_flat(in[1]), whole_and_flat(in[2])};
+    return reshaped(scatter_add_formula(flat, {{"dim", Scalar(0)}}), in[0].shape(), {-1});
+  }
   const Expr table = at_least_1d(in[0]);
   const Expr index = at_least_1d(in[1]);
   const int dim = dim_arg(table, args);
-  if (index.ndim() != table.ndim() || index.ndim() != std::max(in[2].ndim(), 1)) return in[0];
   // It refuses the indices that a lookup does.
   elements_at(table, dim, index);
   Expr source = at_least_1d(in[2]);
@@ -286,18 +240,6 @@ Tensor scatter_add_gradient(const GradientCall& call, size_t input) {
   Tensor result = zeros(call.inputs[2].shape(), picked);
   copy_into(covered(result, picked), picked);
   return result;
-}
-
-void scatter_add_rules(RuleSet& rules) {
-  const Operands in = rules.inputs;
-  const int dim = dim_arg(in[0], rules.args);
-  if (in[0].ndim() > 0 && in[0].ndim() == in[1].ndim() && in[0].ndim() == in[2].ndim()) {
-    const std::string table = shared_factors(in, dim);
-    const bool splits = in[1].shape()[dim] == in[2].shape()[dim] && in[0].dtype() != DType::Bool;
-    rules.shard({table, with_letter(table, dim, splits ? 'i' : '.')}, table,
-                Contraction{Placement::partial(), Condition::Always, first});
-  }
-  rules.linear(first | third);
 }
 
 Tensor times_alpha(const Tensor& x, const Args& args) {
@@ -335,16 +277,6 @@ Tensor index_add_gradient(const GradientCall& call, size_t input) {
   return reshape(times_alpha(picked, call.args), call.inputs[2].shape());
 }
 
-void index_add_rules(RuleSet& rules) {
-  const int dim = dim_arg(rules.inputs[0], rules.args);
-  const std::string table = factors(rules.inputs[0].ndim(), {dim});
-  const bool splits = !table.empty() && rules.inputs[1].ndim() == 1 && rules.inputs[0].dtype() != DType::Bool;
-  const char added = splits ? 'i' : '.';
-  rules.shard({table, std::string(1, added), with_letter(table, dim, added)}, table,
-              Contraction{Placement::partial(), Condition::Always, first});
-  rules.linear(first | third);
-}
-
 int64_t most_added(const RuleCall& call) {
   const Tensor source = at_least_1d(call.inputs[2]);
   return call.inputs[1].numel() == 0 ? 1 : source.shape()[dim_arg(source, call.args)] + 1;
@@ -363,8 +295,7 @@ void declare_indexing(Catalog& catalog) {
       .forward(scatter_add_forward)
       .formula(scatter_add_formula)
       .gradient(scatter_add_gradient)
-      .reduction_length(most_added)
-      .rules(scatter_add_rules);
+      .reduction_length(most_added);
   catalog
       .add(
           "index_add(Tensor self, int dim, Tensor index, Tensor source, Scalar alpha=1) like m,n "
@@ -372,8 +303,7 @@ void declare_indexing(Catalog& catalog) {
       .forward(index_add)
       .formula(index_add_formula)
       .gradient(index_add_gradient)
-      .reduction_length(most_added)
-      .rules(index_add_rules);
+      .reduction_length(most_added);
 }
 
 }  // namespace shardsim::internal

@@ -3,9 +3,6 @@
 namespace shardsim::internal {
 namespace {
 
-using functors::second;
-using functors::third;
-
 DType softmax_dtype(std::string_view op, const Tensor& x, const Args& args) {
   const DType dtype = dtype_or(args, x.dtype());
   require_floating(op, Tensor::abstract(x.shape(), dtype));
@@ -119,11 +116,7 @@ Declaration declare_norm(Catalog& catalog, std::string_view signature, Declarati
       .defined_by(definition, [](const Terms& in,
                                  const Args& args) { return in[0].is_sharded(normalized_dims(in[0].ndim(), args)); })
       .reduction_length(
-          [](const RuleCall& call) { return product(Dims::from(call.args.integers("normalized_shape"))); })
-      .rules([](RuleSet& rules) {
-        rules.shard_all_but(normalized_dims(rules.inputs[0].ndim(), rules.args));
-        rules.linear(second | third);
-      });
+          [](const RuleCall& call) { return product(Dims::from(call.args.integers("normalized_shape"))); });
 }
 
 /// Attention's operands end in heads, positions and features.
@@ -259,13 +252,11 @@ void declare_layers(Catalog& catalog) {
       .formula(softmax_formula)
       .gradient(softmax_gradient)
       .decompose(named_dim_is_sharded, softmax_by_sums)
-      .reduction_length(named_count)
-      .rules(shard_other_dims);
+      .reduction_length(named_count);
   catalog.add("log_softmax(Tensor self, int dim, dtype? dtype) like dim=-1")
       .defined_by(log_softmax, named_dim_is_sharded)
       .formula(log_softmax_formula)
-      .reduction_length(named_count)
-      .rules(shard_other_dims);
+      .reduction_length(named_count);
   declare_norm(catalog,
                "layer_norm(Tensor input, int[] normalized_shape, Tensor? weight, Tensor? bias, Scalar eps=0.00001) "
                "like m,12 12 12 normalized_shape=[12]",
@@ -292,7 +283,7 @@ void declare_layers(Catalog& catalog) {
         // A causal mask counts from a rank's own first query.
         const std::string queries = rules.args.flag("is_causal") ? "." : "l";
         rules.shard({queries + ".", "..", ".e", queries + "."}, queries + "e");
-        rules.linear(third);
+        rules.linear(functors::third);
       });
 }
 

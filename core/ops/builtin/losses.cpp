@@ -29,6 +29,7 @@ Expr mse_formula(const Exprs& in, const Args& args) {
   return reduced_loss(map<functors::Square>(converted(in[0], dtype) - converted(in[1], dtype)), args);
 }
 
+/// As `derive_rules`, but the dimensions of the first operand come first.
 void mse_rules(RuleSet& rules) {
   const bool averages = rules.args.word("reduction") == "mean";
   rules.shard(

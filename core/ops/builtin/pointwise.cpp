@@ -153,9 +153,9 @@ class TraitRules {
   RuleSet& rules_;
 };
 
-std::vector<AxisRule> pointwise_rules(const FunctorCall& resolved, const RuleCall& call) {
-  RuleSet set(call);
-  set.shard_all_but({});
+std::vector<AxisRule> pointwise_rules(const Op& op, const FunctorCall& resolved, const RuleCall& call) {
+  RuleSet set(op, call);
+  set.shard_pointwise();
   const FunctorInfo& info = resolved.info();
   if (info.traits != nullptr) TraitRules(resolved, set).add(info.traits(describe_call(info, resolved.inputs())));
   return std::move(set.rules);
@@ -176,7 +176,9 @@ void declare_pointwise(Catalog& catalog) {
       return list_of(apply_functor(call.functor, call.inputs()));
     };
     op.formula = [self](const FormulaCall& call) { return Exprs{pointwise_formula(*self, call)}; };
-    op.rules = [self](const RuleCall& call) { return pointwise_rules(self->resolve(call.inputs, call.args), call); };
+    op.rules = [self, &op](const RuleCall& call) {
+      return pointwise_rules(op, self->resolve(call.inputs, call.args), call);
+    };
     if (!info.has_gradient) continue;
     op.gradient = [self](const GradientCall& call) { return gradients(self->resolve(call.inputs, call.args), call); };
   }

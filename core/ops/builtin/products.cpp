@@ -3,10 +3,6 @@
 namespace shardsim::internal {
 namespace {
 
-using functors::first;
-using functors::second;
-using functors::third;
-
 void require_ndim(std::string_view op, const Tensor& a, const Tensor& b, int ndim) {
   if (a.ndim() != ndim || b.ndim() != ndim) {
     refuse("{} needs two {}-D tensors, not {} and {}", op, ndim, to_string(a.shape()), to_string(b.shape()));
@@ -60,19 +56,6 @@ Expr with_bias(Expr product, Expr bias) {
   const Expr result = product + bias;
   require_same_shape(result, product);
   return result;
-}
-
-void bilinear(RuleSet& rules, OperandSet left, OperandSet right, OperandSet addend) {
-  rules.linear(left | addend);
-  rules.linear(right | addend);
-}
-
-void matmul_rules(RuleSet& rules) {
-  const bool has_rows = rules.inputs[0].ndim() > 1;
-  const bool has_columns = rules.inputs[1].ndim() > 1;
-  rules.shard({"mk", has_columns ? "kn" : "k"}, std::string(has_rows ? "m" : "") + (has_columns ? "n" : ""),
-              Contraction{Placement::partial()});
-  bilinear(rules, first, second, 0);
 }
 
 void check_bias(std::string_view op, const Tensor& bias, const Tensor& factor, const Tensor& product) {
@@ -136,7 +119,6 @@ void declare_products(Catalog& catalog) {
   const auto add_matmul = [&](std::string_view signature) {
     return catalog.add(signature)
         .formula(matmul_formula)
-        .rules(matmul_rules)
         .reduction_length(depth)
         .gradient([](const GradientCall& call, size_t input) {
           return factor_gradient(call.inputs[0], call.inputs[1], call.output_grads[0], input == 0);
@@ -167,21 +149,12 @@ void declare_products(Catalog& catalog) {
       .forward(addmm)
       .formula(addmm_formula)
       .gradient(addmm_gradient)
-      .reduction_length([](const RuleCall& call) { return call.inputs[1].shape().back() + 1; })
-      .rules([](RuleSet& rules) {
-        rules.shard({"mn", "mk", "kn"}, "mn", Contraction{Placement::partial(), Condition::Always, first});
-        bilinear(rules, second, third, first);
-      });
+      .reduction_length([](const RuleCall& call) { return call.inputs[1].shape().back() + 1; });
   catalog.add("linear(Tensor input, Tensor weight, Tensor? bias) like m,k n,k")
       .forward(linear)
       .formula(linear_formula)
       .gradient(linear_gradient)
-      .reduction_length(depth)
-      .rules([](RuleSet& rules) {
-        const std::string result = rules.inputs[1].ndim() == 2 ? "n" : "";
-        rules.shard({"k", "nk", result}, result, Contraction{Placement::partial(), Condition::Always, third});
-        bilinear(rules, first, second, third);
-      });
+      .reduction_length(depth);
 }
 
 }  // namespace shardsim::internal

@@ -32,8 +32,13 @@ Expr join_promoted(Exprs parts, int dim, const Exprs& promoting) {
 Expr cat_formula(const Exprs& in, const Args& args) {
   const int ndim = std::ranges::max(in, {}, &Expr::ndim).ndim();
   Exprs parts;
-  std::ranges::copy_if(in, std::back_inserter(parts),
-                       [&](Expr x) { return x.ndim() == ndim || x.shape() != formula::Extents{0}; });
+  for (const Expr x : in) {
+    if (x.ndim() == ndim || x.shape() != formula::Extents{0}) {
+      parts.push_back(x);
+    } else {
+      require_whole(x, {0});
+    }
+  }
   return join_promoted(parts, dim_arg(parts[0], args), in);
 }
 
@@ -49,15 +54,6 @@ Tensors cat_gradients(const GradientCall& call) {
     start += length;
   }
   return grads;
-}
-
-void cat_rules(RuleSet& rules) {
-  const Tensor& output = rules.outputs[0];
-  std::vector<std::string> operands;
-  const std::string letters = factors(output.ndim(), {dim_arg(output, rules.args)});
-  for (const Tensor& x : rules.inputs) operands.push_back(is_placeholder(x, output) ? "." : letters);
-  rules.shard(operands, letters);
-  rules.moves(every_operand);
 }
 
 Tensor stack(Operands in, const Args& args) {
@@ -160,11 +156,6 @@ Tensor pieces_gradient(const GradientCall& call, size_t /*input*/) {
   return concatenate(parts, dim_arg(call.inputs[0], call.args));
 }
 
-void pieces_rules(RuleSet& rules) {
-  shard_other_dims(rules);
-  rules.moves();
-}
-
 Tensor rolled(const Tensor& x, int dim, int64_t shift, bool backwards) {
   const int64_t size = x.shape()[dim];
   if (size == 0) return x;
@@ -195,25 +186,10 @@ Expr rolled(Expr x, int dim, int64_t shift) {
 Expr roll_formula(const Exprs& in, const Args& args) {
   Expr x = in[0];
   const Integers& shifts = args.integers("shifts");
-  if (rolls_flat(args)) {
-    require_whole(x, dims_between(0, x.ndim()));
-    return reshaped(rolled(merged(at_least_1d(x), 0, x.ndim()), 0, shifts[0]), x.shape(), {-1});
-  }
+  if (rolls_flat(args)) return reshaped(rolled(whole_and_flat(x), 0, shifts[0]), x.shape(), {-1});
   for (size_t i = 0; i < shifts.size(); ++i)
     x = rolled(x, dim_of(x.outline().shape(), args.integers("dims")[i]), shifts[i]);
   return x;
-}
-
-void roll_rules(RuleSet& rules) {
-  if (!rolls_flat(rules.args)) {
-    Dims whole;
-    for (const int64_t given : rules.args.integers("dims")) {
-      const int dim = dim_of(rules.inputs[0].shape(), given);
-      if (!whole.contains(dim)) whole.push_back(dim);
-    }
-    rules.shard_all_but(whole);
-  }
-  rules.moves();
 }
 
 int64_t pad_amount(int64_t given) { return std::clamp(given, -2 * limits::elements, 2 * limits::elements); }
@@ -259,17 +235,6 @@ Expr pad_formula(const Exprs& in, const Args& args) {
   return x;
 }
 
-void pad_rules(RuleSet& rules) {
-  const Integers& pad = rules.args.integers("pad");
-  Dims whole;
-  for (size_t pair = 0; pair < pad.size() / 2; ++pair) {
-    if (pad[2 * pair] != 0 || pad[2 * pair + 1] != 0)
-      whole.push_back(rules.inputs[0].ndim() - 1 - static_cast<int>(pair));
-  }
-  rules.shard_all_but(whole);
-  rules.moves(functors::first, whole.empty() ? 0 : rules.args.real("value"));
-}
-
 Dims matrix_dims(int ndim) { return dims_between(ndim - 2, ndim); }
 
 Scalar diagonal_of(const Args& args) {
@@ -292,36 +257,21 @@ Term triangle(const Terms& in, const Args& args) {
 }
 
 Declaration declare_triangle(Catalog& catalog, std::string_view signature, Declaration::Definition definition) {
-  return catalog.add(signature)
-      .defined_by(definition,
-                  [](const Terms& in, const Args& /*args*/) { return in[0].is_sharded(matrix_dims(in[0].ndim())); })
-      .rules([](RuleSet& rules) {
-        rules.shard_all_but(matrix_dims(rules.inputs[0].ndim()));
-        rules.moves(functors::first, 0);
-      });
+  return catalog.add(signature).defined_by(
+      definition, [](const Terms& in, const Args& /*args*/) { return in[0].is_sharded(matrix_dims(in[0].ndim())); });
 }
 
 }  // namespace
 
 void declare_rearrangements(Catalog& catalog) {
-  catalog.add("cat(Tensor... tensors, int dim=0) like m,n m,n")
-      .forward(cat)
-      .formula(cat_formula)
-      .rules(cat_rules)
-      .op()
-      .gradient = cat_gradients;
+  catalog.add("cat(Tensor... tensors, int dim=0) like m,n m,n").forward(cat).formula(cat_formula).op().gradient =
+      cat_gradients;
   catalog.add("stack(Tensor... tensors, int dim=0) like m,n m,n")
       .forward(stack)
       .formula(stack_formula)
       .gradient([](const GradientCall& call, size_t input) {
         const Tensor& grad = call.output_grads[0];
         return reshape(narrow(grad, dim_arg(grad, call.args), static_cast<int64_t>(input), 1), call.inputs[0].shape());
-      })
-      .rules([](RuleSet& rules) {
-        const int dim = dim_arg(rules.outputs[0], rules.args);
-        const std::string letters = factors(rules.outputs[0].ndim(), {dim});
-        rules.shard({without(letters, {dim})}, letters);
-        rules.moves(every_operand);
       });
   catalog
       .add(
@@ -329,18 +279,15 @@ void declare_rearrangements(Catalog& catalog) {
           "split_size=12 dim=1")
       .forward(split)
       .formula(pieces_formula)
-      .gradient(pieces_gradient)
-      .rules(pieces_rules);
+      .gradient(pieces_gradient);
   catalog.add("chunk(Tensor self, int chunks, int dim=0) like m,24 chunks=2 dim=1")
       .forward(chunk)
       .formula(pieces_formula)
-      .gradient(pieces_gradient)
-      .rules(pieces_rules);
+      .gradient(pieces_gradient);
   catalog.add("roll(Tensor self, int[] shifts, int[]? dims) like shifts=[1] dims=[0]")
       .forward([](Operands in, const Args& args) { return roll(in[0], args, false); })
       .gradient([](const Tensor& /*x*/, const Tensor& grad, const Args& args) { return roll(grad, args, true); })
-      .formula(roll_formula)
-      .rules(roll_rules);
+      .formula(roll_formula);
   catalog.add("constant_pad_nd(Tensor self, int[] pad, Scalar value=0) like pad=[1,1]")
       .forward([](Operands in, const Args& args) { return padded(in[0], args.integers("pad"), args.scalar("value")); })
       .gradient([](const Tensor& /*x*/, const Tensor& grad, const Args& args) {
@@ -348,8 +295,7 @@ void declare_rearrangements(Catalog& catalog) {
         for (int64_t& amount : undone) amount = -amount;
         return padded(grad, undone, 0);
       })
-      .formula(pad_formula)
-      .rules(pad_rules);
+      .formula(pad_formula);
   declare_triangle(catalog, "tril(Tensor self, int diagonal=0)", triangle<true>)
       .formula(triangle_formula<functors::Le>);
   declare_triangle(catalog, "triu(Tensor self, int diagonal=0)", triangle<false>)

@@ -23,7 +23,7 @@ Expr mean_formula(const Exprs& in, const Args& args) {
 Expr cumsum_formula(const Exprs& in, const Args& args) {
   const int dim = dim_arg(in[0], args);
   const Expr x = converted(in[0], accumulated(in[0].dtype(), args));
-  if (x.ndim() == 0) return x;
+  if (x.ndim() == 0) return sum(x, {});
   const Expr terms = with_unit_dim(x, dim);
   const Expr is_reached = map<functors::Le>(positions(terms, dim + 1), positions(with_unit_dim(x, dim + 1), dim));
   require_whole(x, {dim});
@@ -74,13 +74,6 @@ Expr logical_formula(const Exprs& in, const Args& args) {
   const Expr truth = converted(in[0], DType::Bool);
   if (args.has("dim") && args.integers("dim").empty()) return truth;
   return total(folding, truth, named_dims(truth, args), args.flag("keepdim"));
-}
-
-template <Reduction reduction>
-void logical_rules(RuleSet& rules) {
-  if (rules.args.has("dim") && rules.args.integers("dim").empty()) return rules.shard_all_but({});
-  shard_reduction(rules, Contraction{Placement::partial(reduction)});
-  if (rules.inputs[0].dtype() == DType::Bool) rules.pass(functors::first, reduction);
 }
 
 double correction(const Args& args) {
@@ -184,19 +177,10 @@ Term norm_gradient(const Term& input, const Term& output, const Term& output_gra
          (grad.widened() / ties.over("sum", named_dims(x.shape(), args), true).reduced());
 }
 
+/// A Partial of a negative order is not offered: the decomposition serves empty shards too.
 void norm_rules(RuleSet& rules) {
-  const double order = rules.args.real("ord");
-  if (std::isinf(order)) {
-    const Placement extreme = Placement::partial(order > 0 ? Reduction::Max : Reduction::Min);
-    shard_reduction(rules, Contraction{extreme, Condition::Nonempty});
-  } else if (order == 0 || order == 1) {
-    shard_reduction(rules, Contraction{Placement::partial()});
-  } else if (order > 0) {
-    shard_reduction(rules, Contraction{Placement::norm(order)});
-    rules.pass(functors::first, Placement::norm(order), Placement::norm(order));
-  } else {
-    shard_reduction(rules);
-  }
+  rules.derive();
+  std::erase_if(rules.rules, [](const AxisRule& rule) { return rule.outputs[0].order < 0; });
 }
 
 Term norm_of_any_shards(const Terms& in, const Args& args) {
@@ -216,11 +200,7 @@ void declare_folds(Catalog& catalog) {
       .forward([](Operands in, const Args& args) { return fold_named(Fold::Sum, accumulable(in[0], args), args); })
       .formula(accumulation_formula<Folding::Sum>)
       .gradient(spread_back)
-      .reduction_length(named_count)
-      .rules([](RuleSet& rules) {
-        shard_reduction(rules, Contraction{Placement::partial()});
-        rules.linear();
-      });
+      .reduction_length(named_count);
   catalog.add("mean(Tensor self, int[]? dim, bool keepdim=false, dtype? dtype)")
       .forward(mean)
       .formula(mean_formula)
@@ -228,28 +208,18 @@ void declare_folds(Catalog& catalog) {
         return spread_back(x, grad / count_named(x.shape(), args), args);
       })
       .reduction_length(named_count)
-      .decompose(named_dim_is_sharded, mean_by_sum)
-      .rules([](RuleSet& rules) {
-        shard_reduction(rules, Contraction{Placement::partial(Reduction::Avg), Condition::Even});
-        rules.linear();
-      });
+      .decompose(named_dim_is_sharded, mean_by_sum);
   catalog.add("prod(Tensor self, int[]? dim, bool keepdim=false, dtype? dtype)")
       .forward([](Operands in, const Args& args) { return fold_named(Fold::Product, accumulable(in[0], args), args); })
       .formula(accumulation_formula<Folding::Product>)
       .placed_gradient(prod_gradient)
-      .reduction_length(named_count)
-      .rules([](RuleSet& rules) {
-        shard_reduction(rules, Contraction{Placement::partial(Reduction::Product)});
-        rules.pass(functors::first, Reduction::Product);
-      });
+      .reduction_length(named_count);
   catalog.add("any(Tensor self, int[]? dim, bool keepdim=false) like {shape:[m,n],dtype:bool}")
       .forward(logical<Fold::Max>)
-      .formula(logical_formula<Folding::Max>)
-      .rules(logical_rules<Reduction::Max>);
+      .formula(logical_formula<Folding::Max>);
   catalog.add("all(Tensor self, int[]? dim, bool keepdim=false) like {shape:[m,n],dtype:bool}")
       .forward(logical<Fold::Min>)
-      .formula(logical_formula<Folding::Min>)
-      .rules(logical_rules<Reduction::Min>);
+      .formula(logical_formula<Folding::Min>);
   catalog.add("cumsum(Tensor self, int dim, dtype? dtype) like dim=-1")
       .forward([](Operands in, const Args& args) {
         return reshape(cumsum(at_least_1d(accumulable(in[0], args)), dim_arg(in[0], args)), in[0].shape());
@@ -259,11 +229,7 @@ void declare_folds(Catalog& catalog) {
         const int dim = dim_arg(x, args);
         return reshape(flip(cumsum(flip(at_least_1d(grad), dim), dim), dim), x.shape());
       })
-      .reduction_length(named_count)
-      .rules([](RuleSet& rules) {
-        shard_other_dims(rules);
-        rules.linear();
-      });
+      .reduction_length(named_count);
 }
 
 }  // namespace
@@ -271,10 +237,7 @@ void declare_folds(Catalog& catalog) {
 void declare_reductions(Catalog& catalog) {
   declare_folds(catalog);
   const auto add_defined = [&](std::string_view signature, Declaration::Definition definition) {
-    return catalog.add(signature)
-        .defined_by(definition, named_dim_is_sharded)
-        .reduction_length(named_count)
-        .rules([](RuleSet& rules) { shard_reduction(rules); });
+    return catalog.add(signature).defined_by(definition, named_dim_is_sharded).reduction_length(named_count);
   };
   add_defined("var(Tensor self, int[]? dim, Scalar? correction, bool? unbiased, bool keepdim=false)", variance)
       .formula(variance_formula);

@@ -162,13 +162,6 @@ void declare_permutation(Catalog& catalog, std::string_view signature) {
       })
       .gradient([](const Tensor& x, const Tensor& grad, const Args& args) {
         return permute(grad, inverse_of(order_of(x.shape(), args)));
-      })
-      .rules([](RuleSet& rules) {
-        const std::string letters = factors(rules.inputs[0].ndim());
-        std::string permuted;
-        for (const int64_t dim : order_of(rules.inputs[0].shape(), rules.args)) permuted += letters[dim];
-        rules.shard({letters}, permuted);
-        rules.moves();
       });
 }
 
@@ -204,7 +197,7 @@ Expr slice_formula(const Exprs& in, const Args& args) {
   const int dim = dim_arg(x, args);
   // A slice that keeps everything also keeps all of each shard.
   const int64_t longest = x.extent(dim).is_fixed() ? x.extent(dim).number() : limits::elements;
-  if (longest > 0 && Slice(args, longest).length == longest) return x;
+  if (formula::product_of(x.shape()) != 0 && Slice(args, longest).length == longest) return x;
   const auto given = [&](std::string_view name) { return args.has(name) ? std::to_string(args.integer(name)) : ""; };
   const std::string range =
       given("start") + ":" + given("end") + (args.integer("step") == 1 ? "" : ":" + given("step"));
@@ -270,35 +263,15 @@ void declare_views(Catalog& catalog) {
   expansion.op().local_shape_param = "size";
   expansion.forward(expand_forward)
       .formula(expand_formula)
-      .gradient([](const Tensor& x, const Tensor& grad, const Args& /*args*/) { return sum_to(grad, x.shape()); })
-      .rules([](RuleSet& rules) {
-        rules.shard_all_but({});
-        rules.moves();
-      });
+      .gradient([](const Tensor& x, const Tensor& grad, const Args& /*args*/) { return sum_to(grad, x.shape()); });
   declare_part<slice>(catalog,
                       "slice(Tensor self, int dim=0, int? start, int? end, int step=1) like dim=1 start=1 end=3")
-      .formula(slice_formula)
-      .rules([](RuleSet& rules) {
-        const Tensor& x = rules.inputs[0];
-        // A slice that keeps everything also keeps all of each shard.
-        const bool keeps_all = x.numel() > 0 && rules.outputs[0].shape() == x.shape();
-        rules.shard_all_but(keeps_all ? Dims{} : Dims{dim_arg(x, rules.args)});
-        rules.moves();
-      });
-  declare_part<select>(catalog, "select(Tensor self, int dim, int index) like dim=1 index=0")
-      .formula(select_formula)
-      .rules([](RuleSet& rules) {
-        shard_reduction(rules);
-        rules.moves();
-      });
+      .formula(slice_formula);
+  declare_part<select>(catalog, "select(Tensor self, int dim, int index) like dim=1 index=0").formula(select_formula);
   catalog.add("flip(Tensor self, int[] dims) like dims=[0]")
       .forward([](Operands in, const Args& args) { return flip_all(in[0], args); })
       .formula(flip_formula)
-      .gradient([](const Tensor& /*x*/, const Tensor& grad, const Args& args) { return flip_all(grad, args); })
-      .rules([](RuleSet& rules) {
-        rules.shard_all_but(distinct_dims(rules.inputs[0].shape(), rules.args.integers("dims")));
-        rules.moves();
-      });
+      .gradient([](const Tensor& /*x*/, const Tensor& grad, const Args& args) { return flip_all(grad, args); });
 }
 
 }  // namespace shardsim::internal

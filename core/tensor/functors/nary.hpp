@@ -202,7 +202,11 @@ struct Clamp {
                       : Minimum::gradient(0, Maximum::gradient(0, g, x, low), x, high);
   }
   static Traits traits(const Call& call) {
+    // Only a proof knows an operand to be finite, so propagation is not offered these two.
+    const bool is_proving = call.is_finite(first);
     return {.slopes = {1, 1, 1},
+            .keeps_max = is_proving ? first | second : 0,
+            .keeps_min = is_proving ? first | third : 0,
             .is_nonnegative = call.is_nonnegative(first | third) || call.is_nonnegative(second | third),
             .never_wraps = true};
   }

@@ -40,7 +40,7 @@ void add_values(SizeCases& cases, const std::vector<int>& operands, const Valida
     ValueLine line{usual, *usual, Point(usual->size())};
     line.direction[operand] = std::exchange(line.origin[operand], Numbers((*usual)[operand].size()));
     const auto scaling = std::make_shared<const ValueLine>(std::move(line));
-    for (int exponent = -24; exponent <= 24; exponent += 3) {
+    for (int exponent = -48; exponent <= 48; exponent += 3) {
       leads.points.push_back({scaling, std::ldexp(exponent % 2 == 0 ? 1 : -1, exponent)});
     }
   }

@@ -7,7 +7,7 @@
 namespace shardsim::internal::rules {
 
 /// Where an index stood in the way, every small size of it and some long ones. Where a functor did, each operand that
-/// it is computed from at scales from 2^-24 to 2^24, with the pieces of a Partial on either side of zero.
+/// it is computed from at scales from 2^-48 to 2^48, with the pieces of a Partial on either side of zero.
 SizeCases cases_toward(const proof::Hindrance& hindrance, const Validator& validator);
 
 /// A rank count that the problem does not list, on which `rule` breaks although `condition` is met.

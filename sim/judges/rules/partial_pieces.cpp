@@ -5,7 +5,6 @@
 #include <cmath>
 #include <numeric>
 #include <span>
-#include <utility>
 
 #include "sim/judges/rules/dice.hpp"
 
@@ -38,7 +37,7 @@ class Splitter {
     for (size_t element = 0; element < values.size(); ++element) {
       if (rotates_) owner = dice_.below(count);
       split_number(values[element], parts);
-      if (!landmarks_.empty() && count > 1) move_piece_to(landmarks_[element], parts);
+      if (!landmarks_.empty() && count > 1) move_piece_to(landmarks_[element], values[element], parts);
       for (int i = 0; i < count; ++i) pieces[i][element] = parts[i < owner ? i + count - owner : i - owner];
     }
   }
@@ -77,10 +76,14 @@ class Splitter {
   }
 
   /// Gives the second piece this value, if the whole can stay as it is.
-  void move_piece_to(double landmark, std::span<double> parts) const {
+  void move_piece_to(double landmark, double whole, std::span<double> parts) const {
     const Reduction reduction = partial_.reduction;
     if (reduction == Reduction::Sum || reduction == Reduction::Avg) {
-      parts[0] += std::exchange(parts[1], landmark) - landmark;
+      // Correcting the first piece would leave in it the rounding of a far larger one that is no longer there.
+      const double share = reduction == Reduction::Avg ? whole : 0;
+      parts[1] = landmark;
+      parts[0] = whole;
+      for (const double part : parts.subspan(1)) parts[0] -= part - share;
     } else if (reduction == (landmark < parts[0] ? Reduction::Max : Reduction::Min)) {
       parts[1] = landmark;
     }

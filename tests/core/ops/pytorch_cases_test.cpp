@@ -2,10 +2,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <cmath>
-#include <fstream>
 #include <set>
-#include <sstream>
 
 #include "core/tensor/host_device.hpp"
 #include "core/tensor/math.hpp"
@@ -13,73 +10,10 @@
 #include "sim/input/rule_entry.hpp"
 #include "sim/judges/rules/rule_check.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/recorded_cases.hpp"
 
 namespace shardsim::internal {
 namespace {
-
-Tensor read_values(const Node& values, const Dims& shape, DType dtype) {
-  std::vector<Scalar> numbers;
-  for (const Node& value : values.items()) numbers.push_back(value.as_scalar());
-  return Tensor::of(shape, dtype, numbers);
-}
-
-Tensor read_tensor(const Node& node) {
-  const std::vector<Node> parts = node.items();
-  return read_values(parts[2], read_shape(parts[1]), read_dtype(parts[0]));
-}
-
-struct Case {
-  Node node;
-  std::shared_ptr<const Op> op;
-  Tensors inputs;
-
-  Args args() const { return op->bind(read_args(node), static_cast<int>(inputs.size())); }
-  std::string label() const {
-    std::string text = fmt::format("line {}: {}({})", node.source().line, op->name, to_string(read_args(node)));
-    for (const Tensor& input : inputs) text += " " + describe(input);
-    return text;
-  }
-};
-
-const std::vector<Case>& recorded_cases() {
-  static const std::vector<Case> cases = [] {
-    std::stringstream text;
-    text << std::ifstream(SHARDSIM_SOURCE_DIR "/tests/core/ops/pytorch_cases.json").rdbuf();
-    const Node file = Node::parse(text.str(), "pytorch_cases.json");
-    Tensors tensors;
-    for (const Node& tensor : file.at("tensors").items()) tensors.push_back(read_tensor(tensor));
-    std::vector<Case> all;
-    for (const Node& node : file.at("cases").items()) {
-      Case& added = all.emplace_back(Case{node, Registry().get(node.at("op").as_string()), {}});
-      for (const Node& index : node.at("in").items()) added.inputs.push_back(tensors.at(index.as_integer()));
-    }
-    return all;
-  }();
-  return cases;
-}
-
-/// Throws unless the tensors agree. Floats may differ by `tolerance` times their size, or times 1 if that is larger.
-void require_close(std::string_view what, const Tensor& actual, const Tensor& expected, double tolerance) {
-  if (describe(actual) != describe(expected)) {
-    throw std::logic_error(fmt::format("{} is {}, not {}", what, describe(actual), describe(expected)));
-  }
-  for (int64_t i = 0; i < actual.numel() && !actual.is_abstract(); ++i) {
-    const double a = actual.at(i).real();
-    const double b = expected.at(i).real();
-    if (actual.at(i) == expected.at(i) || (std::isnan(a) && std::isnan(b))) continue;
-    if (is_floating(actual.dtype()) && std::isfinite(b) && std::abs(a - b) <= tolerance * std::max(1.0, std::abs(b)))
-      continue;
-    throw std::logic_error(fmt::format("{}[{}] is {}, not {}", what, i, a, b));
-  }
-}
-
-/// Allows for the digits that the file keeps, and for PyTorch's rounding between the steps of an op.
-double tolerance_of(const Tensors& inputs, const Tensor& result) {
-  double coarsest = epsilon(result.dtype());
-  for (const Tensor& input : inputs) coarsest = std::max(coarsest, epsilon(input.dtype()));
-  if (coarsest < epsilon(DType::Float32)) return 1e-9;
-  return std::max(1e-5, 3 * coarsest);
-}
 
 Tensor output_grad(const Tensor& output) {
   std::vector<Scalar> values(output.numel());
@@ -87,7 +21,7 @@ Tensor output_grad(const Tensor& output) {
   return to_device(Tensor::of(output.shape(), output.dtype(), values), output.device());
 }
 
-Tensors gradients(const Case& c, const Tensors& inputs, const Tensors& outputs) {
+Tensors gradients(const RecordedCase& c, const Tensors& inputs, const Tensors& outputs) {
   Tensors flowing;
   for (const Tensor& output : outputs) flowing.push_back(is_floating(output.dtype()) ? output_grad(output) : Tensor());
   std::vector<bool> wanted;
@@ -96,7 +30,7 @@ Tensors gradients(const Case& c, const Tensors& inputs, const Tensors& outputs) 
 }
 
 /// The outputs, and then the gradients that the case records.
-Tensors results(const Case& c, const Tensors& inputs) {
+Tensors results(const RecordedCase& c, const Tensors& inputs) {
   Tensors all = c.op->forward(inputs, c.args());
   if (!c.node.find("grads")) return all;
   for (const Tensor& grad : gradients(c, inputs, all)) {
@@ -105,7 +39,7 @@ Tensors results(const Case& c, const Tensors& inputs) {
   return all;
 }
 
-Tensors recorded_results(const Case& c) {
+Tensors recorded_results(const RecordedCase& c) {
   Tensors all;
   for (const Node& output : c.node.at("out").items()) all.push_back(read_tensor(output));
   if (const std::optional<Node> grads = c.node.find("grads")) {
@@ -117,7 +51,7 @@ Tensors recorded_results(const Case& c) {
   return all;
 }
 
-void require_all_close(const Case& c, const Tensors& actual, const Tensors& expected, int64_t row = 0) {
+void require_all_close(const RecordedCase& c, const Tensors& actual, const Tensors& expected, int64_t row = 0) {
   if (actual.size() != expected.size())
     throw std::logic_error(fmt::format("{} results, not {}", actual.size(), expected.size()));
   for (size_t i = 0; i < actual.size(); ++i) {
@@ -125,20 +59,7 @@ void require_all_close(const Case& c, const Tensors& actual, const Tensors& expe
   }
 }
 
-/// A line for each case that PyTorch accepts and `check` throws on.
-std::string faults(void (*check)(const Case&)) {
-  std::string lines;
-  for (const Case& c : recorded_cases()) {
-    try {
-      if (c.node.find("out")) check(c);
-    } catch (const std::exception& error) {
-      lines += fmt::format("{}: {}\n", c.label(), error.what());
-    }
-  }
-  return lines;
-}
-
-bool is_refused(const Case& c) {
+bool is_refused(const RecordedCase& c) {
   try {
     c.op->forward(c.inputs, c.args());
     return false;
@@ -171,7 +92,7 @@ std::string rule_operand(const Tensor& x, bool bounded) {
 }
 
 /// Has the validator judge the rules that the op gives for this call, on 2 and 3 ranks.
-void validate_rules(const Case& c) {
+void validate_rules(const RecordedCase& c) {
   const bool plain =
       std::ranges::all_of(c.inputs, [](const Tensor& x) { return x.numel() > 0 && !is_half(x.dtype()); });
   if (!plain || !c.op->rules) return;
@@ -200,19 +121,19 @@ void validate_rules(const Case& c) {
 }  // namespace
 
 TEST_CASE("Ops give PyTorch's results and gradients", "[ops]") {
-  CHECK(faults([](const Case& c) { require_all_close(c, results(c, c.inputs), recorded_results(c)); }) == "");
+  CHECK(faults([](const RecordedCase& c) { require_all_close(c, results(c, c.inputs), recorded_results(c)); }) == "");
 }
 
 TEST_CASE("Ops refuse what PyTorch refuses", "[ops]") {
   std::string accepted;
-  for (const Case& c : recorded_cases()) {
+  for (const RecordedCase& c : recorded_cases()) {
     if (!c.node.find("out") && !is_refused(c)) accepted += c.label() + "\n";
   }
   CHECK(accepted == "");
 }
 
 TEST_CASE("Abstract operands give the shapes and dtypes of real ones", "[ops]") {
-  CHECK(faults([](const Case& c) {
+  CHECK(faults([](const RecordedCase& c) {
           Tensors outlines;
           for (const Tensor& input : c.inputs) outlines.push_back(to_device(input, nullptr));
           require_all_close(c, results(c, outlines), results(c, c.inputs));
@@ -220,7 +141,7 @@ TEST_CASE("Abstract operands give the shapes and dtypes of real ones", "[ops]") 
 }
 
 TEST_CASE("A strided batch in any operand gives the results of plain calls", "[ops]") {
-  const std::string found = faults([](const Case& c) {
+  const std::string found = faults([](const RecordedCase& c) {
     for (size_t i = 0; i < c.inputs.size(); ++i) {
       Tensors inputs = c.inputs;
       inputs[i] = awkward_batch(inputs[i]);
@@ -236,7 +157,7 @@ TEST_CASE("The unconditional rules of every recorded call hold", "[ops][rules]")
 
 TEST_CASE("Every op has a recorded result", "[ops]") {
   std::set<std::string> covered;
-  for (const Case& c : recorded_cases()) {
+  for (const RecordedCase& c : recorded_cases()) {
     if (c.node.find("out")) covered.insert(c.op->name);
   }
   CHECK(std::vector(covered.begin(), covered.end()) == Registry().names());
