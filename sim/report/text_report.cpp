@@ -130,14 +130,17 @@ std::string describe_checked(const ScenarioResult& result, const TextStyle& styl
   if (result.checked_groups) parts.emplace_back("mesh groups");
   if (!result.rules.empty()) {
     int64_t trials = 0;
-    for (const RuleVerdict& verdict : result.rules) trials += verdict.trials;
+    int64_t proved = 0;
+    int64_t tested = 0;
+    for (const RuleVerdict& verdict : result.rules) {
+      trials += verdict.trials;
+      // A refuted claim may be proved under a stronger condition than was claimed.
+      proved += verdict.proof.empty() || verdict.is_blamed ? 0 : 1;
+      tested += verdict.unproved_because.empty() ? 0 : 1;
+    }
     parts.push_back(fmt::format("{} in {}", counted(std::ssize(result.rules), "rule"), counted(trials, "trial")));
-    const auto count = [&](std::string RuleVerdict::* words) {
-      return std::ranges::count_if(result.rules, [&](const RuleVerdict& verdict) { return !(verdict.*words).empty(); });
-    };
-    if (count(&RuleVerdict::proof) > 0) parts.push_back(fmt::format("{} proved", count(&RuleVerdict::proof)));
-    if (count(&RuleVerdict::unproved_because) > 0)
-      parts.push_back(fmt::format("{} only tested", count(&RuleVerdict::unproved_because)));
+    if (proved > 0) parts.push_back(fmt::format("{} proved", proved));
+    if (tested > 0) parts.push_back(fmt::format("{} only tested", tested));
   }
   if (!result.moves.empty()) parts.push_back(counted(std::ssize(result.moves), "redistribution"));
   if (result.training) parts.push_back(counted(result.training->ranks, "rank"));

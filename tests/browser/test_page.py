@@ -111,6 +111,18 @@ def test_a_verdict_opens_a_counterexample_that_replays(report):
         assert subprocess.run([PROGRAM, "run", "-"], input=scenario, text=True).returncode == 1
 
 
+def test_the_grid_tells_proved_from_tested(report):
+    page = report({"rules": [{"op": "neg", "inputs": [{"shape": ["n"], "dtype": "int64"}]}]}, status=0)
+    for rule, mark, words in [
+        ("P(sum) -> P(sum)", "\u2713", "neg is linear"),
+        ("P(max) -> P(min)", "?", "Only tested"),
+    ]:
+        button = page.get_by_title(rule)
+        assert mark in button.evaluate("cell => getComputedStyle(cell, '::after').content")
+        button.click()
+        expect(page.locator(".verdict .proof")).to_contain_text(words)
+
+
 def test_the_timeline_marks_a_mismatch(report):
     marked = report(MISTAKES["collectives in swapped order"], status=1).locator(".timeline .mismatch")
     assert [cell.locator("span").last.inner_text() for cell in marked.all()] == ["a", "b"]

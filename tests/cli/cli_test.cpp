@@ -93,6 +93,17 @@ TEST_CASE_METHOD(Workspace, "a difference that float64 settles is not mentioned"
   CHECK(settled.err.empty());
 }
 
+TEST_CASE_METHOD(Workspace, "proofs are printed, and required, on request", "[cli]") {
+  write("neg.json", R"j({"rules": [{"op": "neg", "inputs": [{"shape": ["n"], "dtype": "int64"}],
+                                   "claims": ["P(sum) -> P(sum)", "P(max) -> P(min)"]}]})j");
+  const Run shown = run("run neg.json --proofs");
+  CHECK(shown.status == 0);
+  CHECK_THAT(shown.out, mentions("1 proved, 1 only tested") && mentions("neg is linear") && mentions("may wrap round"));
+  const Run required = run("run neg.json --require-proof");
+  CHECK(required.status == 1);
+  CHECK_THAT(required.out, mentions("weak_check at P(max) -> P(min)") && mentions("--filter neg --require-proof"));
+}
+
 TEST_CASE_METHOD(Workspace, "plan prints the steps, their bytes and the bound", "[cli]") {
   const Run plan = run("plan --mesh 2x4 --names dp,tp --shape 64,64 --from 'S(0),S(1)' --to R,R");
   CHECK(plan.status == 0);
