@@ -99,10 +99,10 @@ const FormulaBounds& Prover::bounds(Case& one, const Rule& rule) const {
   std::string key;
   for (size_t i = 0; i < rule.inputs.size(); ++i) {
     const auto partial = std::ranges::find_if(rule.inputs[i], [](const Placement& own) { return own.is_partial(); });
-    const bool has_range = std::isfinite(subject_.operands[i].low);
-    key += partial == rule.inputs[i].end()         ? (has_range ? whole : free)
-           : partial->reduction == Reduction::Norm ? norm
-                                                   : free;
+    const bool keeps_bounds = partial == rule.inputs[i].end() || subject_.operands[i].bounds_its_pieces;
+    key += keeps_bounds && std::isfinite(subject_.operands[i].low)                    ? whole
+           : partial != rule.inputs[i].end() && partial->reduction == Reduction::Norm ? norm
+                                                                                      : free;
   }
   if (const auto known = one.bounds.find(key); known != one.bounds.end()) return known->second;
   std::vector<ElementBounds> operands;
@@ -211,9 +211,10 @@ Hindrance Prover::hindrance(const Rule& rule, Condition condition) {
     for (int id = obstacle.equation; id >= 0; --id) {
       if (!is_read[id]) continue;
       for (const formula::Read& read : formula.equations[id].reads) is_read[read.source] = true;
-      result.needs_real_sizes =
-          result.needs_real_sizes ||
-          (result.is_about_sizes && formula.equations[id].kind == formula::Equation::Kind::Reshape);
+      if (formula.equations[id].kind == formula::Equation::Kind::Reshape && result.is_about_sizes) {
+        const std::optional<Sharing>& sharing = found.standings.back()[id].sharing;
+        if (id == obstacle.equation || (sharing && sharing->blocks * sharing->run != 1)) result.needs_real_sizes = true;
+      }
       if (id >= std::ssize(subject_.operands)) continue;
       result.operands.push_back(id);
       for (const Placement& placement : rule.inputs[id]) {

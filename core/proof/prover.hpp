@@ -16,9 +16,10 @@ struct Subject {
     std::vector<std::variant<int64_t, std::string>> shape;
     DType dtype;
     std::string name;
-    /// Inclusive, and true of the whole value alone.
+    /// Inclusive. They hold of the whole value, and need not of the pieces of a Partial.
     double low = -HUGE_VAL;
     double high = HUGE_VAL;
+    bool bounds_its_pieces = false;
   };
 
   std::vector<Operand> operands;
@@ -37,7 +38,8 @@ struct Hindrance {
   /// any if there is no formula.
   std::vector<int> operands;
   std::vector<std::string> sizes;
-  /// Whether a reshape comes before it, so that the rule may hold at some sizes and rank counts alone.
+  /// Whether it is a reshape, or comes of one whose shards are not plain, so that the rule may hold at some sizes and
+  /// rank counts alone.
   bool needs_real_sizes = false;
 };
 

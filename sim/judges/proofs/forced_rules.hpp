@@ -2,9 +2,8 @@
 
 #include <map>
 
-#include "core/lower/op_gradient.hpp"
 #include "sim/judges/findings_log.hpp"
-#include "sim/model/program.hpp"
+#include "sim/judges/proofs/known_values.hpp"
 #include "sim/model/settings.hpp"
 
 namespace shardsim::internal {
@@ -15,9 +14,8 @@ class ForcedRules {
  public:
   ForcedRules(const RunSettings& settings, FindingsLog& log) : settings_(settings), log_(log) {}
 
-  /// A tensor's declared range is followed through moves and reshapes, as an index or a label needs it.
-  void loaded(const Value& value, const Fill& fill);
-  void copied(const Value& from, const Value& to);
+  /// To be told of every value of the program.
+  KnownValues& known_values() { return known_values_; }
   /// For a call whose ranks give the shapes that its rule claims.
   void judge(const Recorded& call);
 
@@ -31,9 +29,11 @@ class ForcedRules {
   };
 
  private:
+  const Finding& finding_of(const Recorded& call, const Rule& rule, const std::vector<KnownValues::Bounds>& bounds);
+
   const RunSettings& settings_;
   FindingsLog& log_;
-  std::map<Value, fill::Range> ranges_;
+  KnownValues known_values_;
   /// By the op, and all else that a finding depends on, as text. A model's layers force the same few rules.
   std::map<std::pair<const Op*, std::string>, Finding> findings_;
 };

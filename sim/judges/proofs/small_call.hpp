@@ -4,8 +4,12 @@
 
 namespace shardsim::internal::rules {
 
-/// A call like `real`, whose sizes and mesh are fixed, that may be small enough for trials of `rule`. Equal sizes stay
-/// equal, and larger ones larger, also beside the op's arguments. Shards stay even, uneven or empty as they were.
-RuleProblem small_call(const RuleProblem& real, const Rule& rule);
+/// Distinct calls that can stand for `real`, whose sizes and mesh are fixed, in trials of `rule`. That is `real` alone
+/// if it is small. In the others, equal sizes stay equal, a size that an argument names stays as it is, and shards stay
+/// even, uneven or empty as they were. The op may refuse some, and some may still be too large.
+std::vector<RuleProblem> small_calls(const RuleProblem& real, const Rule& rule);
+
+/// "[2, 3], [3] on a mesh of [3]".
+std::string describe_sizes(const RuleProblem& call);
 
 }  // namespace shardsim::internal::rules

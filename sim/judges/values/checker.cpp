@@ -148,13 +148,13 @@ std::optional<Tensors> Checker::errors_of(const Computation& computation, int64_
 }
 
 void Checker::loaded(const Value& value, const Fill& fill) {
-  if (settings_.shapes_only) forced_rules_.loaded(value, fill);
+  if (settings_.shapes_only) forced_rules_.known_values().loaded(value, fill);
   if (std::holds_alternative<fill::Shards>(fill)) declared(value);
 }
 
 void Checker::computed(const Recorded& call, bool rule_was_forced) {
   if (settings_.shapes_only && rule_was_forced) forced_rules_.judge(call);
-  if (call.op->only_reshapes) forced_rules_.copied(call.inputs[0], call.outputs[0]);
+  if (settings_.shapes_only) forced_rules_.known_values().computed(call, rule_was_forced);
   has_claims_ = has_claims_ || rule_was_forced;
   Values values;
   values.reserve(call.inputs.size() + call.outputs.size());
@@ -254,7 +254,7 @@ std::string Checker::repeated_operand(const Recorded& call, const Tensors& opera
 }
 
 void Checker::moved(const Value& from, const Value& to, double /*bytes*/) {
-  forced_rules_.copied(from, to);
+  if (settings_.shapes_only) forced_rules_.known_values().moved(from, to);
   observe({from, to}, true, [this](const std::vector<Observed>& values, Place place, Ranks ranks) {
     World& world = code_.world;
     const Observed& before = values[0];

@@ -68,6 +68,54 @@ TEST_CASE("A wrong forced rule fails with no data, and shows a counterexample", 
              mentions("does not turn P(sum) into R"));
 }
 
+TEST_CASE("Small shapes keep what makes a forced rule wrong", "[proof]") {
+  const std::vector<std::pair<std::string, std::string>> wrong{
+      {"'x': {'shape': [4100000], 'placements': ['_S(0, 4)']}",
+       "'op': 'cumsum', 'args': {'dim': 0}, 'rule': '_S(0, 4) -> _S(0, 4)'"},
+      {"'x': {'shape': [4100004], 'placements': ['_S(0, 4)']}", "'op': 'mean', 'rule': '_S(0, 4) -> P(avg)'"},
+      {"'x': {'shape': [8192, 8192], 'placements': ['S(0)']}",
+       "'op': 'triu', 'args': {'diagonal': -128}, 'rule': 'S(0) -> S(0)'"},
+      {"'x': {'shape': [8, 8192, 4096], 'placements': ['P(sum)']}",
+       "'op': 'rms_norm', 'args': {'normalized_shape': [4096]}, 'rule': 'P(sum) -> P(sum)'"},
+      {"'x': {'shape': [128256, 4096], 'placements': ['S(0)']}, 'y': {'shape': [8, 8192], 'dtype': 'int64', 'range': "
+       "[0, 128256]}",
+       "'op': 'embedding', 'rule': 'S(0), R -> P(sum)'"},
+      {"'x': {'shape': [8, 8192, 4096], 'placements': ['P(max)']}", "'op': 'f', 'rule': 'P(max) -> P(max)'"}};
+  for (const auto& [tensors, step] : wrong) {
+    INFO(step);
+    CHECK_THAT(counts_of(force(tensors, step, false, "[8]")), mentions("value_mismatch at z"));
+  }
+  // Right only because its shift is a multiple of each shard.
+  CHECK(counts_of(force("'x': {'shape': [64, 65536], 'placements': ['S(0)']}",
+                        "'op': 'roll', 'args': {'shifts': 64, 'dims': 0}, 'rule': 'S(0) -> S(0)'", false, "[8]")) ==
+        "0/1/0");
+}
+
+TEST_CASE("A forced rule may rest on what earlier steps make of its inputs", "[proof]") {
+  const auto counts_after = [](const std::string& steps) {
+    std::string text =
+        "{'mesh': {'shape': [512]}, 'tensors': {'x': {'shape': [65536, 4096], 'placements': 'S(0)'}, "
+        "'t': {'shape': [65536, 2], 'dtype': 'int32', 'range': [0, 4096], 'placements': 'S(0)'}}, 'steps': [" +
+        steps + "]}";
+    std::ranges::replace(text, '\'', '"');
+    return counts_of(run_text(text, {.shapes_only = true}));
+  };
+  const std::string largest =
+      "{'op': 'linalg_vector_norm', 'in': 'a', 'out': 'b', 'args': {'ord': 'inf'}, 'rule': 'P(max) -> P(max)'}";
+  CHECK(counts_after(
+            "{'op': 'linalg_vector_norm', 'in': 'x', 'out': 'a', 'args': {'ord': 'inf'}, 'rule': 'S(0) -> P(max)'}, " +
+            largest) == "2/0/0");
+  CHECK_THAT(counts_after("{'op': 'amax', 'in': 'x', 'out': 'a', 'rule': 'S(0) -> P(max)'}, " + largest),
+             mentions("value_mismatch at b"));
+  CHECK_THAT(counts_after("{'op': 'square', 'in': 'x', 'out': 'a'}, {'op': 'sum', 'in': 'a', 'out': 'a'}, "
+                          "{'op': 'sqrt', 'in': 'a', 'out': 'b', 'rule': 'P(sum) -> P(sum)'}"),
+             mentions("value_mismatch at b") && !mentions("nan"));
+  CHECK(counts_after("{'op': 'select', 'in': 't', 'out': 'a', 'args': {'dim': 1, 'index': 1}}, {'op': 'to', 'in': 'a', "
+                     "'out': 'a', 'args': {'dtype': 'int64'}}, "
+                     "{'op': 'cross_entropy', 'in': ['x', 'a'], 'out': 'b', 'rule': 'S(0), S(0) -> P(avg)'}") ==
+        "1/0/0");
+}
+
 TEST_CASE("A forced rule with no proof is tested on small shapes, or said to be neither", "[proof]") {
   const std::string counts = "'x': {'shape': [1048576, 16384], 'dtype': 'int32', 'placements': ['S(0)', 'P(sum)']}";
   const std::string sum = "'op': 'sum', 'rule': '[S(0), P(sum)] -> [P(sum), P(sum)]'";
