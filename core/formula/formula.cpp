@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "core/base/random.hpp"
+
 namespace shardsim::internal::formula {
 namespace {
 
@@ -26,8 +28,7 @@ Extent Formula::size_called(const std::string& name) {
   if (const auto known = assumed_.find(name); known != assumed_.end() && known->second) return 1;
   const auto symbol = std::ranges::find(names_, name) - names_.begin();
   constexpr size_t most_symbols = 1 << 12;
-  constexpr size_t longest_name = 1 << 12;
-  if (names_.size() >= most_symbols || name.size() > longest_name) throw NoFormula("it has too many distinct sizes");
+  if (names_.size() >= most_symbols) throw NoFormula("it has too many distinct sizes");
   if (symbol == std::ssize(names_)) names_.push_back(name);
   return Extent::of(static_cast<Extent::Symbol>(symbol));
 }
@@ -42,7 +43,10 @@ Extent Formula::size_from(const Extents& from, std::string_view how,
   std::vector<std::string> parts;
   parts.reserve(from.size());
   for (const Extent& extent : from) parts.push_back(spelt(extent));
-  return size_called(fmt::format("({} of {})", how, fmt::join(parts, " and ")));
+  const std::string name = fmt::format("({} of {})", how, fmt::join(parts, " and "));
+  // Names that are made of names would double at each step.
+  constexpr size_t longest_name = 200;
+  return size_called(name.size() <= longest_name ? name : fmt::format("(size {:x})", mix(0, name)));
 }
 
 bool Formula::is_one(const Extent& extent) const {
@@ -56,7 +60,7 @@ bool Formula::is_one(const Extent& extent) const {
 std::string Formula::spelt(const Extent& extent) const {
   std::string text = extent.is_fixed() || extent.number() != 1 ? std::to_string(extent.number()) : "";
   for (const Extent::Symbol symbol : extent.symbols()) {
-    text += (text.empty() ? "" : " * ") + (symbol < names_.size() ? names_[symbol] : "a local size");
+    text += (text.empty() ? "" : " * ") + (symbol < names_.size() ? names_[symbol] : "a rank's part of a size");
   }
   return text;
 }

@@ -80,6 +80,12 @@ Expr add_lookup(Equation equation, Expr table, int dim, const std::optional<Expr
 }  // namespace
 
 Expr map(int functor, std::span<const Argument> arguments) {
+  if (functor == functor_id<functors::Mul>) {
+    // No lemma knows that two operands are one tensor.
+    const Expr* const a = std::get_if<Expr>(arguments.data());
+    const Expr* const b = std::get_if<Expr>(&arguments[1]);
+    if (a != nullptr && b != nullptr && a->id == b->id && a->dtype() != DType::Bool) return map<functors::Square>(*a);
+  }
   std::array<Tensor, functors::most_operands> outlines;
   std::array<Input, functors::most_operands> slots;
   Extents shape;

@@ -91,7 +91,7 @@ std::string Spelling::right_side(int equation) const {
   const std::string bound = letters(own.ndim, static_cast<int>(own.extents.size()));
   switch (own.kind) {
     case Equation::Kind::Operand:
-      return "an input";
+      return "the input as it is";
     case Equation::Kind::Constant:
       return to_string(*own.number);
     case Equation::Kind::Position:

@@ -36,6 +36,10 @@ struct Placement {
   bool is_linear_partial() const {
     return is_partial(Reduction::Sum) || is_partial(Reduction::Avg) || is_partial(Reduction::Masked);
   }
+  /// A Partial whose value, where all pieces are equal, is that of each.
+  bool keeps_equal_pieces() const {
+    return is_partial(Reduction::Avg) || is_partial(Reduction::Max) || is_partial(Reduction::Min);
+  }
 
   friend bool operator==(const Placement&, const Placement&) = default;
 };

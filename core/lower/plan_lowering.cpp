@@ -11,9 +11,7 @@ namespace {
 MeshDims kept_by_first(const PlanStep& step) {
   MeshDims dims;
   for (const int dim : step.to.pending()) {
-    const Reduction reduction = step.to.placement(dim).reduction;
-    const bool all_keep = reduction == Reduction::Avg || reduction == Reduction::Max || reduction == Reduction::Min;
-    if (step.from.placement(dim).is_replicate() && !all_keep) dims.push_back(dim);
+    if (step.from.placement(dim).is_replicate() && !step.to.placement(dim).keeps_equal_pieces()) dims.push_back(dim);
   }
   return dims;
 }

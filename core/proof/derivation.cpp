@@ -33,6 +33,7 @@ std::optional<Obstacle> Derivation::follow(const Placements& inputs, const Place
     shared_before_[id] |= 1U << static_cast<unsigned>(standings_[id].index);
     has_shared_before_ = true;
   }
+  local_sizes_.begin_mesh_dim();
   standings_.clear();
   standings_.reserve(formula_.equations.size());
   for (int id = 0; id < std::ssize(formula_.equations); ++id) {
@@ -120,7 +121,7 @@ std::optional<Obstacle> Derivation::follow_reshape(int id, const Placements& inp
   const Equation& source = formula_.equations[read];
   const auto [reshaping, is_new] = reshapings_.try_emplace(
       id, formula::Extents(source.extents.begin(), source.extents.begin() + source.ndim), equation.extents);
-  after = reshaping->second.follow(*before, dim, premises_.condition == Condition::Even, divides_evenly);
+  after = reshaping->second.follow(*before, dim, premises_.condition == Condition::Even, local_sizes_, divides_evenly);
   if (after) return std::nullopt;
   return Obstacle{id, "a rank's elements are a shard of {i} only for some sizes and rank counts, if any", dim};
 }
@@ -191,6 +192,20 @@ void Derivation::conclude(int id) {
   if (standing.relation.kind == Relation::Kind::Unknown) standing.lost_at = id;
 }
 
+/// Whether it is a sum over shards of integers so small, such as bools, that no tensor has enough of them to wrap.
+bool Derivation::is_exact_total(int id) const {
+  const Equation& equation = formula_.equations[id];
+  if (equation.kind == Equation::Kind::Reshape || (equation.kind == Equation::Kind::Move && !equation.number)) {
+    return is_exact_total(equation.reads[0].source);
+  }
+  if (equation.kind != Equation::Kind::Fold || equation.folding != formula::Folding::Sum ||
+      equation.dtype != DType::Int64)
+    return false;
+  const auto [relation, terms] = source(equation.reads[0]);
+  constexpr int64_t largest_term = INT64_MAX / limits::elements;
+  return relation.is_exact_copy() && std::max(-terms.low, terms.high) <= largest_term;
+}
+
 Conclusion Derivation::conclude_map(int id) const {
   const Equation& equation = formula_.equations[id];
   const MapLemmas& lemmas = bounds_.lemmas[id];
@@ -198,8 +213,9 @@ Conclusion Derivation::conclude_map(int id) const {
   for (size_t i = 0; i < equation.reads.size(); ++i) {
     const int read = equation.reads[i].source;
     const DType from = formula_.equations[read].dtype;
-    const Conclusion converted = through_conversion(as_order_for_bools(standings_[read].relation, from), from,
-                                                    equation.compute, !premises_.is_for_propagation);
+    const Conclusion converted =
+        through_conversion(as_order_for_bools(standings_[read].relation, from), from, equation.compute,
+                           premises_.is_for_propagation ? is_floating(equation.compute) : !is_exact_total(read));
     if (converted.relation.kind == Relation::Kind::Unknown) return converted;
     operands[i] = {converted.relation, lemmas.operands[i]};
   }
@@ -247,12 +263,13 @@ std::optional<Obstacle> Derivation::check(size_t output, const Placement& placem
     const Standing& lost = standings_[standing.lost_at];
     return Obstacle{standing.lost_at, lost.reason, lost.index};
   }
-  // A masked output is checked as the sum that it is.
+  // Trials check a masked output as a sum, but the next rule may rest on its having one owner.
   const DType dtype = formula_.equations[id].dtype;
-  const Relation wanted = as_order_for_bools(
-      relation_of(placement.is_partial(Reduction::Masked) ? Placement::partial() : placement), dtype);
-  if (standing.sharing != sharing_of(placement, id) ||
-      !implies(as_order_for_bools(standing.relation, dtype), bounds, wanted)) {
+  const Relation wanted = relation_of(placement);
+  const bool is_implied = wanted.kind == Relation::Kind::Masked ? implies(standing.relation, bounds, wanted)
+                                                                : implies(as_order_for_bools(standing.relation, dtype),
+                                                                          bounds, as_order_for_bools(wanted, dtype));
+  if (standing.sharing != sharing_of(placement, id) || !is_implied) {
     return Obstacle{id, "it comes out {s}", standing.index};
   }
   if (placement.is_partial(Reduction::Norm) && standing.relation.kind != Relation::Kind::Norm &&

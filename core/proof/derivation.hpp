@@ -50,6 +50,7 @@ class Derivation {
   std::optional<Obstacle> follow_reshape(int id, const Placements& inputs, const Placements& outputs);
   std::optional<Obstacle> find_refusal(int id) const;
   void conclude(int id);
+  bool is_exact_total(int id) const;
   Conclusion conclude_map(int id) const;
   Conclusion conclude_fold(int id) const;
   Conclusion conclude_move(int id) const;
@@ -66,6 +67,7 @@ class Derivation {
   std::vector<uint32_t> shared_before_;
   bool has_shared_before_ = false;
   std::map<int, Reshaping> reshapings_;
+  LocalSizes local_sizes_;
 };
 
 }  // namespace shardsim::internal::proof

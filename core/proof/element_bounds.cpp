@@ -88,11 +88,21 @@ class MapBounds {
     }
   }
 
+  /// Arithmetic on short fractions is exact. Anything else may only have rounded to a zero or a one.
+  bool is_unrounded(const Values& values, double result) const {
+    const auto is_short = [](double value) { return std::abs(value) <= 0x1p12 && std::fmod(value, 0x1p-12) == 0; };
+    const functors::Types types = functor_table()[equation_.functor].spec.types;
+    return types != functors::Types::Floating && types != functors::Types::ToFloating &&
+           equation_.functor != functor_id<functors::Pow> && equation_.functor != functor_id<functors::Round> &&
+           std::ranges::all_of(values, is_short) && is_short(result);
+  }
+
   std::optional<double> constant_value(const ElementBounds& result) const {
     if (std::ranges::all_of(operands_, &ElementBounds::is_constant)) {
       Values values{};
       std::ranges::transform(operands_, values.begin(), &ElementBounds::low);
-      return value_at(values);
+      const double value = value_at(values);
+      if (!is_floating(equation_.dtype) || is_unrounded(values, value)) return value;
     }
     const bool is_equality =
         equation_.functor == functor_id<functors::Eq> || equation_.functor == functor_id<functors::Ne>;

@@ -114,6 +114,7 @@ class MapPassage {
       std::optional<Relation> relation = scale ? common_linear_relation(operands_, set) : std::nullopt;
       if (!relation || (relation->power != 0 && !is_floating(equation_.compute))) continue;
       relation->power += *scale;
+      if (varying_ == set && std::has_single_bit(set) && lead().relation.kind == Masked) relation->kind = Masked;
       if (*scale != 0) return Conclusion{*relation, "{f} is linear, and the number of ranks comes out as a factor"};
       return Conclusion{*relation, std::has_single_bit(set) ? "{f} is linear in it, by the same factor on every rank"
                                                             : "{f} is linear in its terms together"};
@@ -206,7 +207,7 @@ Conclusion through_conversion(const Relation& relation, DType from, DType to, bo
   }
   if (is_floating(from) || to == DType::Bool) return unknown_because("{f} cuts it to integers, which is not linear");
   const bool widens = holds_all_of(to, from);
-  if (!widens || relation.kind == Masked || (!may_wrap && !is_floating(to))) return {relation};
+  if (!widens || relation.kind == Masked || !may_wrap) return {relation};
   return unknown_because("{f} widens integers, whose pieces may add up to the whole only by wrapping round");
 }
 

@@ -194,7 +194,8 @@ std::string Prover::proof(const Rule& rule, Condition condition) {
   std::string text = Wording(*found.formula, operand_names()).steps(rule, found.standings);
   if (needs_even) text += "At these sizes, each rank count that leaves no shard empty makes them even.\n";
   if (all.size() > 1)
-    text += fmt::format("The cases in which a size is 1 ({} more) are derived alike.\n", all.size() - 1);
+    text += fmt::format("The cases in which a size is 1 ({} more) are derived alike{}.\n", all.size() - 1,
+                        condition == Condition::Always ? "" : ", or leave a shard empty");
   return text + word_scope(condition);
 }
 
@@ -206,6 +207,8 @@ Hindrance Prover::hindrance(const Rule& rule, Condition condition) {
     const formula::Formula& formula = *found.formula;
     const Obstacle& obstacle = *found.obstacle;
     Hindrance result{Wording(formula, operand_names()).obstacle(obstacle, found.standings.back()), obstacle.index >= 0};
+    if (rule.inputs[0].size() > 1)
+      result.text += fmt::format(", along mesh dimension {} at some of its sizes", found.standings.size() - 1);
     std::vector<bool> is_read(obstacle.equation + 1);
     is_read.back() = true;
     for (int id = obstacle.equation; id >= 0; --id) {

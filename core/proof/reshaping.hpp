@@ -1,10 +1,23 @@
 #pragma once
 
 #include <functional>
+#include <tuple>
 
 #include "core/proof/standing.hpp"
 
 namespace shardsim::internal::proof {
+
+/// Names the sizes that shards leave a rank. Two have one name only if one mesh dimension made them in the same way.
+class LocalSizes {
+ public:
+  void begin_mesh_dim() { first_of_mesh_dim_ = keys_.size(); }
+  /// A rank's part of a dimension of `size`: its runs in each block, or else all its indices.
+  formula::Extent of(const formula::Extent& size, const Sharing& sharing, bool counts_runs);
+
+ private:
+  std::vector<std::tuple<formula::Extent, formula::Extent, formula::Extent, bool>> keys_;
+  size_t first_of_mesh_dim_ = 0;
+};
 
 /// Follows shards through one reshape, a mesh dimension at a time.
 ///
@@ -18,17 +31,13 @@ class Reshaping {
 
   /// How dimension `dim` of the result is shared out, if it takes up `sharing`. `are_even` says that all shards so far
   /// are, and `divides_evenly` whether the result's would be, in so many blocks.
-  std::optional<Sharing> follow(const Sharing& sharing, int dim, bool are_even,
+  std::optional<Sharing> follow(const Sharing& sharing, int dim, bool are_even, LocalSizes& local,
                                 const std::function<bool(const formula::Extent& blocks)>& divides_evenly);
 
  private:
-  formula::Extent local_size() { return formula::Extent::of(--last_symbol_); }
-
   /// The shapes that the mesh dimensions so far have left a rank.
   formula::Extents before_;
   formula::Extents after_;
-  /// Local sizes count down from the last symbol, which no formula reaches.
-  formula::Extent::Symbol last_symbol_ = 0xFFFF;
 };
 
 }  // namespace shardsim::internal::proof

@@ -81,7 +81,7 @@ std::string describe(const Standing& standing, const formula::Formula& formula) 
     case Relation::Kind::Unknown:
       break;
   }
-  return "of no known placement";
+  return standing.sharing ? "shaped as " + describe_sharing(*standing.sharing, formula) : "of no known placement";
 }
 
 }  // namespace shardsim::internal::proof

@@ -9,7 +9,7 @@ namespace shardsim::internal::proof {
 namespace {
 
 /// A longer derivation has its like steps put together.
-constexpr size_t most_single_steps = 8;
+constexpr size_t most_single_steps = 9;
 constexpr std::string_view repeats_the_call = "Every input is R, so each rank repeats one device's call.";
 
 bool is_replicated(const Standing& standing) { return standing.relation.is_exact_copy() && !standing.sharing; }
@@ -26,22 +26,24 @@ std::string Wording::reason(int equation, std::string_view pattern, int index, c
                   describe(standing, formula_));
 }
 
-/// The equations that an output's values come from, and that read something other than replicas.
+/// The equations that an output comes from. If there are many, only those that read something other than replicas.
 std::vector<int> Wording::worth_showing(const std::vector<Standing>& standings) const {
   std::vector<bool> is_needed(standings.size());
   for (const int output : formula_.outputs) is_needed[output] = true;
-  std::vector<int> shown;
+  std::vector<int> all;
+  std::vector<int> news;
   for (int id = static_cast<int>(standings.size()) - 1; id >= 0; --id) {
     const formula::Equation& equation = formula_.equations[id];
-    if (!is_needed[id] || equation.kind == formula::Equation::Kind::Operand) continue;
+    if (!is_needed[id] || equation.reads.empty()) continue;
     bool is_news = !is_replicated(standings[id]);
     for (const formula::Read& read : equation.reads) {
-      is_needed[read.source] =
-          is_needed[read.source] || standings[read.source].relation.kind != Relation::Kind::Unknown;
+      if (standings[read.source].relation.kind != Relation::Kind::Unknown) is_needed[read.source] = true;
       is_news = is_news || !is_replicated(standings[read.source]);
     }
-    if (is_news) shown.push_back(id);
+    all.push_back(id);
+    if (is_news) news.push_back(id);
   }
+  std::vector<int>& shown = news.empty() || all.size() > most_single_steps ? news : all;
   std::ranges::reverse(shown);
   return shown;
 }
@@ -69,7 +71,7 @@ std::vector<std::string> Wording::lines(const Rule& rule, size_t mesh_dim,
       const std::string verb = spelling_.verb(shown[end]);
       if (end > first && std::ranges::count(verbs, verb) == 0) verbs.push_back(verb);
     }
-    const std::string why = *standing.reason == '\0' ? "it reads only the sizes that every rank has" : standing.reason;
+    const std::string why = *standing.reason == '\0' ? "every rank has all that it reads" : standing.reason;
     lines.push_back(fmt::format("{} is {}: {}.", spelling_.line(shown[first]), describe(standing, formula_),
                                 reason(shown[first], why, standing.index, standing)));
     if (verbs.empty()) continue;
@@ -84,8 +86,7 @@ std::vector<std::string> Wording::lines(const Rule& rule, size_t mesh_dim,
     const Standing& standing = standings[formula_.outputs[i]];
     const std::string derived = describe(standing, formula_);
     if (derived == to_string(placement) || !placement.is_partial()) continue;
-    const bool keeps_equals = placement.reduction >= Reduction::Avg && placement.reduction <= Reduction::Min;
-    lines.push_back(is_replicated(standing) && keeps_equals
+    lines.push_back(is_replicated(standing) && placement.keeps_equal_pieces()
                         ? word_equal_pieces(placement) + "."
                         : fmt::format("With the values that {} can have, {} is also {}.",
                                       spelling_.name(formula_.outputs[i]), derived, to_string(placement)));
@@ -126,8 +127,7 @@ bool is_trivial(const Rule& rule) {
     return std::ranges::all_of(tensors, [&](const Placements& tensor) { return std::ranges::all_of(tensor, test); });
   };
   return all_are(rule.inputs, &Placement::is_replicate) && all_are(rule.outputs, [](const Placement& placement) {
-           return placement.is_replicate() || placement.is_partial(Reduction::Avg) ||
-                  placement.is_partial(Reduction::Max) || placement.is_partial(Reduction::Min);
+           return placement.is_replicate() || placement.keeps_equal_pieces();
          });
 }
 

@@ -38,6 +38,8 @@ def swiglu(x):
         (lambda x, w: x.to(w.dtype) @ w, [MATRIX, ["n", "k"]], "P(sum), R -> P(sum)", "always"),
         (lambda x, w: torch.einsum("ij,kj->ik", x, w), [MATRIX, ["k", "n"]], "S(1), S(1) -> P(sum)", "always"),
         (lambda x: x[:, :70, None], [MATRIX], "S(0) -> S(0)", "always"),
+        (lambda x: torch.pow(x, 3), [MATRIX], "P(max) -> P(max)", "always"),
+        (lambda x, y: torch.where(y > 0, x, 0.0), [MATRIX, MATRIX], "P(sum), R -> P(sum)", "always"),
         (torch.clamp_min, [["n"], ["n"]], "P(max), P(max) -> P(max)", "always"),
         (torch.Tensor.add_, [["n"], ["n"]], "P(sum), P(sum) -> P(sum)", "always"),
         (F.scaled_dot_product_attention, [["b", "h", "s", 4]] * 3, "S(1), S(1), S(1) -> S(1)", "always"),

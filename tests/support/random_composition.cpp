@@ -43,9 +43,9 @@ class CompositionWriter {
   }
 
   std::string add_input() {
-    const std::vector<Choices> shapes{{"m", "n"}, {"m", "n"}, {"m", "n"}, {"n"},           {"m"},
-                                      {"m", "1"}, {"1", "n"}, {"n", "k"}, {"n", "n"},      {"m", "k"},
-                                      {},         {"m", "4"}, {"4", "6"}, {"2", "m", "n"}, {"m", "2", "n"}};
+    const std::vector<Choices> shapes{{"m", "n"}, {"m", "n"}, {"m", "n"},      {"n"},          {"m"},      {"m", "1"},
+                                      {"1", "n"}, {"n", "k"}, {"n", "n"},      {"n", "m"},     {"m", "k"}, {},
+                                      {"m", "4"}, {"4", "6"}, {"2", "m", "n"}, {"m", "2", "n"}};
     Choices shape = random_.pick(shapes);
     Dims sample;
     for (std::string& size : shape) {

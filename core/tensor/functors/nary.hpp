@@ -319,7 +319,10 @@ struct Lerp {
     if (input == 2) return g * (b - a);
     return g * (input == 0 ? 1 - weight : weight);
   }
-  static Traits traits(const Call& /*call*/) { return {.linear = {first | second}}; }
+  static Traits traits(const Call& call) {
+    const double weight = call.is_finite(first | second) ? call.numbers[2] : NAN;
+    return {.linear = {first | second}, .slopes = {sign_of(1 - weight), sign_of(weight)}};
+  }
   static const char* objection(const Call& call) {
     return call.dtypes[0] != call.dtypes[1] || !is_floating(call.dtypes[0])
                ? "self and end must have one floating dtype"

@@ -149,11 +149,12 @@ Finding try_with_any_indices(rules::RuleProblem problem, const Rule& rule, uint6
 Finding try_rule(const rules::RuleProblem& real, const Rule& rule, const proof::Hindrance& hindrance, uint64_t seed) {
   std::string refusals;
   bool was_tried = false;
-  for (const rules::RuleProblem& problem :
-       hindrance.needs_real_sizes ? std::vector{real} : rules::small_calls(real, rule)) {
+  for (const auto& [problem, passes_arguments] :
+       hindrance.needs_real_sizes ? std::vector<rules::SmallCall>{{real}} : rules::small_calls(real, rule)) {
     try {
       Finding finding = try_with_any_indices(problem, rule, seed);
-      was_tried = true;
+      // Where an index stood in the way, the fault may begin only at a position that an argument names.
+      was_tried = was_tried || passes_arguments || !hindrance.is_about_sizes;
       if (finding.kind != Finding::Kind::Refuted) continue;
       finding.text += "\nthere is no proof: " + hindrance.text;
       return finding;

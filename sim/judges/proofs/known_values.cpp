@@ -5,10 +5,14 @@
 namespace shardsim::internal {
 namespace {
 
-Placements partials_of(const Value& value) {
-  Placements placements = value->spec().placements();
-  std::ranges::replace_if(placements, &Placement::is_shard, Placement::replicate());
-  return placements;
+/// Whether a move along one mesh dimension leaves each piece with numbers that some piece had before.
+bool keeps_pieces(const Placement& from, const Placement& to) {
+  if (from.is_partial() || !to.is_partial()) return from == to || !from.is_partial();
+  return from.is_replicate() && to.keeps_equal_pieces();
+}
+
+bool bounds_pieces(const KnownValues::Bounds& bounds, const Value& value) {
+  return bounds.holds_of_pieces || value->spec().layout().pending().empty();
 }
 
 }  // namespace
@@ -39,7 +43,9 @@ KnownValues::Bounds KnownValues::of(const Value& value, int depth) {
   Bounds bounds;
   if (const auto source = sources_.find(value); source != sources_.end()) {
     bounds = of(source->second, depth + 1);
-    bounds.holds_of_pieces = bounds.holds_of_pieces && partials_of(source->second) == partials_of(value);
+    bounds.holds_of_pieces =
+        bounds_pieces(bounds, source->second) &&
+        std::ranges::equal(source->second->spec().placements(), value->spec().placements(), keeps_pieces);
   } else if (const auto call = calls_.find(value); call != calls_.end() && call->second->recorded.op->formula) {
     bounds = of_result(value, *call->second, depth);
   }
@@ -64,8 +70,7 @@ KnownValues::Bounds KnownValues::of_result(const Value& value, const Call& call,
   for (const Value& input : recorded.inputs) {
     const Bounds known = of(input, depth + 1);
     wholes.push_back({known.low, known.high});
-    pieces.push_back(known.holds_of_pieces || input->spec().layout().pending().empty() ? wholes.back()
-                                                                                       : proof::ElementBounds{});
+    pieces.push_back(bounds_pieces(known, input) ? wholes.back() : proof::ElementBounds{});
   }
   const int output = formula.outputs[std::ranges::find(recorded.outputs, value) - recorded.outputs.begin()];
   const proof::ElementBounds whole = proof::bounds_of(formula, wholes, true).elements[output];

@@ -148,12 +148,15 @@ bool is_small(const RuleProblem& call) {
 
 }  // namespace
 
-std::vector<RuleProblem> small_calls(const RuleProblem& real, const Rule& rule) {
-  if (is_small(real)) return {real};
-  std::vector<RuleProblem> calls;
+std::vector<SmallCall> small_calls(const RuleProblem& real, const Rule& rule) {
+  if (is_small(real)) return {{real}};
+  std::vector<SmallCall> calls;
   for (const Shrinking shrinking : {Shrinking::Least, Shrinking::PastArguments, Shrinking::KeepingFeatures}) {
     RuleProblem call = CallShrinker(real, rule, shrinking).shrink();
-    if (std::ranges::count(calls, describe_sizes(call), describe_sizes) == 0) calls.push_back(std::move(call));
+    auto same = std::ranges::find(calls, describe_sizes(call),
+                                  [](const SmallCall& one) { return describe_sizes(one.problem); });
+    if (same == calls.end()) same = calls.insert(same, {std::move(call), false});
+    if (shrinking == Shrinking::PastArguments) same->passes_arguments = true;
   }
   return calls;
 }

@@ -76,6 +76,18 @@ double Trial::sway(int output) const {
   return sways_[output];
 }
 
+int64_t Trial::terms() const {
+  const Op& op = trial_op_->op();
+  if (!op.reduction_length) return 1;
+  Tensors outlines = inputs_;
+  for (Tensor& input : outlines) input = to_device(input, nullptr);
+  try {
+    return op.reduction_length({outlines, outputs_, trial_op_->args()});
+  } catch (const Refusal&) {
+    return 1;  // A composition may take its floats only in their declared dtypes.
+  }
+}
+
 Pieces Trial::split(int input, const Placements& placements) const {
   uint64_t seed = mix(seed_, input);
   for (const Placement& placement : placements) {
@@ -177,7 +189,10 @@ std::optional<Discrepancy> LocalRun::judge_but_for_rounding(int output, const El
   if (coarse_error > 0) discrepancy = fault_beyond(coarse_error);
   if (!discrepancy || !(error_of(*discrepancy) <= gross_error * largest + coarse_error)) return discrepancy;
   // Cancellation inside the op can make rounding large beside its result. It then magnifies jitter as much.
-  return fault_beyond(coarse_error + std::min(gross_error * largest, sensitivity(output) / 8));
+  const double shaken = sensitivity(output) / 8;
+  // The roundings of a long sum of like terms all go one way, which jitter does not.
+  const double summed = static_cast<double>(trial_.terms()) * 0x1p-53 * std::abs(discrepancy->wanted.real());
+  return fault_beyond(coarse_error + std::min(gross_error * largest, std::max(shaken, summed)));
 }
 
 const LocalRun::Magnitudes& LocalRun::magnitudes() {

@@ -28,6 +28,8 @@ class Trial {
   const Results& outputs() const { return outputs_; }
   /// The dtype in which the op gave `output`.
   DType output_dtype(int output) const { return output_dtypes_[output]; }
+  /// How many terms are added up for one element of an output.
+  int64_t terms() const;
   /// How far `output` may move with the order of the sums inside a composition.
   double sway(int output) const;
 

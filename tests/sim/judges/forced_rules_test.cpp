@@ -105,6 +105,7 @@ TEST_CASE("A forced rule may rest on what earlier steps make of its inputs", "[p
   CHECK(counts_after(
             "{'op': 'linalg_vector_norm', 'in': 'x', 'out': 'a', 'args': {'ord': 'inf'}, 'rule': 'S(0) -> P(max)'}, " +
             largest) == "2/0/0");
+  CHECK(counts_after("{'op': 'linalg_vector_norm', 'in': 'x', 'out': 'a', 'rule': 'R -> R'}, " + largest) == "2/0/0");
   CHECK_THAT(counts_after("{'op': 'amax', 'in': 'x', 'out': 'a', 'rule': 'S(0) -> P(max)'}, " + largest),
              mentions("value_mismatch at b"));
   CHECK_THAT(counts_after("{'op': 'square', 'in': 'x', 'out': 'a'}, {'op': 'sum', 'in': 'a', 'out': 'a'}, "
@@ -126,6 +127,8 @@ TEST_CASE("A forced rule with no proof is tested on small shapes, or said to be 
   CHECK_THAT(json_report({"sim", 0, {tested}}), mentions(R"("forced_rules")") && mentions(R"("tested": 1)"));
   CHECK_THAT(counts_of(force(counts, sum, true)), mentions("weak_check at z") && mentions("is only tested"));
 
+  CHECK(counts_of(force(wide, "'op': 'tril', 'args': {'diagonal': 4096}, 'rule': '[S(0), S(1)] -> [S(0), S(1)]'")) ==
+        "0/0/1");
   const ScenarioResult neither = force(tokens, "'op': 'f', 'rule': '[S(0), S(1)] -> [S(0), S(0)]'");
   CHECK(counts_of(neither) == "0/0/1");
   CHECK_THAT(neither.warnings.at(0).message, mentions("neither proved nor tested") && mentions("past the limit"));

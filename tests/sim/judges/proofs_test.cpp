@@ -9,27 +9,25 @@
 namespace shardsim::internal {
 namespace {
 
-/// A scenario whose one entry has `members`. Single quotes stand for double ones. `call` is an op with any arguments
-/// after it, or several with " | " between, which make a composition of `inputs` that keeps its result in x.
-std::string scenario_of_chain(const std::string& call, const std::string& members, const std::string& inputs = "'x'") {
+/// A scenario whose one entry has `members`. Single quotes stand for double ones. `calls` is an op with any arguments
+/// after it, or a composition of several with " | " between. A step reads and writes x, unless it has an 'in'.
+std::string scenario_of_chain(const std::string& calls, const std::string& members, const std::string& inputs = "'x'") {
+  const bool is_chain = calls.find(" | ") != std::string::npos;
   std::vector<std::string> steps;
-  for (size_t at = 0; at < call.size();) {
-    const std::string step = call.substr(at, call.find(" | ", at) - at);
-    const size_t space = std::min(step.find(' '), step.size());
-    const std::string rest = step.substr(space);
-    steps.push_back(fmt::format(
-        "'op': '{}', {}{}", step.substr(0, space), rest.find("'in'") == std::string::npos ? "'in': 'x'" : "",
-        rest.empty() || rest.find("'in'") != std::string::npos ? rest : ", 'args': {" + rest + "}"));
+  for (size_t at = 0; at < calls.size();) {
+    const std::string step = calls.substr(at, calls.find(" | ", at) - at);
     at += step.size() + 3;
+    const std::string op = step.substr(0, step.find(' '));
+    std::string rest = step.substr(op.size());
+    if (rest.find("'in'") == std::string::npos) rest = "'args': {" + rest + (is_chain ? "}, 'in': 'x'" : "}");
+    if (is_chain && rest.find("'out'") == std::string::npos) rest += ", 'out': 'x'";
+    steps.push_back(fmt::format("'op': '{}', {}", op, rest));
   }
-  std::string text = steps.size() == 1
-                         ? fmt::format("{{'rules': [{{{}, {}}}]}}", replaced(steps[0], ", 'in': 'x'", ""), members)
-                         : fmt::format(
-                               "{{'ops': {{'f': {{'in': [{}], 'out': 'x', 'steps': [{{{}, 'out': 'x'}}]}}}}, 'rules': "
-                               "[{{'op': 'f', {}}}]}}",
-                               inputs, fmt::join(steps, ", 'out': 'x'}, {"), members);
-  std::ranges::replace(text, '\'', '"');
-  return text;
+  const std::string op =
+      fmt::format("'f': {{'in': [{}], 'out': 'x', 'steps': [{{{}}}]}}", inputs, fmt::join(steps, "}, {"));
+  return replaced(fmt::format("{{'ops': {{{}}}, 'rules': [{{{}, {}}}]}}", is_chain ? op : "",
+                              is_chain ? "'op': 'f'" : steps[0], members),
+                  "'", "\"");
 }
 
 struct ProofCase {
@@ -67,6 +65,9 @@ TEST_CASE("True rules are proved, each under its own condition", "[proof]") {
            {"linalg_vector_norm 'ord': 3", matrix, "S(0) -> P(norm, 3)", "always"},
            {"square | sum | sqrt", matrix, "S(0) -> P(norm, 2)", "always"},
            {"abs | amax | sqrt", matrix, "S(0) -> P(max)", "nonempty"},
+           {"mul 'in': ['x', 'x'] | sum | sqrt", matrix, "S(0) -> P(norm, 2)", "always"},
+           {"ne 'other': 0 | sum | to 'dtype': 'float32'", matrix, "S(0) -> P(sum)", "always"},
+           {"mul", "['n'], ['n']", "P(masked), R -> P(masked)", "always"},
            {"log", matrix, "P(min) -> P(min)", "always"},
            {"gt 'other': 0.5", matrix, "P(max) -> P(max)", "always"},
            {"sigmoid | mul 'in': ['x', 'y']", matrix + ", " + matrix, "R, P(max) -> P(max)", "always"},
@@ -103,6 +104,8 @@ TEST_CASE("The prover alone refuses each trap, and names what stood in the way",
             "sign (step 2 of f): in out[i, j] = sign(t1[i, j]), where t1 is P(min), sign may hide a NaN"},
            {"relu", matrix, "P(sum) -> P(sum)", "relu is not linear"},
            {"add 'other': 1e-300", matrix, "P(sum) -> P(sum)", "add is not linear"},
+           {"clone", matrix, "P(sum) -> P(masked)", "it comes out P(sum)"},
+           {"full_like 'fill_value': -1000 | exp", matrix, "R -> P(sum)", "it comes out R"},
            {"neg", integers, "P(max) -> P(min)", "may wrap round"},
            {"to 'dtype': 'int64'", matrix, "P(sum) -> P(sum)", "cuts it to integers"},
            {"to 'dtype': 'int32'", integers, "P(max) -> P(max)", "cannot hold every value"},
@@ -127,6 +130,15 @@ TEST_CASE("The prover alone refuses each trap, and names what stood in the way",
     CHECK(prover.prove(rule) != Condition::Always);
     CHECK_THAT(prover.hindrance(rule, Condition::Always).text, mentions(one.outcome));
   }
+}
+
+TEST_CASE("Two reshapes agree on a rank's sizes only where they shard the same ones", "[proof]") {
+  const auto verdict_with = [](const std::string& second) {
+    return verdict_of({"flatten | flatten 'in': 'y', 'out': 'y' | dot 'in': ['x', 'y']", matrix + ", " + second,
+                       "[S(0), S(1)], [S(0), S(1)] -> [P(sum), P(sum)]", "", on_2d});
+  };
+  CHECK(verdict_with("['n', 'm']").verdict == "invalid");
+  CHECK(verdict_with(matrix).proof != "");
 }
 
 TEST_CASE("A proof is a few lines, in every report", "[proof]") {
@@ -203,6 +215,13 @@ TEST_CASE("A proved rule with a counterexample is an internal error", "[proof]")
   CHECK_THROWS_AS(RuleCheck(entry).run({}), InternalError);
   CHECK_THROWS_WITH(RuleCheck(entry).run({}),
                     mentions("is proved, and yet has a counterexample") && mentions("neg is linear"));
+}
+
+TEST_CASE("The rounding of a long sum of like terms refutes nothing", "[proof]") {
+  const std::string text =
+      scenario_of_chain("full_like 'fill_value': 0.1 | sum 'dim': 0",
+                        "'inputs': [[16000, 2]], 'world_sizes': [2], 'claims': ['S(0) -> P(sum)']");
+  CHECK(run_text(text).passed());
 }
 
 TEST_CASE("Pieces that are moved to an edge still add up to the whole", "[proof]") {
