@@ -90,7 +90,7 @@ void RuleSet::pass(OperandSet set, const Placement& from, const Placement& to) {
   AxisRule rule{Placements(inputs.size()), Placements(outputs.size(), to)};
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!includes(set, i)) continue;
-    if (!stays_exact(from.reduction, inputs[i].dtype(), (to.is_partial() ? outputs[0] : inputs[i]).dtype())) return;
+    if (!stays_exact(from.reduction, inputs[i].dtype(), outputs[0].dtype())) return;
     rule.inputs[i] = from;
   }
   const auto repeats = [&](const AxisRule& other) { return other.inputs == rule.inputs; };

@@ -65,7 +65,7 @@ class MapPassage {
   Conclusion conclude() const {
     if (varying_ == 0) return {};
     if (traits_.selects != 0) return by_selection();
-    if (keeps_zero_ && lead().relation.kind == Masked)
+    if (keeps_zero_ && lead().relation.kind == Masked && !lead().bounds.has_gaps)
       return {{Masked}, "{f} keeps the zeros of the ranks that do not own an element"};
     for (const auto lemma : {&MapPassage::by_linearity, &MapPassage::by_degree, &MapPassage::by_order,
                              &MapPassage::by_product, &MapPassage::by_power}) {

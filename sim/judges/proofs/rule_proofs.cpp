@@ -14,9 +14,8 @@ bool is_same_result(const Tensor& kernel, const Tensor& written, double share) {
   if (kernel.shape() != written.shape() || kernel.dtype() != written.dtype()) return false;
   const double slack = share * std::max(largest_finite(floats_of(kernel)), 1.0);
   for (int64_t i = 0; i < kernel.numel(); ++i) {
-    if (kernel.at(i) != written.at(i) &&
-        !(std::abs(kernel.at(i).real() - written.at(i).real()) <= slack && is_floating(kernel.dtype())))
-      return false;
+    const bool is_near = is_floating(kernel.dtype()) && std::abs(kernel.at(i).real() - written.at(i).real()) <= slack;
+    if (!is_near && kernel.at(i) != written.at(i)) return false;
   }
   return true;
 }

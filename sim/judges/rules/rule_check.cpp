@@ -129,7 +129,7 @@ class EntryCheck {
       add_verdict(statement.rule, decision, false);
       const Verdict claimed = statement.expected.value_or(verdict_for(entry_.assume));
       if (settings_.require_proof && claimed != Verdict::Invalid &&
-          !decision.is_proved(std::max(static_cast<Condition>(claimed), static_cast<Condition>(verdict)))) {
+          !decision.is_proved(static_cast<Condition>(claimed))) {
         fail(FailureKind::WeakCheck, statement.rule, "is only tested\n" + outcome_.verdicts.back().unproved_because,
              statement.origin);
       }

@@ -127,8 +127,8 @@ TEST_CASE("A forced rule with no proof is tested on small shapes, or said to be 
   CHECK_THAT(json_report({"sim", 0, {tested}}), mentions(R"("forced_rules")") && mentions(R"("tested": 1)"));
   CHECK_THAT(counts_of(force(counts, sum, true)), mentions("weak_check at z") && mentions("is only tested"));
 
-  CHECK(counts_of(force(wide, "'op': 'tril', 'args': {'diagonal': 4096}, 'rule': '[S(0), S(1)] -> [S(0), S(1)]'")) ==
-        "0/0/1");
+  CHECK(counts_of(force("'x': {'shape': [8192, 8192], 'placements': ['S(0)']}",
+                        "'op': 'tril', 'args': {'diagonal': 4096}, 'rule': 'S(0) -> S(0)'", false, "[8]")) == "0/0/1");
   const ScenarioResult neither = force(tokens, "'op': 'f', 'rule': '[S(0), S(1)] -> [S(0), S(0)]'");
   CHECK(counts_of(neither) == "0/0/1");
   CHECK_THAT(neither.warnings.at(0).message, mentions("neither proved nor tested") && mentions("past the limit"));

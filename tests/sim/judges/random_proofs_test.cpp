@@ -98,7 +98,7 @@ void try_composition(const std::string& json, uint64_t seed, Tally& tally) {
     tally.proved += decisions[i].trials > 0 ? 1 : 0;
     if (decisions[i].proved_under == prover.prove(proved[i])) continue;
     ++tally.outside;
-    if (std::getenv("SHOW_OUTSIDE")) printf("OUTSIDE %s\n%s\n", to_string(proved[i]).c_str(), json.c_str());
+    WARN(to_string(proved[i]) << " is broken by an overflow or a pole, at seed " << seed << "\n" << json);
   }
 }
 
