@@ -134,7 +134,7 @@ Expr constant_like(Expr x, Scalar value, DType dtype) {
 }
 
 Expr positions(Expr x, int dim) {
-  const Extent length = x.extent(dim);
+  const Extent& length = x.extent(dim);
   Equation equation = shaped(Kind::Position, DType::Int64, Extents(x.ndim() - dim));
   equation.extents[0] = length;
   equation.reads = {read_all(x, At::Unread)};

@@ -40,7 +40,7 @@ std::optional<Sharing> Reshaping::follow(const Sharing& sharing, int dim, bool a
     return Sharing{dim, *blocks, are_even ? 1 : *run};
   }
   if (!are_even || !divides_evenly(*blocks)) return std::nullopt;
-  const Sharing result{dim, *blocks, 1};
+  Sharing result{dim, *blocks, 1};
   const Extent runs = local.of(after_[dim], result, true);
   const std::optional<Extent> finer = new_inner.over(inner);
   size = finer ? sharing.blocks * *finer * runs : local.of(size, sharing, false);

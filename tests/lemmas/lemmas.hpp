@@ -88,7 +88,7 @@ auto holds(const Lemma& lemma, const std::function<T(const std::vector<T>&)>& f,
     case Lemma::Kind::KeepsProduct:
       return Logic::same(with([](const T& a, const T& b) { return a * b; }), of_x * of_y);
     case Lemma::Kind::Selects: {
-      auto is_one = c != c;
+      auto is_one = Logic::never(c);
       for (size_t i = 0; i < x.size(); ++i) {
         if ((lemma.set >> i & 1U) != 0) is_one = is_one || (of_x == x[i] && of_y == y[i]);
       }

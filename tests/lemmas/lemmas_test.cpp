@@ -81,6 +81,7 @@ struct NumberLogic {
   static bool same(double a, double b) { return !std::isfinite(a) || std::abs(a - b) <= 1e-9 * (1 + std::abs(a)); }
   static bool at_most(double a, double b) { return !std::isfinite(a) || a <= b + 1e-12 * std::abs(a); }
   static double power(double x, double exponent) { return std::pow(x, exponent); }
+  static bool never(double /*like*/) { return false; }
   static bool is_finite(double x) { return std::isfinite(x); }
 };
 
@@ -90,6 +91,7 @@ struct RealLogic {
   static z3::expr same(const z3::expr& a, const z3::expr& b) { return a == b; }
   static z3::expr at_most(const z3::expr& a, const z3::expr& b) { return a <= b; }
   static z3::expr power(const z3::expr& x, double exponent) { return exponent > 1 ? x * power(x, exponent - 1) : x; }
+  static z3::expr never(const z3::expr& like) { return like.ctx().bool_val(false); }
   /// Z3's functions are total, so the kernel alone shows gaps.
   static z3::expr is_finite(const z3::expr& /*x*/) { throw std::logic_error("Z3 is not asked about gaps"); }
 };

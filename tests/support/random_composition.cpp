@@ -51,7 +51,7 @@ class CompositionWriter {
     for (std::string& size : shape) {
       const auto named = sizes_.find(size);
       sample.push_back(named != sizes_.end() ? named->second : std::stoll(size));
-      if (named != sizes_.end()) size = '"' + size + '"';
+      if (named != sizes_.end()) size = fmt::format(R"("{}")", size);
     }
     const DType dtype =
         random_.pick(std::array{DType::Float32, DType::Float32, DType::Float32, DType::Float32, DType::Float32,

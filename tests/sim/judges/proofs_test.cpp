@@ -19,7 +19,8 @@ std::string scenario_of_chain(const std::string& calls, const std::string& membe
     at += step.size() + 3;
     const std::string op = step.substr(0, step.find(' '));
     std::string rest = step.substr(op.size());
-    if (rest.find("'in'") == std::string::npos) rest = "'args': {" + rest + (is_chain ? "}, 'in': 'x'" : "}");
+    if (rest.find("'in'") == std::string::npos)
+      rest = fmt::format("'args': {{{}}}{}", rest, is_chain ? ", 'in': 'x'" : "");
     if (is_chain && rest.find("'out'") == std::string::npos) rest += ", 'out': 'x'";
     steps.push_back(fmt::format("'op': '{}', {}", op, rest));
   }
@@ -35,10 +36,11 @@ struct ProofCase {
   std::string rest{};
 };
 
+std::string operands_of(const Rule& rule) { return rule.inputs.size() == 2 ? "'x', 'y'" : "'x'"; }
+
 RuleVerdict verdict_of(const ProofCase& one) {
   const std::string members = fmt::format("'inputs': [{}], 'claims': ['{}']{}", one.inputs, one.rule, one.rest);
-  const bool has_two = parse_rule(one.rule).inputs.size() == 2;
-  return run_text(scenario_of_chain(one.call, members, has_two ? "'x', 'y'" : "'x'")).rules.at(0);
+  return run_text(scenario_of_chain(one.call, members, operands_of(parse_rule(one.rule)))).rules.at(0);
 }
 
 const std::string matrix = "['m', 'n']";
@@ -70,9 +72,9 @@ TEST_CASE("True rules are proved, each under its own condition", "[proof]") {
            {"mul", "['n'], ['n']", "P(masked), R -> P(masked)", "always"},
            {"log", matrix, "P(min) -> P(min)", "always"},
            {"gt 'other': 0.5", matrix, "P(max) -> P(max)", "always"},
-           {"sigmoid | mul 'in': ['x', 'y']", matrix + ", " + matrix, "R, P(max) -> P(max)", "always"},
+           {"sigmoid | mul 'in': ['x', 'y']", "['n'], ['n']", "R, P(max) -> P(max)", "always"},
            {"mul 'other': 0", matrix, "P(max) -> R", "always"},
-           {"add", integers + ", " + integers, "P(sum), P(sum) -> P(sum)", "always"},
+           {"add", fmt::format("{0}, {0}", integers), "P(sum), P(sum) -> P(sum)", "always"},
            {"constant_pad_nd 'pad': [0, 1], 'value': '-inf'", matrix, "P(avg) -> P(avg)", "always"},
            {"flatten", matrix, "S(0) -> S(0)", "even"},
            {"flatten", "[4, 'n']", "S(1) -> _S(0, 4)", "always"},
@@ -106,7 +108,7 @@ TEST_CASE("The prover alone refuses each trap, and names what stood in the way",
            {"add 'other': 1e-300", matrix, "P(sum) -> P(sum)", "add is not linear"},
            {"clone", matrix, "P(sum) -> P(masked)", "it comes out P(sum)"},
            {"full_like 'fill_value': -1000 | exp", matrix, "R -> P(sum)", "it comes out R"},
-           {"div 'other': 0 | tanh", matrix, "P(masked) -> P(masked)", "tanh is not linear"},
+           {"div 'in': ['x', 'y'] | tanh", "['n'], ['n']", "P(masked), R -> P(masked)", "tanh is not linear"},
            {"neg", integers, "P(max) -> P(min)", "may wrap round"},
            {"to 'dtype': 'int64'", matrix, "P(sum) -> P(sum)", "cuts it to integers"},
            {"to 'dtype': 'int32'", integers, "P(max) -> P(max)", "cannot hold every value"},
@@ -126,7 +128,7 @@ TEST_CASE("The prover alone refuses each trap, and names what stood in the way",
             "div is not linear in them together"}}) {
     INFO(one.call << ": " << one.rule);
     const Rule rule = parse_rule(one.rule);
-    const std::string text = scenario_of_chain(one.call, "'inputs': [" + one.inputs + "]");
+    const std::string text = scenario_of_chain(one.call, fmt::format("'inputs': [{}]", one.inputs), operands_of(rule));
     proof::Prover prover(rules::subject_of(read_scenario(Node::parse(text, "test.json"), "test").rules[0].problem));
     CHECK(prover.prove(rule) != Condition::Always);
     CHECK_THAT(prover.hindrance(rule, Condition::Always).text, mentions(one.outcome));
