@@ -159,11 +159,11 @@ class EntryCheck {
         {WarningKind::WeakCheck, fmt::format("{}: {}", call_, message), rule, entry_.origin.source()});
   }
 
-  /// A counterexample stands whatever was left untried, and so does a proof, so only a rule that is merely tested is
-  /// weakened.
+  /// A counterexample stands whatever was left untried, so only a rule that holds is weakened. A proved one is too, as
+  /// the trials are what holds its formula to the kernel.
   void warn_of_gaps() {
     constexpr size_t most_gaps = 8;
-    const auto holds = [](const RuleVerdict& verdict) { return !verdict.unproved_because.empty(); };
+    const auto holds = [](const RuleVerdict& verdict) { return verdict.verdict != name_of(Verdict::Invalid); };
     const auto first = std::ranges::find_if(outcome_.verdicts, holds);
     if (first == outcome_.verdicts.end()) return;
     for (const RuleVerdict& verdict : outcome_.verdicts) {

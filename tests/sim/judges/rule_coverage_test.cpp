@@ -195,7 +195,7 @@ TEST_CASE("a side that is not reached is a weak check, which names its site") {
       {{"every element at once", "['m', 5]",
         "p = ones_like(x) p = cumsum(p; 'dim': 1) p = sin(p) d = sub(x, p) d = abs(d) d = lt(d; 'other': 1e-6) "
         "m = all(d; 'dim': [1], 'keepdim': true) y = masked_fill(x, m; 'value': 0)",
-        "'P(sum) -> P(sum)': 'always'"},
+        keeps_rows},
        "all (step 7 of f): no values were found that make it true"},
       {{"no result", "['b', 'q', 'k']",
         "m = ones_like(x; 'dtype': 'bool') m = tril(m; 'diagonal': -40) m = any(m; 'dim': [2], 'keepdim': true) "
@@ -210,8 +210,6 @@ TEST_CASE("a side that is not reached is a weak check, which names its site") {
     CHECK(outcome.warnings[0].at == outcome.verdicts[0].rule);
     CHECK_THAT(outcome.warnings[0].message, mentions(site));
   }
-  // A proof covers both sides.
-  CHECK(findings_of(check_composed({"", "['m', 5]", cases[2].first.body, keeps_rows})) == "");
   // A counterexample needs no more trials.
   CHECK(findings_of(check_composed({"", free_vector, cases[1].first.body, "'S(0) -> R': 'invalid'"})) == "");
 }
