@@ -34,6 +34,10 @@ add_test(NAME unit COMMAND shardsim_tests "~[cli]~[lower]")
 add_test(NAME lowering COMMAND shardsim_tests "[lower]")
 # These take longest, so they start first.
 set_tests_properties(unit lowering PROPERTIES COST 100)
+if(SHARDSIM_SANITIZE)
+  # The whole slice of random rules would take minutes there.
+  set_property(TEST unit APPEND PROPERTY ENVIRONMENT SHARDSIM_RANDOM_RULES=10000)
+endif()
 add_test(NAME cli COMMAND shardsim_tests "[cli]")
 if(NOT SHARDSIM_SANITIZE)
   add_test(NAME large_input COMMAND shardsim_tests "[large]")

@@ -136,8 +136,7 @@ class Trace:
     def dispatch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if not self._is_recording:
             return _run_plainly(func, args, kwargs)
-        # PyTorch asks for `dim` as it chooses an overload, before the call is seen.
-        if not self._calling and func is not aten.dim.default:
+        if not self._calling:
             self.note_obstacle(IN_COMPILED_CODE)
         if func.namespace == "aten" and gives_no_tensor(func):
             self._note_look(op_name(func), tensors_in((args, kwargs)))
