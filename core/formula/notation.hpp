@@ -37,7 +37,11 @@ Expr fold(Folding folding, Expr x, const Dims& dims, bool keep = false, double o
 /// As `fold`, but no elements give the identity.
 Expr total(Folding folding, Expr x, const Dims& dims, bool keep = false);
 inline Expr sum(Expr x, const Dims& dims, bool keep = false) { return total(Folding::Sum, x, dims, keep); }
-inline Expr mean(Expr x, const Dims& dims, bool keep = false) { return sum(x, dims, keep) / count(x, dims); }
+inline Expr mean(Expr x, const Dims& dims, bool keep = false) {
+  // Compilers take an operator's operands in different orders, and a proof should read alike with each.
+  const Expr all = sum(x, dims, keep);
+  return all / count(x, dims);
+}
 /// The sum of products over the letter that `result` lacks, as in ("mk", "kn", "mn"). Letters name a tensor's last
 /// dimensions, and those before them broadcast.
 Expr contract(Expr a, std::string_view of_a, Expr b, std::string_view of_b, std::string_view result);

@@ -153,9 +153,9 @@ TEST_CASE("A proof is a few lines, in every report", "[proof]") {
   CHECK(
       report.scenarios[0].rules[0].proof ==
       "self is S(0). What no line names is R.\n"
-      "t1 = the count of i in self[i] is R divided by the number of ranks: even shards of i have equal counts.\n"
-      "t2 = sum over i of self[i] is P(sum): each i is on one rank.\n"
-      "out = t2 / t1 is P(avg): div is linear, and the number of ranks comes out as a factor.\n"
+      "t1 = sum over i of self[i] is P(sum): each i is on one rank.\n"
+      "t2 = the count of i in self[i] is R divided by the number of ranks: even shards of i have equal counts.\n"
+      "out = t1 / t2 is P(avg): div is linear, and the number of ranks comes out as a factor.\n"
       "This covers all sizes and rank counts that give even shards, and all finite values that give one device no NaN "
       "or pole: real numbers, not rounding.");
   CHECK_THAT(json_report(report),
