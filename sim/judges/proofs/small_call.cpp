@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/layout/layout.hpp"
+#include "core/plan/overlap.hpp"
 #include "sim/judges/rules/trial_op.hpp"
 
 namespace shardsim::internal::rules {
