@@ -6,6 +6,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "core/base/float8.hpp"
 #include "core/base/half.hpp"
 
 namespace shardsim::internal {
@@ -14,8 +15,13 @@ namespace shardsim::internal {
 // file, its own name with others that people and PyTorch write, and for a float its `FloatFormat`.
 #define SHARDSIM_DTYPES(ROW)                                                                              \
   ROW(Bool, bool, "BOOL", "bool boolean b8", {})                                                          \
+  ROW(UInt8, uint8_t, "U8", "uint8 byte u8", {})                                                          \
+  ROW(Int8, int8_t, "I8", "int8 char i8", {})                                                             \
+  ROW(Int16, int16_t, "I16", "int16 short i16", {})                                                       \
   ROW(Int32, int32_t, "I32", "int32 int i32", {})                                                         \
   ROW(Int64, int64_t, "I64", "int64 long i64", {})                                                        \
+  ROW(Float8E4M3, Float8E4M3, "F8_E4M3", "float8_e4m3fn e4m3 f8e4m3fn", {0x1p-3, 0x1p-6, 448, 0, 0})      \
+  ROW(Float8E5M2, Float8E5M2, "F8_E5M2", "float8_e5m2 e5m2 f8e5m2", {0x1p-2, 0x1p-14, 57344, 0, 0})       \
   ROW(Float16, Float16, "F16", "float16 half fp16 f16", {0x1p-10, 0x1p-14, 0x1.ffcp15, 1e-3, 1e-5})       \
   ROW(BFloat16, BFloat16, "BF16", "bfloat16 bf16", {0x1p-7, 0x1p-126, 0x1.fep127, 1.6e-2, 1e-5})          \
   ROW(Float32, float, "F32", "float32 float fp32 f32", {0x1p-23, 0x1p-126, 0x1.fffffep127, 1.3e-6, 1e-5}) \
@@ -46,7 +52,7 @@ struct DTypeFacts {
     DTypeFacts facts{dtype, Category::Float, sizeof(Stored), 0, 0, format, safetensors_name, names};
     if constexpr (std::is_integral_v<Stored>) {
       facts.category = std::is_same_v<Stored, bool> ? Category::Bool : Category::Integer;
-      facts.lowest = std::numeric_limits<Stored>::min();
+      facts.lowest = std::numeric_limits<Stored>::min();  // NOLINT(bugprone-signed-char-misuse): int8 is a number.
       facts.highest = std::numeric_limits<Stored>::max();
     }
     return facts;
@@ -74,8 +80,23 @@ constexpr int size_of(DType dtype) { return facts_of(dtype).bytes; }
 constexpr bool is_floating(DType dtype) { return facts_of(dtype).category == Category::Float; }
 /// A float that is only stored, and is computed with as float32.
 constexpr bool is_half(DType dtype) { return is_floating(dtype) && size_of(dtype) < size_of(DType::Float32); }
+constexpr bool is_float8(DType dtype) { return is_floating(dtype) && size_of(dtype) == 1; }
+/// An integer that ordinary arithmetic makes wrap round.
+constexpr bool is_small_integer(DType dtype) {
+  return facts_of(dtype).category == Category::Integer && size_of(dtype) < size_of(DType::Int32);
+}
 constexpr double epsilon(DType dtype) { return facts_of(dtype).format.epsilon; }
 constexpr double smallest_normal(DType dtype) { return facts_of(dtype).format.smallest_normal; }
+/// A float that ordinary numbers can overflow, and whose subnormals no device flushes to zero.
+constexpr bool has_narrow_range(DType dtype) { return smallest_normal(dtype) > smallest_normal(DType::Float32); }
+
+/// What `value` becomes in an integer dtype.
+constexpr int64_t wrapped(int64_t value, DType dtype) {
+  if (dtype == DType::Int64) return value;
+  const auto lowest = static_cast<uint64_t>(facts_of(dtype).lowest);
+  const uint64_t mask = static_cast<uint64_t>(facts_of(dtype).highest) - lowest;
+  return static_cast<int64_t>(((static_cast<uint64_t>(value) - lowest) & mask) + lowest);
+}
 
 /// The type that kernels do a dtype's arithmetic in: Int64, Float32 or Float64.
 constexpr DType compute_type(DType dtype) {
@@ -83,7 +104,7 @@ constexpr DType compute_type(DType dtype) {
   return is_half(dtype) ? DType::Float32 : dtype;
 }
 
-/// torch.promote_types.
+/// torch.promote_types. For a float8, which ops refuse to promote, it gives a dtype that holds both.
 DType promote(DType a, DType b);
 
 std::string_view name_of(DType dtype);

@@ -138,8 +138,9 @@ const Groups* World::groups(const Mesh& mesh, const MeshDims& dims) {
     const MeshAxes& axes = *known.axes;
     if (axes.dims == dims && axes == MeshAxes{mesh, dims}) return &known;
   }
-  const Partition* partition = partition_by([&](int rank) { return mesh.member(rank, dims, 0); });
-  const Partition* places = partition_by([&](int rank) { return mesh.index_in_group(rank, dims); });
+  const Partition* partition = partition_by([&](int rank) { return mesh.has(rank) ? mesh.member(rank, dims, 0) : -1; });
+  const Partition* places =
+      partition_by([&](int rank) { return mesh.has(rank) ? mesh.index_in_group(rank, dims) : -1; });
   const auto twin = std::ranges::find_if(mesh_groups_, [&](const Groups& known) {
     return known.partition == partition && known.axes->mesh.lineage(known.axes->dims) == mesh.lineage(dims);
   });
@@ -159,13 +160,13 @@ const Groups* World::listed_group(std::string name, std::vector<int> ranks) {
 }
 
 const Partition* World::by_coordinates(const Mesh& mesh, const MeshDims& dims) {
-  const Partition* result = everyone_;
+  const Partition* result = ranks_of(mesh);
   for (const int dim : dims) result = overlap(result, groups(mesh, {dim})->places);
   return result;
 }
 
 Ranks World::whole_groups(Ranks ranks, const Groups& groups) {
-  if (ranks == everyone_) return groups.axes ? ranks : groups.partition;
+  if (ranks == everyone_) return groups.axes ? ranks_of(groups.axes->mesh) : groups.partition;
   if (ranks == nobody_ || ranks->population[0] < groups.size) return nobody_;
   return remember(whole_groups_, ranks, groups.partition, [&] {
     const Partition* parts = overlap(ranks, groups.partition);

@@ -119,6 +119,7 @@ class World {
   Ranks minus(Ranks a, Ranks b);
   bool covers(Ranks all, Ranks some) { return overlap(all, some) == some; }
 
+  Ranks ranks_of(const Mesh& mesh) { return mesh.covers_world() ? everyone_ : groups(mesh, {})->places; }
   const Groups* groups(const Mesh& mesh, const MeshDims& dims);
   /// A new group of distinct ranks, in this order.
   const Groups* listed_group(std::string name, std::vector<int> ranks);

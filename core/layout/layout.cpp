@@ -1,9 +1,8 @@
 #include "core/layout/layout.hpp"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
+
+#include "core/base/errors.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -119,10 +118,21 @@ Layout::Layout(const Dims& mesh_shape, const Dims& shape, const Placements& plac
     refuse("a mesh of shape {} needs {} placements, one for each dimension, not {}", to_string(mesh_shape),
            mesh_shape.size(), placements.size());
   }
-  for (int d = 0; d < mesh_shape.size(); ++d) {
-    placements_.push_back(Placement::replicate());
-    place(d, placements[d]);
+  placements_ = decltype(placements_)::filled(mesh_shape.size(), Placement::replicate());
+  for (int d = 0; d < mesh_shape.size(); ++d) place(d, placements[d]);
+  if (std::ranges::any_of(placements, &Placement::has_turn))
+    std::ranges::stable_sort(splits_, {}, [&](const Split& split) { return placements[split.mesh_dim].turn; });
+}
+
+Placements Layout::placements() const {
+  Placements result(placements_.begin(), placements_.end());
+  if (std::ranges::is_sorted(splits_, {}, &Split::mesh_dim)) return result;
+  for (int d = 0; d < shape_.size(); ++d) {
+    const MeshDims order = splitting(d);
+    if (std::ranges::is_sorted(order)) continue;
+    for (int turn = 0; turn < order.size(); ++turn) result[order[turn]].turn = turn;
   }
+  return result;
 }
 
 void Layout::place(int mesh_dim, Placement placement) {
@@ -140,6 +150,7 @@ void Layout::place(int mesh_dim, Placement placement) {
              to_string(placement));
     }
   }
+  placement.turn = Placement::no_turn;
   placements_[mesh_dim] = placement;
 }
 
@@ -260,16 +271,6 @@ bool operator==(const Layout& a, const Layout& b) {
          });
 }
 
-std::string to_string(const Layout& layout) {
-  Placements placements(layout.mesh_shape().size());
-  for (int d = 0; d < std::ssize(placements); ++d) placements[d] = layout.placement(d);
-  std::string text = to_string(placements);
-  for (int d = 0; d < layout.shape().size(); ++d) {
-    const MeshDims order = layout.splitting(d);
-    if (std::ranges::is_sorted(order)) continue;
-    text += fmt::format(" (dimension {} split by mesh dimension {})", d, fmt::join(order, ", then "));
-  }
-  return text;
-}
+std::string to_string(const Layout& layout) { return to_string(layout.placements()); }
 
 }  // namespace shardsim::internal

@@ -25,7 +25,7 @@ using Region = std::vector<Intervals>;
 Interval chunk(int64_t size, int64_t count, int64_t index);
 
 /// Where the elements of a tensor lie on a mesh of some shape. Placements are the notation and this is the model:
-/// splits apply in their own order, which a plan's intermediate layouts need not keep left to right.
+/// splits apply in their own order, which need not be left to right.
 class Layout {
  public:
   struct Split {
@@ -37,15 +37,18 @@ class Layout {
   };
   using Splits = InlineVector<Split, limits::mesh_dims>;
 
-  /// Refuses a wrong number of placements, a missing tensor dimension, and Partials that do not mix.
+  /// Refuses a wrong number of placements, a missing tensor dimension, and Partials that do not mix. Turns count only
+  /// by their order, so a list stays valid when a shard is taken out of it.
   Layout(const Dims& mesh_shape, const Dims& shape, const Placements& placements);
 
   const Dims& mesh_shape() const { return mesh_shape_; }
   const Dims& shape() const { return shape_; }
   /// Each cuts what the earlier ones left of its tensor dimension.
   const Splits& splits() const { return splits_; }
-  /// What `mesh_dim` does, with its tensor dimension counted from 0.
+  /// What `mesh_dim` does, with its tensor dimension counted from 0, and no turn.
   const Placement& placement(int mesh_dim) const { return placements_[mesh_dim]; }
+  /// The one spelling of this layout. Only a tensor dimension that is not cut from left to right has turns.
+  Placements placements() const;
   /// The mesh dimensions that are pending a reduction, ascending.
   MeshDims pending() const;
   /// The mesh dimensions that split `tensor_dim`, outermost first.
@@ -84,7 +87,6 @@ class Layout {
   Splits splits_;
 };
 
-/// Its placements, and the order of its splits where that is not left to right.
 std::string to_string(const Layout& layout);
 
 }  // namespace shardsim::internal

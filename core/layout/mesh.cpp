@@ -77,32 +77,35 @@ void check_name_count(const Dims& shape, const std::vector<std::string>& names) 
 /// Which rank sits at each position of the root mesh. The identity stores nothing.
 class RankMap {
  public:
-  RankMap(int count, std::vector<int> ranks) : count_(count), hash_(count) {
-    if (ranks.empty()) return;
+  RankMap(int world_size, int count, std::vector<int> ranks) : world_size_(world_size), count_(count), hash_(count) {
+    if (ranks.empty() && count == world_size) return;
     if (std::ssize(ranks) != count) refuse("the mesh has {} ranks, but \"ranks\" lists {}", count, ranks.size());
-    std::vector<int> positions(count, -1);
+    std::vector<int> positions(world_size, -1);
     for (int position = 0; position < count; ++position) {
       const int rank = ranks[position];
-      if (rank < 0 || rank >= count) refuse("ranks go from 0 to {}, but \"ranks\" lists {}", count - 1, rank);
+      if (rank < 0 || rank >= world_size) refuse("ranks go from 0 to {}, but \"ranks\" lists {}", world_size - 1, rank);
       if (positions[rank] >= 0) refuse("\"ranks\" lists rank {} twice", rank);
       positions[rank] = position;
     }
-    if (std::ranges::is_sorted(ranks)) return;
+    if (count == world_size && std::ranges::is_sorted(ranks)) return;
     for (const int rank : ranks) hash_ = mix(hash_, rank);
     ranks_ = std::move(ranks);
     positions_ = std::move(positions);
   }
 
+  int world_size() const { return world_size_; }
   int count() const { return count_; }
   uint64_t hash() const { return hash_; }
   int rank_at(int position) const { return ranks_.empty() ? position : ranks_[position]; }
+  /// -1 for a rank that has none.
   int position_of(int rank) const { return ranks_.empty() ? rank : positions_[rank]; }
 
   friend bool operator==(const RankMap& a, const RankMap& b) {
-    return &a == &b || (a.count_ == b.count_ && a.ranks_ == b.ranks_);
+    return &a == &b || (a.world_size_ == b.world_size_ && a.ranks_ == b.ranks_);
   }
 
  private:
+  int world_size_;
   int count_;
   uint64_t hash_;
   std::vector<int> ranks_;
@@ -147,13 +150,20 @@ struct Mesh::Data {
   std::vector<uint64_t> lineages;
 };
 
-Mesh::Mesh(const Dims& shape, std::vector<std::string> names, std::vector<int> ranks) {
+Mesh::Mesh(const Dims& shape, std::vector<std::string> names, std::vector<int> ranks)
+    : Mesh(count_ranks(shape), shape, std::move(names), std::move(ranks)) {}
+
+Mesh Mesh::over(int world_size, const Dims& shape, std::vector<std::string> names, std::vector<int> ranks) {
+  return Mesh(world_size, shape, std::move(names), std::move(ranks)).with_new_groups();
+}
+
+Mesh::Mesh(int world_size, const Dims& shape, std::vector<std::string> names, std::vector<int> ranks) {
   int stride = count_ranks(shape);
   if (names.empty()) {
     for (int d = 0; d < shape.size(); ++d) names.push_back(std::to_string(d));
   }
   check_name_count(shape, names);
-  auto data = std::make_shared<Data>(std::make_shared<const RankMap>(stride, std::move(ranks)));
+  auto data = std::make_shared<Data>(std::make_shared<const RankMap>(world_size, stride, std::move(ranks)));
   for (int d = 0; d < shape.size(); ++d) {
     const int size = static_cast<int>(shape[d]);
     stride /= size;
@@ -209,7 +219,7 @@ Mesh Mesh::concatenate(const std::vector<Mesh>& meshes) {
   if (meshes.empty()) refuse("there are no meshes to concatenate");
   auto data = std::make_shared<Data>(meshes.front().data_->map);
   for (const Mesh& mesh : meshes) {
-    if (*mesh.data_->map != *data->map) refuse("only meshes derived from one root can be concatenated");
+    if (*mesh.data_->map != *data->map) refuse("only meshes derived from one arrangement of ranks can be concatenated");
     for (int d = 0; d < mesh.ndim(); ++d) data->add(mesh.names()[d], mesh.data_->dims[d], mesh.data_->lineages[d]);
   }
   return Mesh(std::move(data));
@@ -224,7 +234,9 @@ Mesh Mesh::with_new_groups() const {
 const Dims& Mesh::shape() const { return data_->shape; }
 const std::vector<std::string>& Mesh::names() const { return data_->names; }
 int Mesh::size() const { return static_cast<int>(product(shape())); }
-int Mesh::world_size() const { return data_->map->count(); }
+int Mesh::rank_count() const { return data_->map->count(); }
+int Mesh::world_size() const { return data_->map->world_size(); }
+bool Mesh::has(int rank) const { return data_->map->position_of(rank) >= 0; }
 uint64_t Mesh::hash() const { return data_->hash; }
 
 std::string Mesh::joined_names(const MeshDims& dims) const {
@@ -285,7 +297,7 @@ std::vector<int> Mesh::group(int rank, const MeshDims& dims) const {
 
 std::vector<std::vector<int>> Mesh::groups(const MeshDims& dims) const {
   std::vector<std::vector<int>> result;
-  for (int position = 0; position < world_size(); ++position) {
+  for (int position = 0; position < rank_count(); ++position) {
     const int rank = data_->map->rank_at(position);
     if (index_in_group(rank, dims) == 0) result.push_back(group(rank, dims));
   }

@@ -13,11 +13,14 @@ namespace shardsim::internal {
 using MeshDims = InlineVector<int, limits::mesh_dims>;
 
 /// An immutable strided layout over a rank map that it shares with the meshes derived from it. A derived mesh still
-/// covers every rank, as parallel *copies* of itself. Cheap to copy, and safe to share between threads.
+/// covers every rank of that map, as parallel *copies* of itself. Cheap to copy, and safe to share between threads.
 class Mesh {
  public:
   /// `names` may be empty, which names the dimensions "0", "1", ...; empty `ranks` means 0, 1, 2, ...
   explicit Mesh(const Dims& shape, std::vector<std::string> names = {}, std::vector<int> ranks = {});
+
+  /// Over some of the ranks of a world, in groups of its own.
+  static Mesh over(int world_size, const Dims& shape, std::vector<std::string> names, std::vector<int> ranks);
 
   Mesh slice(const std::vector<std::string>& names) const;
   /// A 1-D mesh over `names`, whose dimension is called `name`.
@@ -38,9 +41,14 @@ class Mesh {
   /// Ranks in one copy.
   int size() const;
   /// Ranks in all copies.
+  int rank_count() const;
+  int copies() const { return rank_count() / size(); }
+  /// With the ranks that are in no copy.
   int world_size() const;
+  bool covers_world() const { return rank_count() == world_size(); }
+  bool has(int rank) const;
 
-  /// These take time that does not depend on the number of ranks.
+  /// These are for a rank that it has, and take time that does not depend on the number of ranks.
   int coordinate(int rank, int dim) const;
   Dims coordinates(int rank) const;
   int group_size(const MeshDims& dims) const;
@@ -66,6 +74,7 @@ class Mesh {
  private:
   struct Data;
   explicit Mesh(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
+  Mesh(int world_size, const Dims& shape, std::vector<std::string> names, std::vector<int> ranks);
 
   std::shared_ptr<const Data> data_;
 };

@@ -29,7 +29,7 @@ class FloatSplitter {
       : partial_(partial),
         epsilon_(epsilon(dtype)),
         smallest_(smallest_normal(dtype)),
-        largest_((2 - epsilon_) * (2 / smallest_)),
+        largest_(facts_of(dtype).format.largest),
         typical_(typical),
         random_(random) {}
 
@@ -67,7 +67,8 @@ class FloatSplitter {
   Grid grid_of(double value) const {
     const double base = power_below(std::max(size_of(value), smallest_));
     const double unit = base * epsilon_;
-    return {unit, (base - std::abs(value)) + (base - unit), std::max(unit, base * 0x1p-10)};
+    return {unit, std::min((base - std::abs(value)) + (base - unit), std::max(largest_ - std::abs(value), 0.0)),
+            std::max(unit, base * 0x1p-10)};
   }
 
   static void give_to_one(double value, double rest, std::span<double> pieces) {
@@ -150,6 +151,7 @@ class IntegerSplitter {
 
   IntegerSplitter(DType dtype, Reduction reduction, Random& random)
       : is_bool_(dtype == DType::Bool),
+        lowest_(facts_of(dtype).lowest),
         largest_(facts_of(is_bool_ ? DType::Int64 : dtype).highest),
         reduction_(reduction),
         random_(random) {}
@@ -174,25 +176,27 @@ class IntegerSplitter {
   /// Another piece, with `first` changed to make up for it.
   int64_t take_from(int64_t& first, int64_t value) {
     constexpr int64_t farthest = 1 << 20;
-    const int64_t lowest = -largest_ - 1;
     const int64_t reach = std::abs(std::clamp(value, -farthest, farthest)) + 2;
     const int64_t distance = random_.below(reach + 1);
-    const auto lowered = [&](int64_t x) { return x < lowest + distance ? x : x - distance; };
+    const auto lowered = [&](int64_t x) { return x < lowest_ + distance ? x : x - distance; };
     const auto raised = [&](int64_t x) { return x > largest_ - distance ? x : x + distance; };
     if (reduction_ == Reduction::Max) return lowered(value);
     if (reduction_ == Reduction::Min) return raised(value);
     if (reduction_ == Reduction::Product) {
-      const int64_t factor = (first % 2 == 0 && distance % 2 == 0 ? 2 : 1) * int64_t{random_.one_in(2) ? 1 : -1};
-      if (first == lowest || first == 0) return first == 0 ? factor : 1;
+      const int64_t factor =
+          (first % 2 == 0 && distance % 2 == 0 ? 2 : 1) * int64_t{random_.one_in(2) || lowest_ == 0 ? 1 : -1};
+      if (first == lowest_ || first == 0) return first == 0 ? factor : 1;
       first /= factor;
       return factor;
     }
     const int64_t before = first;
-    first = random_.one_in(2) ? lowered(value) : raised(value);
+    const int64_t after = random_.one_in(2) ? lowered(value) : raised(value);
+    if (before - after >= lowest_ && before - after <= largest_) first = after;
     return before - first;
   }
 
   bool is_bool_;
+  int64_t lowest_;
   int64_t largest_;
   Reduction reduction_;
   Random& random_;

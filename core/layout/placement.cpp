@@ -8,6 +8,7 @@
 #include <charconv>
 #include <cmath>
 #include <initializer_list>
+#include <numeric>
 #include <optional>
 
 #include "core/base/errors.hpp"
@@ -57,10 +58,15 @@ std::string without_quotes(std::string_view text) {
   return result;
 }
 
-/// A placement in folded text, as `name(argument, key=argument)`.
+/// A placement in folded text, as `name(argument, key=argument)[turn]`.
 class Spelling {
  public:
-  explicit Spelling(std::string_view text) : text_(text), name_(text.substr(0, text.find('('))) {
+  explicit Spelling(std::string_view text) : text_(text) {
+    if (const size_t open = text.rfind('['); text.ends_with(']') && open != std::string_view::npos && open > 0) {
+      turn_ = inside(text.substr(open));
+      text = text.substr(0, open);
+    }
+    name_ = text.substr(0, text.find('('));
     if (name_.size() < text.size()) {
       if (text.back() != ')') fail("it lacks its closing parenthesis");
       arguments_ = split_list(inside(text.substr(name_.size())));
@@ -69,7 +75,12 @@ class Spelling {
   }
 
   Placement read() {
-    const Placement placement = read_named();
+    Placement placement = read_named();
+    if (turn_) {
+      if (!placement.is_shard()) fail("only a shard has a place in the order of cuts");
+      placement.turn = number<int>(turn_, "its place in the order of cuts, as in S(0)[1]");
+      if (placement.turn < 0) fail("the order of cuts is counted from 0");
+    }
     if (!arguments_.empty()) fail(fmt::format("it cannot take {}", in_quotes(arguments_.front())));
     return placement;
   }
@@ -134,6 +145,7 @@ class Spelling {
   std::string_view text_;
   std::string_view name_;
   Words arguments_;
+  std::optional<std::string_view> turn_;
 };
 
 Placements read_list(std::string_view text) {
@@ -147,7 +159,12 @@ Placements read_list(std::string_view text) {
 
 std::vector<Placements> read_side(std::string_view text) {
   std::vector<Placements> side;
-  for (const std::string_view item : split_list(text)) side.push_back(read_list(item));
+  for (const std::string_view item : split_list(text)) {
+    if (std::ranges::any_of(side.emplace_back(read_list(item)), &Placement::has_turn)) {
+      refuse("a rule takes no order of cuts, as {} has: it holds for any order that its tensors share",
+             to_string(side.back()));
+    }
+  }
   return side;
 }
 
@@ -166,8 +183,24 @@ std::string to_string(const Placement& placement) {
   if (placement.is_replicate()) return "R";
   if (placement.is_partial(Reduction::Norm)) return fmt::format("P(norm, {})", placement.order);
   if (placement.is_partial()) return "P(" + std::string(name_of(placement.reduction)) + ")";
-  if (placement.split_factor == 1) return "S(" + std::to_string(placement.dim) + ")";
-  return fmt::format("_S({}, {})", placement.dim, placement.split_factor);
+  const std::string turn = placement.has_turn() ? fmt::format("[{}]", placement.turn) : "";
+  if (placement.split_factor == 1) return "S(" + std::to_string(placement.dim) + ")" + turn;
+  return fmt::format("_S({}, {}){}", placement.dim, placement.split_factor, turn);
+}
+
+void check_turns(const Placements& placements) {
+  for (const Placement& ordered : placements) {
+    if (!ordered.has_turn()) continue;
+    std::vector<int> turns;
+    for (const Placement& other : placements) {
+      if (other.is_shard() && other.dim == ordered.dim) turns.push_back(other.turn);
+    }
+    std::vector<int> wanted(turns.size());
+    std::iota(wanted.begin(), wanted.end(), 0);
+    if (std::ranges::is_permutation(turns, wanted)) continue;
+    refuse("bad order of cuts in {}: dimension {} is cut {} time(s), so its shards need [{}], one each",
+           to_string(placements), ordered.dim, turns.size(), fmt::join(wanted, "], ["));
+  }
 }
 
 std::string to_string(const Placements& placements) {
@@ -197,12 +230,16 @@ Reduction parse_reduction(std::string_view text) {
 }
 
 Placement parse_placement(std::string_view text) {
-  const Placements placements = parse_placements(text);
+  const Placements placements = read_list(without_quotes(text));
   if (placements.size() != 1) refuse("expected one placement, but {} holds {}", in_quotes(text), placements.size());
   return placements.front();
 }
 
-Placements parse_placements(std::string_view text) { return read_list(without_quotes(text)); }
+Placements parse_placements(std::string_view text) {
+  Placements placements = read_list(without_quotes(text));
+  check_turns(placements);
+  return placements;
+}
 
 Rule parse_rule(std::string_view text) {
   const std::string plain = without_quotes(text);

@@ -22,12 +22,23 @@ struct Placement {
   int64_t split_factor = 1;
   /// The p of a pending norm.
   double order = 0;
+  /// The 1 of `S(0)[1]`: of the mesh dimensions that cut one tensor dimension, those with lower turns cut first.
+  /// Without turns they cut from left to right.
+  int turn = no_turn;
+
+  static constexpr int no_turn = -1;
 
   static Placement replicate() { return {}; }
   static Placement shard(int dim, int64_t split_factor = 1) { return {Kind::Shard, Reduction::Sum, dim, split_factor}; }
   static Placement partial(Reduction reduction = Reduction::Sum) { return {Kind::Partial, reduction}; }
   static Placement norm(double order) { return {Kind::Partial, Reduction::Norm, 0, 1, order}; }
 
+  /// What this does to dimension `tensor_dim`, as the placement of a vector that lies along it.
+  Placement along(int tensor_dim) const {
+    return is_shard() && dim == tensor_dim ? Placement{kind, reduction, 0, split_factor, order, turn} : Placement{};
+  }
+
+  bool has_turn() const { return turn != no_turn; }
   bool is_replicate() const { return kind == Kind::Replicate; }
   bool is_shard() const { return kind == Kind::Shard; }
   bool is_partial() const { return kind == Kind::Partial; }
@@ -51,6 +62,9 @@ inline bool partials_mix(const Placement& a, const Placement& b) {
 
 using Placements = std::vector<Placement>;
 
+/// Refuses turns that do not number the shards of one tensor dimension 0, 1, ...
+void check_turns(const Placements& placements);
+
 /// The shards for which a rule holds, from the weakest demand to the strongest.
 enum class Condition : uint8_t { Always, Nonempty, Even };
 
@@ -73,6 +87,7 @@ Reduction parse_reduction(std::string_view text);
 Placement parse_placement(std::string_view text);
 /// One placement, or several with commas between, with or without brackets or parentheses round them.
 Placements parse_placements(std::string_view text);
+/// Refuses turns.
 Rule parse_rule(std::string_view text);
 
 }  // namespace shardsim::internal

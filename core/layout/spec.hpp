@@ -8,6 +8,9 @@
 
 namespace shardsim::internal {
 
+/// What a rank outside a tensor's mesh holds of it.
+inline Dims shape_of_nothing(const Dims& whole) { return Dims::filled(whole.empty() ? 1 : whole.size(), 0); }
+
 /// All that is known of a placed tensor but its data. Immutable, valid by construction, and as cheap to copy, hash
 /// and (between copies) compare as a pointer.
 class Spec {
@@ -18,10 +21,12 @@ class Spec {
   const Mesh& mesh() const { return data_->mesh; }
   const Dims& shape() const { return data_->layout.shape(); }
   DType dtype() const { return data_->dtype; }
-  /// With tensor dimensions counted from 0.
+  /// As `Layout::placements` spells them.
   const Placements& placements() const { return data_->placements; }
   const Layout& layout() const { return data_->layout; }
-  Dims local_shape(int rank) const { return layout().local_shape(mesh().coordinates(rank)); }
+  Dims local_shape(int rank) const {
+    return mesh().has(rank) ? layout().local_shape(mesh().coordinates(rank)) : shape_of_nothing(shape());
+  }
 
   /// This very spec, not an equal one, if the placements are the same.
   Spec with(const Placements& placements) const;

@@ -65,7 +65,7 @@ std::vector<AxisRule> choices_for(const PlacedCall& call, std::vector<AxisRule> 
   std::ranges::stable_sort(choices, {}, [&](const AxisRule& rule) {
     int changed = 0;
     for (size_t i = 0; i < rule.inputs.size(); ++i) {
-      changed += rule.inputs[i] == call.inputs[i].placements()[mesh_dim] ? 0 : 1;
+      changed += rule.inputs[i] == call.inputs[i].layout().placement(mesh_dim) ? 0 : 1;
     }
     return changed;
   });
@@ -84,19 +84,37 @@ bool settle_partials(Placements& placements, bool is_output) {
 bool meets(const Dims& mesh_shape, const Dims& shape, Placements placements, int mesh_dim, Condition condition) {
   if (condition == Condition::Always || !placements[mesh_dim].is_shard()) return true;
   const int dim = placements[mesh_dim].dim;
-  for (Placement& other : placements) {
-    other = other.is_shard() && other.dim == dim ? Placement::shard(0, other.split_factor) : Placement{};
-  }
+  for (Placement& other : placements) other = other.along(dim);
   return Layout(mesh_shape, {shape[dim]}, placements).meets(condition);
 }
 
-std::optional<Rule> assemble(const PlacedCall& call, const Tensors& outputs,
-                             const std::vector<const AxisRule*>& chosen) {
+/// Has the mesh dimensions cut in the order that they do in `model`. Every tensor of a call gets the one order, so its
+/// rules hold as they do on a mesh whose dimensions are so arranged.
+void take_turns(Placements& placements, const Dims& shape, const Spec& model) {
+  Placements shards(placements.size());
+  int turn = 0;
+  for (const Layout::Split& split : model.layout().splits()) shards[split.mesh_dim].turn = turn++;
+  for (size_t dim = 0; dim < shards.size(); ++dim) {
+    const int own = shards[dim].has_turn() ? shards[dim].turn : turn;
+    shards[dim] = placements[dim].is_shard() ? placements[dim] : Placement{};
+    shards[dim].turn = own;
+  }
+  shards = Layout(model.mesh().shape(), shape, shards).placements();
+  for (size_t dim = 0; dim < shards.size(); ++dim) placements[dim].turn = shards[dim].turn;
+}
+
+/// Without a `model`, mesh dimensions cut from left to right.
+std::optional<Rule> assemble(const PlacedCall& call, const Tensors& outputs, const std::vector<const AxisRule*>& chosen,
+                             const Spec* model) {
   const Dims& mesh_shape = call.inputs[0].mesh().shape();
   Rule rule{std::vector<Placements>(call.inputs.size()), std::vector<Placements>(outputs.size())};
   for (const AxisRule* axis : chosen) {
     for (size_t i = 0; i < rule.inputs.size(); ++i) rule.inputs[i].push_back(axis->inputs[i]);
     for (size_t i = 0; i < rule.outputs.size(); ++i) rule.outputs[i].push_back(axis->outputs[i]);
+  }
+  if (model != nullptr) {
+    for (size_t i = 0; i < rule.inputs.size(); ++i) take_turns(rule.inputs[i], call.inputs[i].shape(), *model);
+    for (size_t i = 0; i < rule.outputs.size(); ++i) take_turns(rule.outputs[i], outputs[i].shape(), *model);
   }
   const auto is_sound = [&](Placements& placements, const Dims& shape, bool is_output) {
     for (int dim = 0; dim < mesh_shape.size(); ++dim) {
@@ -151,12 +169,22 @@ void for_each_rule(const PlacedCall& call, const Tensors& outputs, const std::fu
     --counts[widest];
   }
 
+  std::vector<const Spec*> models;
+  for (const Spec& input : call.inputs) {
+    const auto is_alike = [&](const Spec* model) { return model->placements() == input.placements(); };
+    if (std::ranges::any_of(input.placements(), &Placement::has_turn) && std::ranges::none_of(models, is_alike))
+      models.push_back(&input);
+  }
+  models.push_back(nullptr);
+
   std::vector<const AxisRule*> chosen(choices.size());
   for (int64_t index = 0; index < product(counts); ++index) {
     const Dims choice = unravel(index, counts);
     for (int dim = 0; dim < choice.size(); ++dim) chosen[dim] = &choices[dim][choice[dim]];
-    const std::optional<Rule> rule = assemble(call, outputs, chosen);
-    if (rule && !visit(*rule)) return;
+    for (const Spec* model : models) {
+      const std::optional<Rule> rule = assemble(call, outputs, chosen, model);
+      if (rule && !visit(*rule)) return;
+    }
   }
 }
 

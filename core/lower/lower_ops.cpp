@@ -49,10 +49,7 @@ class PlacedComposer final : public Composer {
     const Spec& model = at(like)->spec();
     dim = wrap_dim(dim, model.shape().size());
     Placements placements = model.placements();
-    for (Placement& placement : placements) {
-      placement =
-          placement.is_shard() && placement.dim == dim ? Placement::shard(0, placement.split_factor) : Placement{};
-    }
+    for (Placement& placement : placements) placement = placement.along(dim);
     const Spec spec(model.mesh(), {model.shape()[dim]}, DType::Int64, placements);
     const auto indices = [spec](std::span<const int> ranks) {
       Tensor block =

@@ -82,7 +82,7 @@ Values Lowering::backward(const Value& loss, const Values& leaves) {
   truth->code.ranks = code_.ranks;
   TrueSweep sweep(*truth, code_.ranks);
   seed(sweep);
-  truth->loss_copies = code_.world.size() / spec.mesh().size();
+  truth->loss_copies = spec.mesh().copies();
   history_.run_backwards(sweep);
   for (size_t i = 0; i < leaves.size(); ++i) {
     const Value& leaf = leaves[i];

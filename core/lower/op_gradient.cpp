@@ -76,7 +76,9 @@ void placed_op_gradient(ShardedSweep& sweep, const Recorded& call, const RuleCho
     if (!is_replicated_along(choice, dim)) continue;
     const bool is_pending =
         std::ranges::any_of(call.outputs, [&](const Value& output) { return sweep.is_pending_on(output, dim); });
-    passing[dim] = is_pending ? Placement::partial() : Placement::replicate();
+    // Pieces that were each rounded to float8 would be far from the gradient that one device rounds.
+    const bool rounds = std::ranges::any_of(choice.inputs, is_float8, &Spec::dtype);
+    passing[dim] = is_pending && !rounds ? Placement::partial() : Placement::replicate();
   }
 
   Locals output_grads;

@@ -58,7 +58,7 @@ MeshDims deciding_dims(const PlanStep& step) {
 }  // namespace
 
 int sharing_of(const Mesh& mesh, const Layout& layout) {
-  return mesh.world_size() / (mesh.group_size(splitting_dims(layout)) * mesh.group_size(layout.pending()));
+  return mesh.rank_count() / (mesh.group_size(splitting_dims(layout)) * mesh.group_size(layout.pending()));
 }
 
 Collective lower_step(World& world, const Mesh& mesh, const PlanStep& step, DType dtype) {

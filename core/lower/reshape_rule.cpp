@@ -118,7 +118,6 @@ std::optional<Placements> reshaped_placements(const Layout& input, const Dims& s
         *std::ranges::find_if(runs, [&](const auto& run) { return run.first.has(split.tensor_dim); });
     const std::optional<Placement> shard = matching_shard(so_far, from, output, to, split);
     if (!shard) return std::nullopt;
-    placements[split.mesh_dim] = *shard;
     so_far = so_far.with(split.mesh_dim, input.placement(split.mesh_dim));
     output = output.with(split.mesh_dim, *shard);
   }
@@ -126,7 +125,7 @@ std::optional<Placements> reshaped_placements(const Layout& input, const Dims& s
   const bool holds = (input.is_even() && output.is_even()) || std::ranges::all_of(runs, [&](const auto& run) {
                        return hold_the_same(input, run.first, output, run.second);
                      });
-  return holds ? std::optional(placements) : std::nullopt;
+  return holds ? std::optional(output.placements()) : std::nullopt;
 }
 
 }  // namespace shardsim::internal

@@ -4,6 +4,7 @@
 
 #include "core/base/text.hpp"
 #include "core/ops/declaration.hpp"
+#include "core/ops/narrow_dtypes.hpp"
 #include "op_families.hpp"
 
 namespace shardsim::internal {
@@ -12,6 +13,7 @@ namespace {
 struct Builtins {
   Builtins() {
     for (const auto declare : op_families) declare(catalog);
+    for (Op& op : catalog.ops) guard_narrow_dtypes(op);
     for (const Op& op : catalog.ops) by_name.emplace(op.name, &op);
   }
 

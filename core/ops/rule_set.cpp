@@ -38,7 +38,9 @@ std::optional<Placements> sharding(const std::vector<Labelled>& tensors, char fa
 }
 
 bool stays_exact(Reduction reduction, DType from, DType to) {
-  if (reduction == Reduction::Max || reduction == Reduction::Min) return true;
+  const bool wraps = !is_floating(from) && !is_floating(to) && to != DType::Bool && promote(from, to) != to;
+  if (reduction == Reduction::Max || reduction == Reduction::Min) return !wraps;
+  if (is_small_integer(from) && from != to) return false;
   if (from == DType::Bool || to == DType::Bool || is_floating(from) != is_floating(to)) return false;
   return is_floating(from) || reduction == Reduction::Sum || reduction == Reduction::Product;
 }

@@ -200,14 +200,17 @@ class MapPassage {
 }  // namespace
 
 Conclusion through_conversion(const Relation& relation, DType from, DType to, bool may_wrap) {
-  if (relation.is_exact_copy() || from == to || (is_floating(from) && is_floating(to))) return {relation};
+  if (relation.is_exact_copy() || from == to) return {relation};
+  if (to == DType::Float8E4M3 && relation.kind != Max && relation.kind != Min && relation.kind != Masked)
+    return unknown_because("{f} converts it to a type that saturates, which is not linear");
+  if (is_floating(from) && is_floating(to)) return {relation};
   if (relation.kind == Max || relation.kind == Min) {
     if (holds_all_of(to, from)) return {relation};
     return unknown_because("{f} converts it to a type that cannot hold every value, which is not monotonic");
   }
   if (is_floating(from) || to == DType::Bool) return unknown_because("{f} cuts it to integers, which is not linear");
   const bool widens = holds_all_of(to, from);
-  if (!widens || relation.kind == Masked || !may_wrap) return {relation};
+  if (!widens || relation.kind == Masked || !(may_wrap || is_small_integer(from))) return {relation};
   return unknown_because("{f} widens integers, whose pieces may add up to the whole only by wrapping round");
 }
 

@@ -12,7 +12,7 @@ struct Source {
   ElementBounds bounds;
 };
 
-/// With `may_wrap`, the pieces of an integer may add up to it only as they wrap round.
+/// With `may_wrap`, the pieces of an integer may add up to it only as they wrap round. Those of a small one always may.
 Conclusion through_conversion(const Relation& relation, DType from, DType to, bool may_wrap);
 
 /// For a result in which each element is that of one of `sources`, and every rank chooses alike.

@@ -15,6 +15,7 @@ template <class T>
 inline constexpr bool is_half_type = std::is_class_v<T>;
 
 /// Integers wrap. A float is cut towards zero, and one that the integer cannot hold gives its lowest value, as on x86.
+/// As in PyTorch, a float goes to a small integer through int32, or through int64 if that is unsigned.
 template <class To, class From>
 SHARDSIM_HOST_DEVICE To convert(From value) {
   if constexpr (is_half_type<From>) {
@@ -23,6 +24,8 @@ SHARDSIM_HOST_DEVICE To convert(From value) {
     return To::from(static_cast<float>(value));
   } else if constexpr (std::is_same_v<To, bool>) {
     return value != From{};
+  } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From> && sizeof(To) < sizeof(int32_t)) {
+    return static_cast<To>(convert<std::conditional_t<std::is_signed_v<To>, int32_t, int64_t>>(value));
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
     constexpr To lowest = std::numeric_limits<To>::min();
     constexpr From bound = -static_cast<From>(lowest);

@@ -1,5 +1,7 @@
 #include "core/tensor/pointwise.hpp"
 
+#include <algorithm>
+#include <array>
 #include <limits>
 
 #include "core/tensor/launch.hpp"
@@ -156,6 +158,16 @@ Tensor apply_functor(int functor, Inputs inputs) {
   DType dtype = checked_type(info, inputs);
   // PyTorch squares by `pow` with the integer 2.
   if (functor == functor_id<functors::Square> && dtype == DType::Bool) dtype = DType::Int64;
+  // A 0-dim operand may be wider than the result, and then wraps before it is used.
+  for (size_t i = 0; i < inputs.size() && facts_of(dtype).category == Category::Integer; ++i) {
+    if (inputs[i].tensor == nullptr || is_floating(inputs[i].dtype()) || promote(inputs[i].dtype(), dtype) == dtype)
+      continue;
+    const Tensor narrowed = cast(*inputs[i].tensor, dtype);
+    std::array<Input, functors::most_operands> all;
+    std::ranges::copy(inputs, all.begin());
+    all[i] = narrowed;
+    return apply_functor(functor, {all.data(), inputs.size()});
+  }
   const bool is_predicate = info.spec.types == Types::Predicate;
   Tensor output = empty_result(inputs, is_predicate ? DType::Bool : dtype);
   if (info.spec.divides && !is_floating(dtype) && output.numel() > 0 && holds_zero(inputs[1])) {

@@ -62,10 +62,10 @@ bool Tensor::is_contiguous() const {
 Scalar Tensor::at(int64_t index) const {
   return visit_dtype(dtype_, [&]<class T>(T) -> Scalar {
     const T value = data<T>()[offset_of(*this, index)];
-    if constexpr (std::is_integral_v<T>) {
+    if constexpr (std::is_same_v<T, bool>) {
       return value;
     } else {
-      return convert<double>(value);
+      return convert<std::conditional_t<std::is_integral_v<T>, int64_t, double>>(value);
     }
   });
 }

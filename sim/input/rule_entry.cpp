@@ -53,7 +53,7 @@ RuleInput::Range read_size_range(const Node& node, DType dtype, RuleProblem& pro
   const auto read_bound = [&](const Node& bound) -> Size {
     const int64_t most =
         is_floating(dtype) ? limits::rule_range : std::min(facts_of(dtype).highest, limits::rule_range - 1) + 1;
-    if (!bound.is_string()) return {bound.as_integer(-most, most)};
+    if (!bound.is_string()) return {bound.as_integer(dtype == DType::UInt8 ? 0 : -most, most)};
     if (std::ranges::count(problem.size_names, bound.as_string()) == 0) {
       bound.fail(unknown_name("size", bound.as_string(), problem.size_names));
     }

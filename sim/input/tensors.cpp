@@ -30,8 +30,10 @@ fill::Range read_range(const Node& node, DType dtype) {
   const std::vector<Node> bounds = node.items();
   if (bounds.size() != 2) node.fail("expected [low, high]");
   const DTypeFacts& facts = facts_of(dtype);
-  const int64_t most = std::min(facts.category == Category::Integer ? facts.highest : INT64_MAX, int64_t{1} << 61);
-  const fill::Range range{bounds[0].as_integer(-most, most), bounds[1].as_integer(-most, most)};
+  const bool is_narrow = facts.category == Category::Integer && dtype != DType::Int64;
+  const int64_t most = is_narrow ? facts.highest + 1 : int64_t{1} << 61;
+  const int64_t least = is_narrow ? facts.lowest : -most;
+  const fill::Range range{bounds[0].as_integer(least, most), bounds[1].as_integer(least, most)};
   if (range.low >= range.high) node.fail("the range is empty: high is not included, so it must be above low");
   return range;
 }

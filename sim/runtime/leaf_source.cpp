@@ -1,5 +1,6 @@
 #include "sim/runtime/leaf_source.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -76,7 +77,8 @@ class Leaf {
  public:
   Leaf(Spec spec, Fill fill, uint64_t seed) : spec_(std::move(spec)), fill_(std::move(fill)), seed_(seed) {
     if (std::holds_alternative<fill::Random>(fill_) && !is_floating(spec_.dtype())) {
-      fill_ = spec_.dtype() == DType::Bool ? coin : small_integers;
+      const int64_t low = std::max(small_integers.low, facts_of(spec_.dtype()).lowest);
+      fill_ = spec_.dtype() == DType::Bool ? coin : fill::Range{low, small_integers.high};
     }
     for (const int dim : spec_.layout().pending()) {
       const Placement& partial = spec_.placements()[dim];

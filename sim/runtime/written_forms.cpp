@@ -38,6 +38,7 @@ Placements placements_on(const Mesh& mesh, const WrittenPlacements& written) {
   }
   Placements unsharded = placements;
   std::ranges::replace_if(unsharded, &Placement::is_shard, Placement::replicate());
+  written.origin.blame([&] { check_turns(placements); });
   written.origin.blame([&] { return Layout(mesh.shape(), {}, unsharded); });
   return placements;
 }

@@ -2,6 +2,7 @@
 #include "core/tensor/pointwise.hpp"
 
 #include "core/ops/declaration.hpp"
+#include "core/ops/narrow_dtypes.hpp"
 #include "core/ops/signature.hpp"
 
 namespace shardsim::internal {
@@ -47,10 +48,28 @@ class Pointwise {
       check_slot(name, slot, input, tensors[0]);
     }
     if (used < tensors.size()) refuse("{} is given an operand both in \"in\" and in \"args\"", name);
+    if (std::ranges::any_of(tensors, is_narrow_integer, &Tensor::dtype)) narrow_numbers(call);
     return call;
   }
 
  private:
+  static bool is_narrow_integer(DType dtype) { return dtype == DType::Int32 || is_small_integer(dtype); }
+
+  /// In PyTorch, a number that stands for an operand of arithmetic or a comparison wraps round. Any other must fit.
+  void narrow_numbers(FunctorCall& call) const {
+    const FunctorInfo& info = call.info();
+    const DType dtype = describe_call(info, call.inputs()).promoted;
+    if (!is_narrow_integer(dtype) || info.spec.types == functors::Types::ToFloating) return;
+    for (int i = 0; i < info.arity; ++i) {
+      Input& input = call.slots[i];
+      if (input.tensor != nullptr || !input.promotes) continue;
+      const std::string_view name = slots_[i].name;
+      if (info.name() == "where" || (name != "other" && name != "self"))
+        check_fits(info.name(), name, input.number, dtype);
+      if (input.dtype() == DType::Int64 && name != "exponent") input.number = wrapped(input.number.integer(), dtype);
+    }
+  }
+
   int variant(Operands tensors, const Args& args) const {
     for (const int id : variants_) {
       const std::string_view wanted = functor_table()[id].spec.variant;

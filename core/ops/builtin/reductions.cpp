@@ -63,15 +63,18 @@ Term prod_gradient(const Term& input, const Term& /*output*/, const Term& grad, 
   return realigned(grad, x, args) * (factors.over("prod", dims, true).reduced() / factors).where(others_are_nonzero, 0);
 }
 
+/// PyTorch keeps uint8, which was once its bool.
+DType truth_type(DType dtype) { return dtype == DType::UInt8 ? dtype : DType::Bool; }
+
 template <Fold fold>
 Tensor logical(Operands in, const Args& args) {
-  const Tensor truth = cast(in[0], DType::Bool);
+  const Tensor truth = cast(cast(in[0], DType::Bool), truth_type(in[0].dtype()));
   return args.has("dim") && args.integers("dim").empty() ? truth : fold_named(fold, truth, args);
 }
 
 template <Folding folding>
 Expr logical_formula(const Exprs& in, const Args& args) {
-  const Expr truth = converted(in[0], DType::Bool);
+  const Expr truth = converted(converted(in[0], DType::Bool), truth_type(in[0].dtype()));
   if (args.has("dim") && args.integers("dim").empty()) return truth;
   return total(folding, truth, named_dims(truth, args), args.flag("keepdim"));
 }

@@ -59,7 +59,7 @@ class Comparison {
     const auto is_huge = [](double value) { return std::abs(value) > 0x1p200; };
     const auto is_extreme = [&](double value) { return is_huge(value) || (value != 0 && is_huge(1 / value)); };
     if (!std::isfinite(wanted)) return false;
-    if (dtype_ == DType::Float16 && std::ranges::any_of(pieces, is_huge)) return true;
+    if (has_narrow_range(dtype_) && std::ranges::any_of(pieces, is_huge)) return true;
     if (!layout_.partial().is_partial(Reduction::Product) || pieces.empty()) return false;
     // A rank that overflows before it meets its zero gives NaN.
     const auto is_nan = [](double value) { return std::isnan(value); };

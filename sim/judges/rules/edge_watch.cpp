@@ -164,7 +164,10 @@ bool EdgeWatch::wraps(const MapCall& call) {
   if (facts_of(dtype).category != Category::Integer || keeps_values) return false;
   map_into(call, operands_[0]);
   const double most = static_cast<double>(facts_of(dtype).highest) + 1;
-  return std::ranges::any_of(operands_[0], [&](double value) { return std::abs(value) > most; });
+  const auto least = static_cast<double>(facts_of(dtype).lowest);
+  return std::ranges::any_of(operands_[0], [&](double value) {
+    return std::abs(value) > most || (is_small_integer(dtype) && (value >= most || value < least));
+  });
 }
 
 void EdgeWatch::read_edges(const MapCall& call) {

@@ -38,6 +38,7 @@ class Splitter {
       if (rotates_) owner = dice_.below(count);
       split_number(values[element], parts);
       if (!landmarks_.empty() && count > 1) move_piece_to(landmarks_[element], values[element], parts);
+      if (is_small_integer(dtype_)) fit_to_dtype(parts);
       for (int i = 0; i < count; ++i) pieces[i][element] = parts[i < owner ? i + count - owner : i - owner];
     }
   }
@@ -45,6 +46,16 @@ class Splitter {
  private:
   double offset() { return dice_.within(steps_) * step_; }
   bool is_ordinary(double value) const { return std::abs(value) < extreme_; }
+
+  /// A sum or a product stays the same if its pieces wrap, and an extreme if they are clamped.
+  void fit_to_dtype(std::span<double> parts) const {
+    const bool is_extreme = partial_.is_partial(Reduction::Max) || partial_.is_partial(Reduction::Min);
+    const DTypeFacts& facts = facts_of(dtype_);
+    for (double& part : parts) {
+      const int64_t whole = Scalar(part).integer();
+      part = static_cast<double>(is_extreme ? std::clamp(whole, facts.lowest, facts.highest) : wrapped(whole, dtype_));
+    }
+  }
 
   void split_number(double value, std::span<double> parts) {
     double& first = parts.front() = value;

@@ -19,7 +19,9 @@ T saturated(double value) {
     return value != 0;
   } else {
     constexpr T largest = std::numeric_limits<T>::max();
-    return value >= static_cast<double>(largest) ? largest : static_cast<T>(std::max<double>(value, -largest - 1));
+    return value >= static_cast<double>(largest)
+               ? largest
+               : static_cast<T>(std::max<double>(value, std::numeric_limits<T>::min()));
   }
 }
 

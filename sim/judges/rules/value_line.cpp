@@ -18,7 +18,7 @@ double fitted(const RuleInput& input, const SizeCase& size_case, double value) {
   }
   // This leaves room for the pieces of a Partial, which doubles must count exactly.
   const double most = std::min(3 * std::floor(static_cast<double>(facts_of(input.dtype).highest) / 4), 0x1p50);
-  return is_whole ? std::clamp(value, -most, most) : value;
+  return is_whole ? std::clamp(value, input.dtype == DType::UInt8 ? 0 : -most, most) : value;
 }
 
 Numbers values_on(const Lead& lead, const RuleProblem& problem, const SizeCase& size_case, size_t input) {

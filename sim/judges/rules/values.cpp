@@ -143,6 +143,16 @@ void plant(Numbers& values, DType dtype, Special special, Random& random) {
   }
 }
 
+void fit_small_integers(Numbers& values, DType dtype) {
+  const auto lowest = static_cast<double>(facts_of(dtype).lowest);
+  const auto highest = static_cast<double>(facts_of(dtype).highest);
+  for (double& value : values) {
+    // Mirrored, so that half of an unsigned tensor is not zero.
+    if (lowest == 0 && -value <= highest) value = std::abs(value);
+    value = std::clamp(value, lowest, highest);
+  }
+}
+
 }  // namespace
 
 double extreme_of(DType dtype) {
@@ -152,7 +162,7 @@ double extreme_of(DType dtype) {
 
 double power_near(double value) { return value == 0 ? 1 : std::exp2(std::ilogb(value)); }
 
-double tame_integer(DType dtype) { return std::min(extreme_of(dtype) / 128, 0x1p40); }
+double tame_integer(DType dtype) { return std::clamp(extreme_of(dtype) / 128, 32.0, 0x1p40); }
 
 bool can_hold(const RuleInput& input, Special special) {
   if (special == Special::None || input.range || input.dtype == DType::Bool) return false;
@@ -186,6 +196,7 @@ std::vector<DrawnInput> draw_inputs(const RuleProblem& problem, const TrialOp& t
       leave_one(values, input.range || random.one_in(2) ? values.front() : 0, random);
     }
     if (can_hold(input, special) && !random.one_in(3)) plant(drawn.back().values, input.dtype, special, random);
+    if (is_small_integer(input.dtype)) fit_small_integers(drawn.back().values, input.dtype);
   }
   return drawn;
 }

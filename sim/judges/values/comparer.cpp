@@ -15,7 +15,10 @@ using Need = Doubt::Need;
 DType coarser_of(const Question& question) { return coarser(question.got.value.dtype(), question.wanted.dtype()); }
 
 Tolerance own_rounding(const Question& question) {
-  Tolerance tolerance = rounding_tolerance(coarser_of(question), question.terms, question.got.spread);
+  // One step of float8 is a tenth of the value, so none is allowed unless the errors of this very element explain it.
+  const bool is_exact = is_float8(coarser_of(question)) && !question.got.spread.defined();
+  Tolerance tolerance =
+      is_exact ? Tolerance{} : rounding_tolerance(coarser_of(question), question.terms, question.got.spread);
   tolerance.merges_non_finite = question.merges_non_finite;
   return tolerance;
 }

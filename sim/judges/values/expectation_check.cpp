@@ -27,12 +27,22 @@ Tensor tensor_of(const Literal& literal, const Dims& shape, DType dtype) {
     dtype = std::ranges::count(literal.values, DType::Float64, &Scalar::dtype) > 0 ? DType::Float64 : DType::Int64;
   Tensor rounded = Tensor::of(shape, dtype, literal.values);
   if (!is_floating(dtype) || dtype == DType::Float64) return rounded;
-  // Nor is a finite one rounded to an infinity, or any large number would pass for an overflow.
+  // Nor is a finite one rounded to an infinity or saturated, or any large number would pass for an overflow.
   Tensor wide = cast(rounded, DType::Float64);
+  const double beyond = facts_of(dtype).format.largest * (1 + epsilon(dtype) / 2);
   for (int64_t i = 0; i < wide.numel(); ++i) {
-    if (std::isinf(wide.data<double>()[i])) wide.data<double>()[i] = literal.values[i].real();
+    if (std::isinf(wide.data<double>()[i]) || std::abs(literal.values[i].real()) > beyond)
+      wide.data<double>()[i] = literal.values[i].real();
   }
   return wide;
+}
+
+/// Turns that say left to right may be written or left out.
+bool spells(const Placements& written, const Spec& spec) {
+  const auto fits = [&](const Placement& one) {
+    return !one.is_shard() || (one.dim >= 0 && one.dim < spec.shape().size());
+  };
+  return std::ranges::all_of(written, fits) && Layout(spec.mesh().shape(), spec.shape(), written) == spec.layout();
 }
 
 std::string hint_at_tolerance(const Tensor& got, const Tensor& wanted) {
@@ -167,7 +177,7 @@ void ExpectationCheck::add_for(const Expectation& expect, const Value& value) {
     for (Placement& placement : wanted) {
       if (placement.dim < 0 && placement.dim >= -spec.shape().size()) placement.dim += spec.shape().size();
     }
-    if (wanted != spec.placements()) {
+    if (!spells(wanted, spec)) {
       fail(value->name,
            fmt::format("expected placements {}, but they are {}", to_string(wanted), to_string(spec.placements())));
     }

@@ -145,7 +145,7 @@ void Checker::check_gradients(TrueGradients& truth, const std::vector<Observed>&
     std::optional<Mismatch> mismatch =
         judge_replicas(subject, sharded[leaf], [&](int rank) { return wanted[leaf].on(rank); });
     const Mesh& mesh = sharded[leaf].value->spec().mesh();
-    const int copies = world.size() / mesh.size();
+    const int copies = mesh.copies();
     const bool may_be_tied = copies != truth.loss_copies && ranks == world.everyone();
     for (; next < cases.size() && cases[next].first == leaf; ++next) {
       if (mismatch) continue;

@@ -49,7 +49,7 @@ Tolerance rounding_tolerance(DType dtype, int64_t terms, const Tensor& spread) {
   // Sums accumulate in the compute type, and their errors add up like a random walk.
   const double relative = 2 * epsilon(dtype) + 4 * epsilon(compute_type(dtype)) * std::sqrt(static_cast<double>(terms));
   const double underflow =
-      dtype == DType::Float16 ? 4 * epsilon(dtype) * smallest_normal(dtype) : smallest_normal(dtype);
+      has_narrow_range(dtype) ? 4 * epsilon(dtype) * smallest_normal(dtype) : smallest_normal(dtype);
   return {relative, underflow * std::sqrt(static_cast<double>(terms)), spread};
 }
 

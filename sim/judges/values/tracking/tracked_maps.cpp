@@ -2,7 +2,10 @@
 // moved, which needs no derivative and also sees a jump that lies within the error.
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <span>
 
+#include "core/tensor/element.hpp"
 #include "core/tensor/functors/all.hpp"
 #include "sim/judges/values/tracking/tracker.hpp"
 
@@ -63,6 +66,25 @@ std::array<MapCall, 2> halves_of(const MapCall& call) {
   return halves;
 }
 
+/// Saturation is no rounding: a run in float64 without it would hide a missing scale.
+void saturate(std::span<double> values, DType dtype) {
+  const double largest = facts_of(dtype).format.largest;
+  for (double& value : values) value = std::clamp(value, -largest, largest);
+}
+
+/// Every right run casts a value to the same float8, unless its error reaches a tie. So that is all the error there is.
+void keep_only_jumps(std::span<const double> values, std::span<double> errors, DType dtype) {
+  visit_dtype(dtype, [&]<class Stored>(Stored) {
+    const auto rounded = [](double value) { return convert<double>(convert<Stored>(value)); };
+    for (size_t i = 0; i < values.size(); ++i) {
+      const double above = rounded(values[i] + errors[i]);
+      const double below = rounded(values[i] - errors[i]);
+      if (std::isnan(values[i]) || errors[i] >= unbounded_error) continue;
+      errors[i] = above == below ? 0 : std::min(above - below, unbounded_error);
+    }
+  });
+}
+
 View constant_view(double value) { return {.data = nullptr, .real = value}; }
 
 }  // namespace
@@ -75,8 +97,9 @@ void Tracker::map(const MapCall& call) {
     for (int i = 0; i < call.input_count; ++i) wide.inputs[i] = values_of(call.inputs[i]);
     return host_->map(wide);
   }
+  const bool may_saturate = call.output.dtype == DType::Float8E4M3 && call.inputs[0].dtype != call.output.dtype;
   if (call.functor == functor_id<functors::Copy> &&
-      (rounding_ == Rounding::OfFloat64 || fits_exactly(call.inputs[0], call.output.dtype))) {
+      ((rounding_ == Rounding::OfFloat64 && !may_saturate) || fits_exactly(call.inputs[0], call.output.dtype))) {
     return copy_floats(call);
   }
   if (call.extent.count <= most_at_once) return map_floats(call);
@@ -114,8 +137,13 @@ void Tracker::map_floats(const MapCall& call) {
       add_effect_of(i, wide, shadow_view(input, own), results.data<double>(), errors.data());
     }
   }
-  if (!never_rounds(call.functor)) add_own_rounding(call, wide, results.data<double>(), errors.data());
+  const bool casts_to_float8 = is_float8(dtype) && call.functor == functor_id<functors::Copy>;
+  if (!never_rounds(call.functor) && !casts_to_float8)
+    add_own_rounding(call, wide, results.data<double>(), errors.data());
   std::ranges::transform(errors, errors.begin(), error_from);
+  const std::span values(results.data<double>(), extent.count);
+  if (dtype == DType::Float8E4M3) saturate(values, dtype);
+  if (casts_to_float8 && rounding_ == Rounding::OfDeclaredTypes) keep_only_jumps(values, errors, dtype);
 
   View computed = wide.output;
   if (rounding_ == Rounding::OfDeclaredTypes && is_half(dtype)) {
@@ -165,8 +193,8 @@ void Tracker::add_own_rounding(const MapCall& call, const MapCall& wide, const d
   const DType dtype = call.output.dtype;
   const int64_t count = call.extent.count;
   const double underflow = rounding_ == Rounding::OfFloat64 ? 0 : smallest_normal(dtype);
-  // Below float16's smallest normal number, its steps stay the same size. Other types may be flushed to zero.
-  const double least = dtype == DType::Float16 ? unit(dtype) * underflow : underflow;
+  // Below the smallest normal number of a narrow range, steps stay the same size. Other types may be flushed to zero.
+  const double least = has_narrow_range(dtype) ? unit(dtype) * underflow : underflow;
   const double approximation = rounding_ != Rounding::OfFloat64 && is_approximated(call) ? unit(call.compute) : 0;
   for (int64_t i = 0; i < count; ++i) {
     if (results[i] == 0 || !std::isfinite(results[i])) continue;

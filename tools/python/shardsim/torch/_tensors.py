@@ -24,7 +24,10 @@ def to_raw(tensor: torch.Tensor) -> tuple[str, object]:
         tensor = torch.view_as_real(tensor.resolve_conj())
     if dtype_name(tensor.dtype) not in DTYPES:
         tensor = tensor.to(torch.float64 if tensor.is_floating_point() else torch.int64)
-    return dtype_name(tensor.dtype), tensor.detach().cpu().resolve_neg().contiguous()
+    dense = tensor.detach().cpu().resolve_neg().contiguous()
+    # Not every version of PyTorch can export a float8 buffer.
+    is_float8 = dense.is_floating_point() and dense.dtype.itemsize == 1
+    return dtype_name(tensor.dtype), dense.view(torch.uint8) if is_float8 else dense
 
 
 def results_in(result: object) -> list[torch.Tensor]:
