@@ -65,6 +65,12 @@ def output_grad(y: Tensor) -> Tensor:
     return ((torch.arange(y.numel()) % 5 - 1.5) / 2).reshape(y.shape).to(y.dtype)
 
 
+def at_dims(indices: Sequence[Tensor], dims: Sequence[int] | None) -> list[Tensor | None]:
+    """ATen's list of indices, with None for each dimension that is passed over."""
+    by_dim = dict(zip(dims or range(len(indices)), indices, strict=True))
+    return [by_dim.get(dim) for dim in range(max(by_dim) + 1)]
+
+
 ADAPTERS: dict[str, Callable[..., Any]] = {
     "cat": lambda *xs, **args: torch.cat(xs, **args),
     "stack": lambda *xs, **args: torch.stack(xs, **args),
@@ -81,6 +87,24 @@ ADAPTERS: dict[str, Callable[..., Any]] = {
     "index_select": lambda x, index, dim: torch.index_select(x, dim, index),
     "scatter_add": lambda x, index, src, dim: torch.scatter_add(x, dim, index, src),
     "index_add": lambda x, index, source, dim, **args: torch.index_add(x, dim, index, source, **args),
+    "repeat": lambda x, repeats: x.repeat(repeats),
+    "index": lambda x, *indices, dims=None: torch.ops.aten.index(x, at_dims(indices, dims)),
+    "index_put": lambda x, *rest, dims=None, **args: torch.ops.aten.index_put(
+        x, at_dims(rest[:-1], dims), rest[-1], **args
+    ),
+    "index_copy": lambda x, index, source, dim: torch.index_copy(x, dim, index, source),
+    "scatter": lambda x, index, *src, dim, **args: torch.scatter(x, dim, index, *src, **args),
+    "scatter_reduce": lambda x, index, src, dim, **args: torch.scatter_reduce(x, dim, index, src, **args),
+    "argsort": lambda x, **args: torch.argsort(x, stable=True, **args),
+    "einsum": lambda *xs, equation: torch.einsum(equation, *xs),
+    "grouped_mm": lambda a, b, offs=None: functional.grouped_mm(a, b, offs=offs),
+    "group_norm": lambda x, *rest, num_groups, **args: torch.group_norm(x, num_groups, *rest, **args),
+    "batch_norm": lambda x, *rest, **args: functional.batch_norm(x, None, None, *rest, training=True, **args),
+    "max_pool2d": functional.max_pool2d,
+    "kl_div": functional.kl_div,
+    "binary_cross_entropy_with_logits": lambda x, target, weight=None, pos_weight=None, **args: (
+        functional.binary_cross_entropy_with_logits(x, target, weight, pos_weight=pos_weight, **args)
+    ),
     "where": lambda c, *xs, **args: torch.where(
         c, *([args["self"]] if "self" in args else []), *xs, *([args["other"]] if "other" in args else [])
     ),
@@ -95,8 +119,8 @@ def run(op: str, operands: list[Tensor], args: dict[str, Any]) -> list[Tensor]:
 
 
 def gradients(op: str, operands: list[Tensor], args: dict[str, Any]) -> list[Any]:
-    # PyTorch takes no gradient of class weights.
-    count = 2 if op in ("cross_entropy", "nll_loss") else len(operands)
+    # PyTorch takes no gradient of a loss's weights.
+    count = 2 if op in ("cross_entropy", "nll_loss", "binary_cross_entropy_with_logits") else len(operands)
     leaves = [x.clone().requires_grad_(x.is_floating_point() and i < count) for i, x in enumerate(operands)]
     outputs = [y for y in run(op, leaves, args) if y.requires_grad]
     if outputs:
@@ -142,11 +166,13 @@ SPOILT = given([[1, NAN, 3], [-INF, -INF, -INF], [INF, 0, 1]])
 def pointwise() -> None:
     unary = (
         "abs neg sign relu leaky_relu gelu silu softplus sigmoid tanh exp expm1 log log1p sqrt rsqrt reciprocal "
-        "square sin cos erf floor ceil round trunc logical_not clone detach zeros_like ones_like"
+        "square sin cos erf floor ceil round trunc logical_not clone detach zeros_like ones_like "
+        "exp2 log2 logsigmoid isnan isfinite nan_to_num"
     )
     sweep(unary, [*each_dtype([2]), KINKS, some([])])
     sweep(unary, [EDGES[1:-2], EDGES[-1:]], grads=False)
-    sweep("exp sigmoid tanh erf relu abs log", [EDGES, some([0, 2])], grads=False)
+    sweep("exp sigmoid tanh erf relu abs log exp2 log2 logsigmoid isnan isfinite", [EDGES, some([0, 2])], grads=False)
+    sweep("nan_to_num", [EDGES, EDGES.half(), some([2], "int32")], {}, {"nan": 2.5, "posinf": 7, "neginf": -3})
     inputs = [KINKS, *each_dtype([3])]
     sweep("gelu", inputs, {"approximate": "tanh"}, {"approximate": "fast"})
     sweep("softplus", inputs[:2], {"beta": 2.0, "threshold": 1.0})
@@ -190,11 +216,20 @@ def pointwise() -> None:
     sweep("addcmul addcdiv", [shaped([2], [2], [2])], {"value": -0.5})
 
 
+def bits() -> None:
+    binary = "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift"
+    sweep("bitwise_not", [*each_dtype([3]), given([-(2**63), 0], "int64")])
+    sweep(binary, [*each_dtype([3], [3]), [some([2, 1], "int32"), some([3], "bool")], [some([2], "int32"), some([])]])
+    sweep(binary, each_dtype([3]), {"other": 3}, {"other": True}, {"other": 0.5})
+    counts = [-1, 0, 7, 8, 31, 32, 63, 64]
+    sweep(binary, [[given([[-77], [101]], dtype), given(counts, dtype)] for dtype in ("int32", "int64")])
+
+
 def reductions() -> None:
     odd = [some([]), some([0, 2]), some([2, 0]), TIES]
     many = "sum mean amax amin var std logsumexp any all linalg_vector_norm"
     single = "prod max min argmax argmin"
-    along = "cumsum sort softmax log_softmax"
+    along = "cumsum cumprod sort argsort softmax log_softmax"
     sweep(f"{many} {single} {along}", [*each_dtype([2, 2]), *odd], {"dim": -1})
     sweep(f"{many} {single} {along}", [SPOILT], {"dim": 1}, grads=False)
     sweep(f"{many} {single} {along}", [some([2, 3, 2])], {"dim": 1}, {"dim": 3})
@@ -204,7 +239,7 @@ def reductions() -> None:
     sweep("sum amax any var", [some([2, 2])], {"dim": []}, grads=False)
     sweep("sum amax argmax", [some([2, 70])], {"dim": 1}, grads=False)
     sweep(
-        "sum mean prod cumsum softmax log_softmax linalg_vector_norm",
+        "sum mean prod cumsum cumprod softmax log_softmax linalg_vector_norm",
         [some([3], dtype) for dtype in ("float32", "bfloat16", "int32")],
         {"dim": 0, "dtype": "float64"},
     )
@@ -217,7 +252,9 @@ def reductions() -> None:
         [TIES, some([2, 3]), some([2, 0]), given([[0, 0]])],
         *({"ord": order, "dim": [1]} for order in (0, 1, 2, 3, 0.5, -2, INF, -INF)),
     )
-    case("sort", TIES, dim=0, descending=True)
+    sweep("sort argsort", [TIES], {"dim": 0, "descending": True})
+    sweep("cumprod", [some([11]), given([2, 0, 3, 0, -1]), given([0, 2, -3])], {"dim": 0})
+    case("cumprod", given([0, *[2.0**127] * 20]), grads=False, dim=0)
     sweep("topk", [*each_dtype([2, 3])[:-1], some([0, 2]), some([])], {"k": 1}, {"k": 4})
     sweep("topk", [some([3, 2])], {"k": 2, "dim": 0, "largest": False}, {"k": 0})
 
@@ -381,9 +418,192 @@ def indexing() -> None:
     )
 
 
+def repeats() -> None:
+    inputs = [some([2, 1, 3]), some([2, 2], "bfloat16"), some([3], "int32"), some([]), some([0, 2])]
+    spans = [(1, 1), (-2, 2), (0, 0), (3, 0), (2, 2), (0, -1), (-4, 1)]
+    sweep("narrow", inputs, *({"dim": -1, "start": start, "length": length} for start, length in spans))
+    sweep("unbind", inputs, {"dim": -1}, {"dim": 1})
+    sweep("repeat", inputs, *({"repeats": r} for r in ([2], [1, 2], [2, 1, 2], [2, 1, 0, 1], [1, 1, -1], [])))
+    sweep("repeat_interleave", inputs, {"repeats": 2}, {"repeats": 0}, {"repeats": -1})
+    sweep("repeat_interleave", inputs, {"repeats": 3, "dim": 0}, {"repeats": 2, "dim": -1, "output_size": 4})
+    counts = [given(c, "int64") for c in ([2, 0, 4], [2], 2, [1, 5], [3, -1, 4], [[2, 2, 2]], [1, 1, 1])]
+    pairs = [[some([2, 3]), c] for c in [*counts, counts[0].int(), counts[0].float()]]
+    sweep("repeat_interleave", pairs, {"dim": 1, "output_size": 6}, {"output_size": 12})
+    sweep("repeat_interleave", [counts[0], counts[0].int(), counts[4], counts[5]], {"output_size": 6})
+
+
+def advanced_indexing() -> None:
+    table, cube = some([3, 2]), some([2, 3, 2])
+    row, column = given([2, -3, 2], "int64"), given([[1], [-2]], "int32")
+    picks: list[tuple[Tensor, list[Tensor], dict[str, Any]]] = [
+        (table, [row], {}),
+        (table, [row, column], {}),
+        (table, [column], {"dims": [1]}),
+        (table, [given(1, "int64")], {}),
+        (table, [indices([0], 2)], {}),
+        (cube, [column, row], {}),
+        (cube, [row, column], {"dims": [1, 2]}),
+        (cube, [column, indices([3], 2)], {"dims": [0, 2]}),
+        (cube, [column, row, given(0, "int64")], {}),
+    ]
+    for x, where, args in picks:
+        case("index", x, *where, **args)
+        shape = list(run("index", [x, *where], args)[0].shape)
+        values = [some(shape, seed=1), some([], seed=1), some([1, *shape], seed=1), some([*shape[:-1], 1], seed=1)]
+        sweep("index_put", [[x, *where, v] for v in values], args, {**args, "accumulate": True})
+    bad = [[row + 1], [row - 1], [row, row], [row, indices([2], 2)], [row.float()], [row, column, column]]
+    sweep("index", [*([table, *where] for where in bad), [some([0, 2]), row], *([*x, row] for x in each_dtype([3]))])
+    sweep("index_put", [[table, *where, some([])] for where in bad] + [[table, row, some([], "float64")]])
+    sweep("index_put", [[x, row, y] for x, y in each_dtype([3], [3])], {}, {"accumulate": True})
+    masks = [some([3], "bool"), some([3, 2], "bool"), some([2], "bool")]
+    sweep("index_put", [[table, m, some(s, seed=1)] for m in masks for s in ([], [1])], {}, {"accumulate": True})
+    case("index_put", table, masks[0], some([2]))
+    lists = [given(i, "int64") for i in ([1, 0], [1, 1], 1, [], [3, 0], [-1, 0], [[1, 0]])]
+    for dim in (0, 1):
+        sources = [[table, i, some([i.numel(), 2] if dim == 0 else [3, i.numel()], seed=1)] for i in lists]
+        sweep("index_copy", [*sources, [table, lists[0].int(), some([2, 2])], [table, lists[0], some([2, 1])]], {"dim": dim})
+    sweep(
+        "index_copy",
+        [[x, lists[0], y] for x, y in each_dtype([3], [2])]
+        + [[some(a), given(0, "int64"), some(b, seed=1)] for a in ([], [2]) for b in ([], [1])],
+        {"dim": 0},
+    )
+
+
+def scatters() -> None:
+    table = some([3, 2])
+    lists = [indices(shape, 2) for shape in ([2, 2], [3, 1], [1, 3], [0], [4])]
+    lists += [indices([2, 2], 2, "int32"), given([[3]], "int64"), given([[-1]], "int64"), some([2, 2])]
+    sources = [[table, index, some(index.shape, seed=1)] for index in lists]
+    sources += [[x, lists[0], y] for x, y in each_dtype([2, 2], [2, 2])]
+    sources += [[some([]), given(0, "int64"), some([], seed=1)], [table, lists[0], some([2, 2], "float64")]]
+    sweep("scatter", sources, {"dim": 0}, {"dim": -1})
+    sweep("scatter", [group[:2] for group in sources], {"dim": 0, "value": 2.5})
+    sweep("scatter", [[table, lists[0], some([3, 3])], [table, lists[0], some([1, 2])]], {"dim": 0}, grads=False)
+    sweep("scatter", sources[:2], *({"dim": 0, "reduce": how} for how in ("add", "multiply", "amax")), grads=False)
+    case("scatter", table, lists[0], grads=False, dim=0, value=3, reduce="multiply")
+    ways = ("sum", "prod", "mean", "amax", "amin")
+    sweep("scatter_reduce", sources, *({"dim": 0, "reduce": how} for how in ways))
+    crowded = [TIES, given([[0, 0, 0, 2, 0], [1, 1, 0, 1, 1], [2, 2, 1, 1, 2]], "int64")]
+    crowded.append(given([[3, 1, 3, 3, -2], [0, 2, 0, 4, -1], [0, 0, 2, 2, 5]]))
+    sweep(
+        "scatter_reduce",
+        [crowded, [x.long() for x in crowded], sources[1]],
+        *({"dim": 1, "reduce": how, "include_self": own} for how in ways for own in (True, False)),
+    )
+    sweep("scatter_reduce", [[TIES, indices([3, 3], 2), SPOILT]], *({"dim": 0, "reduce": how} for how in ways[3:]), grads=False)
+
+
+def histograms() -> None:
+    classes = [indices(shape, 3) for shape in ([5], [2, 2], [], [0])] + [given([-1], "int64")]
+    sweep("one_hot", [*classes, given([3], "int64"), indices([2], 3, "int32"), some([2])], {"num_classes": 3})
+    sweep("bincount", [*classes, indices([5], 3, "int32"), some([2]), some([2], "bool")], {"minlength": 4}, {"minlength": -1})
+    weighted = [[classes[0], *w] for w in each_dtype([5])] + [[classes[0], some([4])]]
+    sweep("bincount", weighted, {"minlength": 3}, grads=False)
+    inputs = [some([3, 3]), some([4], "float64"), KINKS, given([2, 2]), some([]), some([0]), some([2], "bool")]
+    ranges = [{"bins": 4, "min": -1, "max": 1}, {"bins": 3}, {"bins": 2, "min": 1, "max": 1}]
+    sweep("histc", inputs, *ranges, {"bins": 0}, {"min": 1, "max": 0}, {"max": INF}, grads=False)
+    sweep("histc", [EDGES], *ranges, grads=False)
+
+
+def contractions() -> None:
+    sweep("outer", [*each_dtype([2], [3]), shaped([1], [0]), shaped([2, 1], [2]), [some([2], "int64"), some([2])]])
+    batches = [shaped(bias, [2, 2, 1], [2, 1, 3]) for bias in ([], [3], [2, 1, 1], [2], [1, 2, 2, 3])]
+    batches += [*each_dtype([2, 1, 2], [2, 1, 3], [2, 3, 2]), shaped([1], [1, 1, 2], [2, 2, 1]), shaped([1], [1, 2], [2, 1])]
+    sweep("baddbmm", batches, {}, {"alpha": 2, "beta": -3})
+    equations: list[tuple[str, list[Shape]]] = [
+        ("bqd,bkd->bqk", [[2, 2, 3], [2, 1, 3]]),
+        ("ij, jk", [[2, 3], [3, 2]]),
+        ("bA", [[2, 3]]),
+        ("ii", [[3, 3]]),
+        ("iji->ij", [[2, 3, 2]]),
+        ("ii,i->i", [[2, 2], [1]]),
+        ("ij,k->i", [[2, 3], [2]]),
+        ("ij,j->i", [[2, 3], [1]]),
+        ("...i,...i->...", [[2, 1, 3], [2, 3]]),
+        ("i...j,j", [[2, 2, 3], [3]]),
+        ("...i->", [[2, 3]]),
+        ("a,ab,b,->b", [[2], [2, 3], [3], []]),
+        ("ij,jk,ki", [[2, 3], [3, 2], [2, 2]]),
+        ("ij,jk", [[2, 0], [0, 2]]),
+        ("", [[]]),
+        ("inf", [[2, 1, 3]]),
+        *((bad, [[2, 3]]) for bad in ("i", "ijk", "ii", "i1", "ij->k", "ij->ii", "ij,j", "..j", "...i...", "ij-i")),
+        ("ij,j", [[2, 3], [2]]),
+    ]
+    for equation, operands in equations:
+        case("einsum", *shaped(*operands), equation=equation)
+    pairs = [*each_dtype([2, 2], [2]), [some([2, 2]), some([2], "float64")]]
+    sweep("einsum", pairs, {"equation": "ij,j->i"}, {"equation": "ij,j->ij"})
+    sweep("einsum", each_dtype([2, 2]), {"equation": "ij->j"})
+    # PyTorch needs each group's rows to start at a multiple of 16 bytes, and leaves what no group has unset.
+    offs = given([4, 4, 8], "int32")
+    forms = [shaped([8, 4], [3, 4, 4]), shaped([4, 8], [8, 4]), shaped([3, 4, 4], [4, 8])]
+    sweep("grouped_mm", [[*pair, ends] for pair in forms for ends in (offs, offs.long(), offs[None])] + forms)
+    stacks = shaped([2, 4, 4], [2, 4, 4])
+    sweep("grouped_mm", [stacks, [*stacks, offs[1:]], [*forms[0], offs[1:]], [*shaped([8, 4], [3, 8, 4]), offs]])
+
+
+def windows() -> None:
+    lines = shaped([2, 2, 5], [4, 2, 2], [4])
+    slides: list[dict[str, Any]] = [{}, {"stride": 2, "padding": 1}, {"dilation": 3, "padding": "same"}, {"padding": "valid"}]
+    bad: list[dict[str, Any]] = [{"stride": 0}, {"padding": -1}, {"dilation": 0}, {"dilation": 5}, {"groups": 0}, {"groups": 2}]
+    sweep("conv1d", [lines], *slides, *bad, {"padding": "same", "stride": 2}, {"padding": "full"}, {"stride": [1, 1, 1]})
+    sweep("conv1d", [*each_dtype([1, 3], [1, 1, 2], [1]), [some([1, 3]), some([1, 1, 2], "float64")]])
+    odd = [([0, 1, 3], [1, 1, 2]), ([1, 1, 0], [1, 1, 1]), ([1, 3], [0, 1, 1]), ([3], [1, 1, 1]), ([1, 3], [1, 1])]
+    sweep("conv1d", [shaped(*pair) for pair in odd] + [shaped([1, 3], [2, 1, 2], [1])])
+    sweep("conv1d", [shaped([2, 4, 3], [2, 2, 2], [2]), shaped([2, 3], [4, 1, 2]), shaped([2, 3], [3, 1, 1])], {"groups": 2})
+    planes = [shaped([2, 2, 3, 4], [2, 2, 2, 3], [2]), shaped([1, 3, 4], [2, 1, 1, 2])]
+    sweep("conv2d", planes, {}, {"stride": [2, 1], "padding": [0, 1], "dilation": [2, 1]}, {"padding": "same"})
+    case("conv2d", *shaped([1, 2, 3, 3], [4, 1, 2, 2], [4]), groups=2, stride=2, padding=1)
+    pools = "max_pool2d avg_pool2d"
+    odd_planes = [some(shape) for shape in ([0, 1, 2, 2], [1, 0, 2, 2], [0, 2, 2], [2, 2], [1, 1, 2])]
+    sweep(pools, [*each_dtype([1, 2, 3]), *odd_planes, TIES[None]], {"kernel_size": 2})
+    shared: list[dict[str, Any]] = [
+        {"kernel_size": [2, 3], "stride": 1},
+        {"kernel_size": 3, "stride": [2, 3], "padding": 1, "ceil_mode": True},
+        {"kernel_size": 2, "padding": [1, 0], "ceil_mode": True},
+    ]
+    plane = some([2, 1, 4, 5])
+    sweep(pools, [plane], *shared, {"kernel_size": 0}, {"kernel_size": 2, "padding": 2}, {"kernel_size": 2, "stride": 0})
+    sweep("max_pool2d", [plane, TIES[None]], *({**args, "return_indices": True} for args in shared))
+    case("max_pool2d", plane, kernel_size=2, dilation=[2, 1], padding=1)
+    case("max_pool2d", SPOILT[None], kernel_size=2, stride=1, padding=1)
+    sweep("avg_pool2d", [plane], *({**args, "count_include_pad": False} for args in shared))
+    sweep("avg_pool2d", [plane], *({**shared[1], "divisor_override": divisor} for divisor in (-2, 0)))
+
+
+def channel_norms() -> None:
+    inputs = [shaped([3, 4]), shaped([2, 4, 2], [4]), shaped([2, 2, 1, 3], [2], [2]), shaped([2, 4], [3]), shaped([4])]
+    inputs += [*each_dtype([3, 2, 2], [2])[1:2], [some([3, 2], "int64")], [some([3, 2]), some([2], "float64")]]
+    sweep("batch_norm", [*inputs, shaped([1, 2]), shaped([0, 2])], {}, {"eps": 0.5}, {"eps": 0.0})
+    sweep("group_norm", inputs, {"num_groups": 2, "eps": 0.25}, {"num_groups": 1, "eps": 0.5}, {"num_groups": 3})
+    halves = [[some([3, 2, 2], dtype), some([2], weight)] for dtype in DTYPES[2:4] for weight in (dtype, "float32")]
+    sweep("batch_norm", halves, grads=False)
+    sweep("group_norm", halves, {"num_groups": 2}, grads=False)
+
+
+def elementwise_losses() -> None:
+    kinds = [{"reduction": reduction} for reduction in ("none", "mean", "sum")]
+    pairs = [shaped([2, 3], [2, 3]), shaped([2], [2, 2]), shaped([0], [0]), shaped([], []), shaped([2], [3])]
+    typed = [*each_dtype([2], [2]), [some([2]), some([2], "float64")]]
+    sweep("smooth_l1_loss", pairs, *kinds)
+    sweep("smooth_l1_loss", [*typed, [KINKS, KINKS * 0]], {"beta": 0.5}, {"beta": 0.0}, {"beta": -1.0})
+    sweep("kl_div", [[x, y.abs()] for x, y in pairs], *kinds, {"reduction": "batchmean"})
+    sweep("kl_div", [pairs[0], *typed], {"log_target": True})
+    case("kl_div", KINKS, KINKS, grads=False, reduction="none")
+    binary = "binary_cross_entropy_with_logits"
+    weighted = [shaped([2, 3], [2, 3], *weights) for weights in ([[3]], [[2, 1], [3]], [[2]], [[2, 2, 3]])]
+    sweep(binary, pairs + weighted, *kinds)
+    sweep(binary, [*typed, [given([-200, 200, 0]), given([1, 1, 0.5])]], {"reduction": "none"})
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
-    for family in (pointwise, reductions, products, layers, shapes, indexing):
+    for family in (
+        *(pointwise, bits, reductions, products, contractions, layers, channel_norms, elementwise_losses, windows),
+        *(shapes, repeats, indexing, advanced_indexing, scatters, histograms),
+    ):
         family()
     lines = ",\n".join(json.dumps(entry, separators=(",", ":")) for entry in cases)
     operands = ",\n".join(tensors)

@@ -23,6 +23,8 @@ struct Arithmetic {
   std::string text;
   /// `size` is that of the dimension that is read. A position outside it gives the equation's `number`.
   std::function<int64_t(int64_t index, int64_t size)> position;
+  /// What each step of a subscript's `inner` index adds to the position.
+  int64_t inner_step = 1;
 };
 
 /// Where one dimension of a tensor is read.
@@ -43,6 +45,8 @@ struct Subscript {
   Kind kind = Kind::Plain;
   int index = -1;
   std::shared_ptr<const Arithmetic> arithmetic;
+  /// A second index of a Computed subscript, which runs through a window; -1 if it has none.
+  int inner = -1;
 };
 
 struct Read {
@@ -92,8 +96,10 @@ struct Equation {
   /// The dtype that a Map takes its operands in.
   DType compute = DType::Bool;
   Folding folding = Folding::Sum;
-  /// Whether a Fold of no elements is refused.
+  /// Whether a Fold of no elements is refused, or a Requirement whose bound indices take no values.
   bool needs_elements = false;
+  /// Whether a Requirement refuses some values of its read.
+  bool checks_values = false;
   /// A Constant, what a Move or Lookup gives where it reads nothing, a norm's order, or whether an Order descends.
   std::optional<Scalar> number;
   int dim = 0;

@@ -142,6 +142,10 @@ Expr positions(Expr x, int dim) {
   return x.formula->add(std::move(equation));
 }
 
+Expr counting(Formula& formula, const Extent& length) {
+  return formula.add(shaped(Kind::Position, DType::Int64, {length}));
+}
+
 Expr count(Expr x, const Dims& dims) {
   Equation equation{Kind::Count, is_floating(x.dtype()) ? x.dtype() : DType::Float32};
   equation.reads = {read_all(x, At::Unread)};
@@ -234,6 +238,17 @@ Expr indexed(Expr x, int dim, const std::optional<Extent>& extent, Arithmetic ar
   return x.formula->add(std::move(equation));
 }
 
+Expr windows(Expr x, int dim, const Extent& count, const Extent& size, Arithmetic start, std::optional<Scalar> fill) {
+  Extents shape = x.shape();
+  shape.at(dim) = count;
+  shape.push_back(size);
+  Equation equation = shaped(Kind::Move, x.dtype(), std::move(shape));
+  equation.reads.emplace_back(read_plainly(x)).subscripts[dim] = {
+      At::Computed, dim, std::make_shared<const Arithmetic>(std::move(start)), x.ndim()};
+  equation.number = fill;
+  return x.formula->add(std::move(equation));
+}
+
 Expr resized(Expr x, int dim, const Extent& extent) {
   return indexed(x, dim, extent, {"{}", [](int64_t index, int64_t /*size*/) { return index; }}, Scalar(false));
 }
@@ -294,6 +309,19 @@ Expr elements_at(Expr table, int dim, Expr index, const std::optional<Expr>& hel
   return add_lookup(std::move(equation), table, dim, held);
 }
 
+Expr broadcast_rows_at(Expr table, int dim, Expr index, const std::optional<Expr>& held) {
+  Extents shape;
+  broadcast_into(shape, table, dim);
+  broadcast_into(shape, index, index.ndim());
+  Equation equation = shaped(Kind::Lookup, table.dtype(), shape);
+  equation.reads = {read_broadcast(table, dim, shape), read_broadcast(index, index.ndim(), shape)};
+  std::vector<Subscript>& subscripts = equation.reads[0].subscripts;
+  subscripts.emplace_back();
+  for (int d = dim + 1; d < table.ndim(); ++d) subscripts.push_back({At::Plain, add_index(equation, table.extent(d))});
+  equation.ndim = static_cast<int>(equation.extents.size());
+  return add_lookup(std::move(equation), table, dim, held);
+}
+
 Expr sorting_order(Expr x, int dim, bool descending) {
   Equation equation = shaped(Kind::Order, DType::Int64, x.shape());
   equation.reads.emplace_back(read_plainly(x)).subscripts.at(dim).kind = At::Whole;
@@ -317,6 +345,16 @@ void require_aligned(Expr a, int dim_of_a, Expr b, int dim_of_b) {
 
 void require_same_shape(Expr a, Expr b) {
   a.formula->add({.kind = Kind::Requirement, .extents = a.shape(), .reads = {read_plainly(a), read_plainly(b)}});
+}
+
+void require_nonempty(Expr x, int dim) {
+  Equation equation{.kind = Kind::Requirement, .reads = {read_all(x, At::Unread)}, .needs_elements = true};
+  equation.reads[0].subscripts.at(dim) = {At::Plain, add_index(equation, x.extent(dim))};
+  x.formula->add(std::move(equation));
+}
+
+void require_values(Expr x) {
+  x.formula->add({.kind = Kind::Requirement, .reads = {read_all(x, At::Unread)}, .checks_values = true});
 }
 
 }  // namespace shardsim::internal::formula

@@ -29,6 +29,8 @@ Expr constant_like(Expr x, Scalar value, DType dtype);
 
 /// 0, 1, ... along `dim`, in a shape that broadcasts against `x`.
 Expr positions(Expr x, int dim);
+/// 0, 1, ... `length` - 1, which is as long on every rank.
+Expr counting(Formula& formula, const Extent& length);
 /// The number of elements along `dims`, as a 0-dim float.
 Expr count(Expr x, const Dims& dims);
 
@@ -56,6 +58,9 @@ Expr stretched(Expr x, const Extents& shape, uint32_t literal);
 /// Reads `dim` by `arithmetic`. It then has `extent`, or is dropped if there is none.
 Expr indexed(Expr x, int dim, const std::optional<Extent>& extent, Arithmetic arithmetic,
              std::optional<Scalar> fill = {});
+/// `count` windows along `dim`, which begin at `start`. A new last dimension of `size` runs through each.
+Expr windows(Expr x, int dim, const Extent& count, const Extent& size, Arithmetic start,
+             std::optional<Scalar> fill = {});
 /// The first `extent` positions of `dim`, and zeros past its end.
 Expr resized(Expr x, int dim, const Extent& extent);
 Expr joined(const Exprs& parts, int dim);
@@ -69,6 +74,8 @@ Expr merged(Expr x, int first, int last);
 Expr rows_at(Expr table, int dim, Expr index, const std::optional<Expr>& held = {});
 /// As torch.gather.
 Expr elements_at(Expr table, int dim, Expr index, const std::optional<Expr>& held = {});
+/// As `rows_at`, but the dimensions of `index` broadcast with those of `table` before `dim`.
+Expr broadcast_rows_at(Expr table, int dim, Expr index, const std::optional<Expr>& held = {});
 Expr sorting_order(Expr x, int dim, bool descending);
 
 /// The op refuses any other size in `dims` than one device has.
@@ -76,5 +83,9 @@ void require_whole(Expr x, const Dims& dims);
 /// The op refuses these two dimensions unless they have one size, even where that is 1.
 void require_aligned(Expr a, int dim_of_a, Expr b, int dim_of_b);
 void require_same_shape(Expr a, Expr b);
+/// The op refuses an `x` that is empty along `dim`.
+void require_nonempty(Expr x, int dim);
+/// The op refuses some values of `x`, as a lookup does those of its index.
+void require_values(Expr x);
 
 }  // namespace shardsim::internal::formula

@@ -62,6 +62,10 @@ std::string Spelling::element(const Equation& equation, const Read& read) const 
       parts.push_back(element(equation, equation.reads[1]));
     } else if (subscript.kind == Subscript::Kind::Computed) {
       parts.push_back(replaced(subscript.arithmetic->text, "{}", index));
+      if (subscript.inner < 0) continue;
+      const int64_t step = subscript.arithmetic->inner_step;
+      parts.back() += step == 1 ? " + " : fmt::format(" + {} * ", step);
+      parts.back() += letter(subscript.inner);
     } else if (subscript.kind == Subscript::Kind::Whole && equation.kind != Equation::Kind::Lookup) {
       parts.emplace_back(":");
     } else {
@@ -95,11 +99,12 @@ std::string Spelling::right_side(int equation) const {
     case Equation::Kind::Constant:
       return to_string(*own.number);
     case Equation::Kind::Position:
-      return fmt::format("the position i in {}", elements[0]);
+      return elements.empty() ? "i" : fmt::format("the position i in {}", elements[0]);
     case Equation::Kind::Count:
       return fmt::format("the count of {} in {}", bound.empty() ? "elements" : bound, elements[0]);
     case Equation::Kind::Requirement:
-      return fmt::format("the check of the sizes of {}", fmt::join(elements, " and "));
+      return fmt::format("the check of the {} of {}", own.checks_values ? "values" : "sizes",
+                         fmt::join(elements, " and "));
     case Equation::Kind::Map:
       return mapped(equation, elements);
     case Equation::Kind::Fold:

@@ -204,6 +204,9 @@ std::vector<AxisRule> derive_rules(const Op& op, const RuleCall& call) {
     write_formula(formula, op, call);
   } catch (const formula::NoFormula&) {
     return {};
+  } catch (const Refusal&) {
+    // The op has accepted the call, so this is a term of the formula with more dimensions than a tensor may have.
+    return {};
   }
   return RuleDeriver(formula, call).derive();
 }

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/base/text.hpp"
 
@@ -35,6 +36,7 @@ ArgValue checked(const Op& op, const Param& param, const ArgValue& value) {
     case Param::Type::Integers:
       if (is_whole(number)) return Integers{number->integer()};
       if (is_list) return value;
+      if (word != nullptr && !param.choices.empty()) return checked_word(param, *word);
       wanted = "a list of integers";
       break;
     case Param::Type::IntegerOrIntegers:
@@ -61,6 +63,12 @@ ArgValue checked(const Op& op, const Param& param, const ArgValue& value) {
     case Param::Type::DType:
       if (word != nullptr) return std::string(name_of(parse_dtype(*word)));
       wanted = "the name of a dtype";
+      break;
+    case Param::Type::Text:
+      if (word != nullptr) return value;
+      // A file's "inf" and "nan" have been read as numbers.
+      if (number != nullptr && !std::isfinite(number->real())) return to_string(*number);
+      wanted = "a string";
       break;
   }
   refuse("\"{}\" of {} must be {}", param.name, op.name, wanted);

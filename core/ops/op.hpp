@@ -20,13 +20,13 @@ using formula::Exprs;
 
 /// One argument of an op that is not a tensor.
 struct Param {
-  enum class Type : uint8_t { Integer, Integers, IntegerOrIntegers, Number, Flag, Word, DType };
+  enum class Type : uint8_t { Integer, Integers, IntegerOrIntegers, Number, Flag, Word, DType, Text };
 
   std::string name;
   Type type;
   /// Empty if the argument is required; None if it may be left out and has no default.
   std::optional<ArgValue> fallback;
-  /// The values that a Word may take.
+  /// The values that a Word may take, or that may stand in place of Integers.
   std::vector<std::string> choices;
   /// Other names that PyTorch gives it.
   std::vector<std::string> aliases;
@@ -110,8 +110,10 @@ class Composition;
 /// Everything that the engine knows of an op. Functions throw Refusal for a call that PyTorch refuses.
 struct Op {
   std::string name;
-  /// The names of the tensor operands, in ATen's order. The last repeats if `most_operands` is larger.
+  /// The names of the tensor operands, in ATen's order. One repeats if `most_operands` is larger.
   std::vector<std::string> operands;
+  /// How many operands follow the one that repeats.
+  int operands_after_repeat = 0;
   int least_operands = 1;
   int most_operands = 1;
   std::vector<Param> params;

@@ -15,10 +15,11 @@ inline constexpr std::string_view foreach_prefix = "_foreach_";
 /// The built-in ops, and those that a user has added to this registry. Cheap to make and to copy.
 class Registry {
  public:
-  /// Refuses a name that is taken.
+  /// Refuses a name that is taken, but for that of a built-in op that is newer than the first release.
   void add(std::shared_ptr<const Op> op);
 
-  /// Accepts `aten.mm.default`, `aten::mm` and `torch.mm` for `mm`. Null for an unknown or internal op.
+  /// Accepts `aten.mm.default`, `aten::mm` and `torch.mm` for `mm`, and `clamp_` for `clamp`. Null for an unknown or
+  /// internal op.
   std::shared_ptr<const Op> find(std::string_view name) const;
   /// As `find`, but refuses an unknown name and suggests the nearest.
   std::shared_ptr<const Op> get(std::string_view name) const;

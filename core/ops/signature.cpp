@@ -33,8 +33,9 @@ Scalar parse_number(std::string_view text) {
 
 Param::Type param_type(std::string_view type) {
   if (type == "int") return Param::Type::Integer;
-  if (type == "int[]") return Param::Type::Integers;
+  if (type == "int[]" || type.starts_with("int[]|{")) return Param::Type::Integers;
   if (type == "int|int[]") return Param::Type::IntegerOrIntegers;
+  if (type == "str") return Param::Type::Text;
   if (type == "bool") return Param::Type::Flag;
   if (type == "dtype") return Param::Type::DType;
   return type.starts_with('{') ? Param::Type::Word : Param::Type::Number;
@@ -43,11 +44,16 @@ Param::Type param_type(std::string_view type) {
 Param make_param(std::string_view type, std::string_view names, std::string_view fallback, bool optional) {
   Param param{std::string(take_until(names, "|")), param_type(type)};
   param.aliases = alternatives(names);
-  if (param.type == Param::Type::Word) param.choices = alternatives(type.substr(1, type.size() - 2));
+  if (type.ends_with('}')) {
+    take_until(type, "{");
+    param.choices = alternatives(take_until(type, "}"));
+  }
   if (optional) {
     param.fallback.emplace();
   } else if (!fallback.empty() && param.type == Param::Type::Word) {
     param.fallback.emplace(std::string(fallback));
+  } else if (!fallback.empty() && param.type == Param::Type::Integers) {
+    param.fallback.emplace(Integers{parse_number(fallback).integer()});
   } else if (!fallback.empty()) {
     param.fallback.emplace(parse_number(fallback));
   }
@@ -76,7 +82,12 @@ Signature::Signature(std::string_view declared) {
     Slot slot{std::string(type), std::string(names.substr(0, names.find('|'))), only_tensor || either};
     if (slot.takes_tensor) {
       op.operands.push_back(slot.name);
-      op.most_operands = type.ends_with("...") ? std::numeric_limits<int>::max() : op.most_operands + 1;
+      constexpr int unlimited = std::numeric_limits<int>::max();
+      if (op.most_operands == unlimited) {
+        ++op.operands_after_repeat;
+      } else {
+        op.most_operands = type.ends_with("...") ? unlimited : op.most_operands + 1;
+      }
     }
     if (only_tensor && !optional) ++op.least_operands;
     if (!only_tensor) op.params.push_back(make_param(type, names, fallback, optional || either));

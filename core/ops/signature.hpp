@@ -9,7 +9,7 @@ namespace shardsim::internal {
 ///   Tensor, Mask          a tensor in "in". A Mask is bool. `Tensor...` repeats.
 ///   Operand, Fill         a tensor in "in", or a number in "args". A Fill is 0-dim, and takes the result's dtype.
 ///                         A default stands in for an absent one, and takes no part in type promotion.
-///   Scalar, int, int[], int|int[], bool, dtype, {one|other}
+///   Scalar, int, int[], int|int[], bool, dtype, str, {one|other}, int[]|{one|other}
 ///
 /// A `?` after the type lets it be left out, and `name|alias` gives it more names.
 ///

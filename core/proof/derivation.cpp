@@ -130,9 +130,14 @@ std::optional<Obstacle> Derivation::find_refusal(int id) const {
   const Equation& equation = formula_.equations[id];
   const int index = standings_[id].index;
   if (equation.needs_elements && index >= equation.ndim && premises_.condition == Condition::Always) {
+    if (equation.kind == Equation::Kind::Requirement)
+      return Obstacle{id, "the op refuses an empty shard of {i}", index};
     return Obstacle{id, "there is no {f} over an empty shard of {i}", index};
   }
   const auto is_copy = [&](const Read& read) { return standings_[read.source].relation.is_exact_copy(); };
+  if (equation.checks_values && !is_copy(equation.reads[0])) {
+    return Obstacle{id, "the op may refuse a rank's values, which are not one device's"};
+  }
   if (equation.kind == Equation::Kind::Lookup &&
       !std::all_of(equation.reads.begin() + 1, equation.reads.end(), is_copy)) {
     return Obstacle{id, "the ranks may not look up one device's positions"};

@@ -112,6 +112,7 @@ DType checked_type(const FunctorInfo& functor, Inputs inputs) {
   const Types types = functor.spec.types;
   if (types == Types::Numeric && call.promoted == DType::Bool) refuse_call(functor, inputs, "it does not take bool");
   if (types == Types::Floating && !is_floating(call.promoted)) refuse_call(functor, inputs, "it takes only floats");
+  if (types == Types::Integral && is_floating(call.promoted)) refuse_call(functor, inputs, "it does not take floats");
   if (const char* cause = functor.objection != nullptr ? functor.objection(call) : nullptr) {
     refuse_call(functor, inputs, cause);
   }
@@ -168,6 +169,7 @@ Tensor apply_functor(int functor, Inputs inputs) {
     all[i] = narrowed;
     return apply_functor(functor, {all.data(), inputs.size()});
   }
+  if (functor == functor_id<functors::BitwiseNot> && dtype == DType::Bool) functor = functor_id<functors::LogicalNot>;
   const bool is_predicate = info.spec.types == Types::Predicate;
   Tensor output = empty_result(inputs, is_predicate ? DType::Bool : dtype);
   if (info.spec.divides && !is_floating(dtype) && output.numel() > 0 && holds_zero(inputs[1])) {

@@ -36,12 +36,15 @@ Node read_list(std::string_view text) {
                      std::string(command_line_name));
 }
 
-std::pair<std::string, Node> read_argument(const std::string& text) {
+std::pair<std::string, Node> read_argument(const Op& op, const std::string& text) {
   const size_t equals = text.find('=');
   if (equals == std::string::npos || equals + 1 == text.size())
     refuse("an argument is written name=value, not {}", in_quotes(text));
-  return {text.substr(0, equals),
-          Node::parse(as_json(std::string_view(text).substr(equals + 1)), std::string(command_line_name))};
+  const std::string name = text.substr(0, equals);
+  const std::string value = text.substr(equals + 1);
+  const auto param = std::ranges::find(op.params, name, &Param::name);
+  const bool is_bare_text = param != op.params.end() && param->type == Param::Type::Text && !value.starts_with('"');
+  return {name, Node::parse(is_bare_text ? Node::of(value).dump() : as_json(value), std::string(command_line_name))};
 }
 
 bool gives(const Node::Members& args, const Param& param) {
@@ -62,10 +65,10 @@ bool is_given_as_number(const Op& op, size_t index, const Node::Members& args) {
 Node::Members default_entry(const Registry& registry, std::string_view name, const EntryOverrides& overrides,
                             Node::Members args) {
   const std::shared_ptr<const Op> op = registry.get(name);
-  for (const std::string& text : overrides.args) args.push_back(read_argument(text));
+  for (const std::string& text : overrides.args) args.push_back(read_argument(*op, text));
   const auto given_operands = std::span(op->operands).first(std::min(op->operands.size(), overrides.inputs.size()));
   for (const std::string& text : op->default_call.args) {
-    const auto argument = read_argument(text);
+    const auto argument = read_argument(*op, text);
     const auto param = std::ranges::find(op->params, argument.first, &Param::name);
     const bool is_given =
         std::ranges::count(given_operands, argument.first) > 0 || (param != op->params.end() && gives(args, *param));

@@ -19,7 +19,10 @@ std::string schema_of(const Param& param) {
       return defined_as("int_arg");
     case Param::Type::Integers:
     case Param::Type::IntegerOrIntegers:
-      return defined_as("ints_arg");
+      if (param.choices.empty()) return defined_as("ints_arg");
+      return fmt::format(R"({{"anyOf": [{}, {{"enum": {}}}]}})", defined_as("ints_arg"), on_one_line(param.choices));
+    case Param::Type::Text:
+      return R"({"type": "string"})";
     case Param::Type::Number:
       return defined_as("number_arg");
     case Param::Type::Flag:

@@ -183,6 +183,8 @@ class Mutator {
         return random_.one_in(2);
       case Param::Type::Word:
         return random_.pick(param.choices);
+      case Param::Type::Text:
+        return random_.pick(std::array{"ij,jk->ik", "...i,...i", "ii", "i->ii", "ij->", "...,...->...", "a.b", ""});
       case Param::Type::DType:
         return word_like("float32");
       default:

@@ -223,7 +223,8 @@ TEST_CASE("Z3 proves the lemmas of every algebraic functor") {
   WARN("Z3 proved " << proved << " lemmas of " << models.size() << " functors");
   CHECK(fmt::to_string(fmt::join(analytic, ", ")) ==
         "exp, expm1, log, log1p, sqrt, rsqrt, sin, cos, erf, tanh, sigmoid, silu, softplus, gelu, gelu tanh, round, "
-        "pow, _norm_slope");
+        "exp2, log2, logsigmoid, isnan, isfinite, _nan_to_num, pow, _norm_slope, bitwise_not, bitwise_and, bitwise_or, "
+        "bitwise_xor, bitwise_left_shift, bitwise_right_shift");
 }
 
 TEST_CASE("What Z3 is given of a functor is what its kernel computes") {

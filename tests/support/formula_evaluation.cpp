@@ -63,6 +63,7 @@ class EquationEvaluation {
       const Subscript& subscript = read.subscripts[d];
       int64_t position = subscript.index < 0 ? 0 : indices[subscript.index];
       if (subscript.arithmetic) position = subscript.arithmetic->position(position, source.shape()[d]);
+      if (subscript.inner >= 0) position += indices[subscript.inner] * subscript.arithmetic->inner_step;
       if (subscript.kind == Subscript::Kind::LookedUp) position = read_at(1, indices).value().integer();
       if (position < 0 || position >= source.shape()[d]) return std::nullopt;
       flat = flat * source.shape()[d] + position;

@@ -97,6 +97,9 @@ class CompositionWriter {
         return '"' + random_.pick(param.choices) + '"';
       case Param::Type::DType:
         return random_.pick(Choices{R"("float32")", R"("bfloat16")", R"("int64")", R"("int32")", R"("bool")"});
+      case Param::Type::Text:
+        return random_.pick(Choices{R"("ij,jk->ik")", R"("ij,ij->i")", R"("...i,...i")", R"("ii")", R"("ij->j")",
+                                    R"("i,j")", R"("...j,jk,k->...")", R"("...->")"});
       case Param::Type::Integers:
         if (param.name == "size" || param.name == "shape") return target_shape(x);
         if (param.name == "normalized_shape") return fmt::format("[{}]", x.ndim() > 0 ? x.shape().back() : 1);

@@ -13,7 +13,8 @@ namespace {
 std::string describe_operands(const Op& op) {
   std::vector<std::string> names = op.operands;
   for (size_t i = op.least_operands; i < names.size(); ++i) names[i] = fmt::format("[{}]", names[i]);
-  return fmt::format("{}{}", fmt::join(names, ", "), op.most_operands > std::ssize(names) ? "..." : "");
+  if (op.most_operands > std::ssize(names)) names[names.size() - 1 - op.operands_after_repeat] += "...";
+  return fmt::to_string(fmt::join(names, ", "));
 }
 
 std::string describe_param(const Param& param) {
@@ -54,7 +55,8 @@ std::string describe_named(const Registry& registry, const std::vector<std::stri
   std::string text;
   for (const std::string& name : names) {
     const std::string plain = plain_op_name(name);
-    if (std::ranges::count(known, plain) == 0 && !plain.starts_with(foreach_prefix)) refuse_unknown("op", plain, known);
+    if (std::ranges::count(known, plain) == 0 && !registry.find(name) && !plain.starts_with(foreach_prefix))
+      refuse_unknown("op", plain, known);
     text += describe_op_or_step(registry, name);
   }
   return text;

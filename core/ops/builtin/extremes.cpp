@@ -194,6 +194,13 @@ void declare_extremes(Catalog& catalog) {
         return in_order(call.inputs[0], dim_arg(call.inputs[0], call.args), call.args.flag("descending"), {});
       })
       .gradient(picked_gradient);
+  catalog.add("argsort(Tensor self, int dim=-1, bool descending=false, bool stable=false)")
+      .forward([](Operands in, const Args& args) {
+        return reshape(argsort(at_least_1d(in[0]), dim_arg(in[0], args), args.flag("descending")), in[0].shape());
+      })
+      .formula([](const Exprs& in, const Args& args) {
+        return with_dims_of(in[0], sorting_order(at_least_1d(in[0]), dim_arg(in[0], args), args.flag("descending")));
+      });
   catalog.add("topk(Tensor self, int k, int dim=-1, bool largest=true, bool sorted=true) like k=2")
       .forward([](Operands in, const Args& args) {
         if (in[0].dtype() == DType::Bool) refuse("topk does not take {}", describe(in[0]));

@@ -1,13 +1,9 @@
 #include "core/ops/declaration.hpp"
+#include "core/ops/indices.hpp"
 #include "core/tensor/pointwise.hpp"
 
 namespace shardsim::internal {
 namespace {
-
-void require_index(std::string_view op, const Tensor& index) {
-  if (index.dtype() != DType::Int64 && index.dtype() != DType::Int32)
-    refuse("{} needs an integer index, not {}", op, describe(index));
-}
 
 /// A vector of indices as `gather` takes them: repeated over the other dimensions of `table`.
 Tensor spread_along(const Tensor& table, int dim, const Tensor& index) {
@@ -18,16 +14,6 @@ Tensor spread_along(const Tensor& table, int dim, const Tensor& index) {
   strides[dim] = flat.strides()[0];
   check_shape(shape);
   return flat.strided(shape, strides);
-}
-
-/// Refuses an index that reaches past `x` in a dimension other than `free_dim`.
-void require_within(std::string_view op, const Tensor& index, const Tensor& x, int free_dim) {
-  const Dims wanted = at_least_1d(index).shape();
-  const Dims held = at_least_1d(x).shape();
-  bool fits = wanted.size() == held.size();
-  for (int d = 0; fits && d < held.size(); ++d) fits = d == free_dim || wanted[d] <= held[d];
-  if (!fits && index.numel() > 0)
-    refuse("{}: an index of shape {} does not fit shape {}", op, to_string(index.shape()), to_string(x.shape()));
 }
 
 /// Only an empty index may have other dimensions than the tensors that it indexes.
@@ -186,11 +172,6 @@ void declare_lookup(Catalog& catalog) {
 void check_addition(std::string_view op, Operands in) {
   require_index(op, in[1]);
   if (in[0].dtype() != in[2].dtype()) refuse("{} cannot add {} into {}", op, describe(in[2]), describe(in[0]));
-}
-
-/// The corner of `source` that `index` covers.
-Tensor covered(const Tensor& source, const Tensor& index) {
-  return box(at_least_1d(source), Dims::filled(index.ndim(), 0), index.shape());
 }
 
 Tensor scatter_add_forward(Operands in, const Args& args) {

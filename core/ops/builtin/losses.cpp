@@ -37,6 +37,104 @@ void mse_rules(RuleSet& rules) {
       averages ? Contraction{Placement::partial(Reduction::Avg), Condition::Even} : Contraction{Placement::partial()});
 }
 
+Term smooth_l1_loss(const Terms& in, const Args& args) {
+  const DType dtype = promote(in[0].dtype(), in[1].dtype());
+  require_floating("smooth_l1_loss", Tensor::abstract(in[0].shape(), dtype));
+  const double beta = args.real("beta");
+  if (!(beta >= 0)) refuse("smooth_l1_loss does not support a negative beta, such as {}", beta);
+  const Term gaps = (in[0].to(compute_type(dtype)) - in[1].to(compute_type(dtype))).reduced().call("abs");
+  if (beta == 0) return reduced_loss(gaps, args).to(dtype);
+  const Term is_near = gaps.with_number("lt", beta);
+  const Term curved = gaps.where(is_near, 0).call("square") * 0.5 / beta;
+  return reduced_loss(is_near.with("where", {curved, gaps + -0.5 * beta}), args).to(dtype);
+}
+
+Expr smooth_l1_formula(const Exprs& in, const Args& args) {
+  const DType dtype = promote(in[0].dtype(), in[1].dtype());
+  const double beta = args.real("beta");
+  const Expr x = converted(in[0], dtype);
+  const Expr gaps = map<functors::Abs>(x - converted(in[1], dtype));
+  if (beta == 0) return reduced_loss(gaps, args);
+  const Expr is_near = map<functors::Lt>(gaps, beta);
+  const Expr curved = map<functors::Square>(gaps) * 0.5 / beta;
+  return reduced_loss(map<functors::Where>(is_near, curved, gaps - 0.5 * beta), args);
+}
+
+Term kl_div(const Terms& in, const Args& args) {
+  for (const Term& operand : in) require_floating("kl_div", operand.outline());
+  const DType dtype = promote(in[0].dtype(), in[1].dtype());
+  const Term x = in[0].widened();
+  const Term target = in[1].reduced().widened();
+  const bool has_logs = args.flag("log_target");
+  const Term weights = has_logs ? target.call("exp") : target;
+  const Term logs = has_logs ? target : target.where(target.with_number("ne", 0), 1).call("log");
+  const Term losses = weights * (logs - x);
+  if (args.word("reduction") != "batchmean") return reduced_loss(losses, args).to(dtype);
+  return (losses.call("sum") / (x.ndim() > 0 ? x.shape()[0] : 1)).to(dtype);
+}
+
+Expr kl_div_formula(const Exprs& in, const Args& args) {
+  const Expr target = in[1];
+  const bool has_logs = args.flag("log_target");
+  const Expr weights = has_logs ? map<functors::Exp>(target) : target;
+  const Expr logs = has_logs ? target : map<functors::Log>(where(map<functors::Ne>(target, 0), target, 1));
+  const Expr losses = weights * (logs - in[0]);
+  if (args.word("reduction") != "batchmean") return reduced_loss(losses, args);
+  const Expr all = sum(losses, dims_between(0, losses.ndim()));
+  return in[0].ndim() > 0 ? all / count(in[0], {0}) : all;
+}
+
+/// The operands of `binary_cross_entropy_with_logits` that are its weights; 0 for one that is not a tensor.
+struct BinaryWeights {
+  BinaryWeights(size_t count, const Args& args) {
+    size_t next = 2;
+    if (!args.has("weight") && next < count) weight = next++;
+    if (!args.has("pos_weight") && next < count) pos_weight = next++;
+    if (next < count) refuse("binary_cross_entropy_with_logits is given a weight both in \"in\" and in \"args\"");
+  }
+
+  size_t weight = 0;
+  size_t pos_weight = 0;
+};
+
+Term binary_cross_entropy(const Terms& in, const Args& args) {
+  constexpr std::string_view op = "binary_cross_entropy_with_logits";
+  const Dims shape = in[0].shape();
+  for (size_t i = 0; i < in.size(); ++i) {
+    if (i < 2) require_floating(op, in[i].outline());
+    if ((i < 2 ? in[i].shape() : broadcast_shapes(shape, in[i].shape())) == shape) continue;
+    refuse("{} of shape {} cannot take a {} of shape {}", op, to_string(shape), i == 1 ? "target" : "weight",
+           to_string(in[i].shape()));
+  }
+  const BinaryWeights weights(in.size(), args);
+  const Term x = in[0].reduced().widened();
+  const Term target = in[1].reduced().widened();
+  // As two terms of one sign, which do not cancel.
+  Term gains = target * x.call("logsigmoid");
+  if (weights.pos_weight != 0) gains = gains * in[weights.pos_weight];
+  if (args.has("pos_weight")) gains = gains * args.scalar("pos_weight");
+  const Term misses = target + -1;
+  Term losses = misses * x.call("neg").call("logsigmoid") - gains;
+  if (weights.weight != 0) losses = losses * in[weights.weight];
+  if (args.has("weight")) losses = losses * args.scalar("weight");
+  return reduced_loss(losses, args).to(in[1].dtype());
+}
+
+Expr binary_cross_entropy_formula(const Exprs& in, const Args& args) {
+  const BinaryWeights weights(in.size(), args);
+  const Expr x = in[0];
+  require_same_shape(x, in[1]);
+  Expr gains = in[1] * map<functors::LogSigmoid>(x);
+  if (weights.pos_weight != 0) gains = gains * in[weights.pos_weight];
+  if (args.has("pos_weight")) gains = gains * args.scalar("pos_weight");
+  const Expr misses = in[1] - 1;
+  Expr losses = misses * map<functors::LogSigmoid>(map<functors::Neg>(x)) - gains;
+  if (weights.weight != 0) losses = losses * in[weights.weight];
+  if (args.has("weight")) losses = losses * args.scalar("weight");
+  require_same_shape(losses, x);
+  return converted(reduced_loss(losses, args), in[1].dtype());
+}
+
 int class_dim(int ndim) { return ndim == 1 ? 0 : 1; }
 
 void check_classes(std::string_view op, const Terms& in, bool probabilities) {
@@ -164,6 +262,22 @@ void declare_losses(Catalog& catalog) {
       .formula(mse_formula)
       .reduction_length(terms_in_loss)
       .rules(mse_rules);
+  const auto add_elementwise = [&](std::string_view signature, Declaration::Definition definition) {
+    return catalog.add(signature).defined_by(definition, any_is_sharded).reduction_length(terms_in_loss);
+  };
+  add_elementwise("smooth_l1_loss(Tensor self, Tensor target, {none|mean|sum} reduction=mean, Scalar beta=1)",
+                  smooth_l1_loss)
+      .formula(smooth_l1_formula);
+  add_elementwise(
+      "kl_div(Tensor self, Tensor target, {none|mean|sum|batchmean} reduction=mean, bool log_target=false) "
+      "like m,n {shape:[m,n],range:[0,2]}",
+      kl_div)
+      .formula(kl_div_formula);
+  add_elementwise(
+      "binary_cross_entropy_with_logits(Tensor self, Tensor target, Operand weight, Operand pos_weight, "
+      "{none|mean|sum} reduction=mean)",
+      binary_cross_entropy)
+      .formula(binary_cross_entropy_formula);
   catalog
       .add(
           "nll_loss(Tensor self, Tensor target, Tensor? weight, {none|mean|sum} reduction=mean, int ignore_index=-100) "

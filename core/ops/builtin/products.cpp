@@ -70,15 +70,23 @@ TensorOrExpr scaled(const TensorOrExpr& x, Scalar scale) {
   return scale.real() == 1 ? x : x * scale_for(x.dtype(), scale);
 }
 
-Tensor addmm(Operands in, const Args& args) {
-  require_ndim("addmm", in[1], in[2], 2);
+void require_batches(std::string_view op, const Tensor& a, const Tensor& b) {
+  require_ndim(op, a, b, 3);
+  if (a.shape()[0] != b.shape()[0]) {
+    refuse("{} needs one batch size, not shapes {} and {}", op, to_string(a.shape()), to_string(b.shape()));
+  }
+}
+
+/// Of `addmm` or `baddbmm`.
+Tensor added_product(std::string_view op, Operands in, const Args& args) {
   const Tensor product = scaled(matrix_product(in[1], in[2]), args.scalar("alpha"));
-  check_bias("addmm", in[0], in[1], product);
+  check_bias(op, in[0], in[1], product);
   // With a beta of zero, a NaN in `self` is ignored.
   return cast(args.real("beta") == 0 ? product : product + scaled(widened(in[0]), args.scalar("beta")), in[0].dtype());
 }
 
 Expr addmm_formula(const Exprs& in, const Args& args) {
+  if (in[1].ndim() == 3) require_aligned(in[1], 0, in[2], 0);
   const Expr product = scaled(contract(in[1], "mk", in[2], "kn", "mn"), args.scalar("alpha"));
   return with_bias(product, scaled(in[0], args.scalar("beta")));
 }
@@ -135,21 +143,40 @@ void declare_products(Catalog& catalog) {
   });
   add_matmul("bmm(Tensor self, Tensor mat2) like b,m,k b,k,n")
       .forward([](Operands in, const Args& args) {
-        require_ndim("bmm", in[0], in[1], 3);
-        if (in[0].shape()[0] != in[1].shape()[0]) {
-          refuse("bmm needs one batch size, not shapes {} and {}", to_string(in[0].shape()), to_string(in[1].shape()));
-        }
+        require_batches("bmm", in[0], in[1]);
         return matmul(in, args);
       })
       .formula([](const Exprs& in, const Args& args) {
         require_aligned(in[0], 0, in[1], 0);
         return matmul_formula(in, args);
       });
-  catalog.add("addmm(Tensor self, Tensor mat1, Tensor mat2, Scalar beta=1, Scalar alpha=1) like n m,k k,n")
-      .forward(addmm)
-      .formula(addmm_formula)
-      .gradient(addmm_gradient)
-      .reduction_length([](const RuleCall& call) { return call.inputs[1].shape().back() + 1; });
+  const auto add_addition = [&](std::string_view signature) {
+    return catalog.add(signature)
+        .formula(addmm_formula)
+        .gradient(addmm_gradient)
+        .reduction_length([](const RuleCall& call) { return call.inputs[1].shape().back() + 1; });
+  };
+  add_addition("addmm(Tensor self, Tensor mat1, Tensor mat2, Scalar beta=1, Scalar alpha=1) like n m,k k,n")
+      .forward([](Operands in, const Args& args) {
+        require_ndim("addmm", in[1], in[2], 2);
+        return added_product("addmm", in, args);
+      });
+  add_addition(
+      "baddbmm(Tensor self, Tensor batch1, Tensor batch2, Scalar beta=1, Scalar alpha=1) like b,m,n b,m,k b,k,n")
+      .forward([](Operands in, const Args& args) {
+        require_batches("baddbmm", in[1], in[2]);
+        return added_product("baddbmm", in, args);
+      });
+  catalog.add("outer(Tensor self, Tensor vec2) like m n")
+      .forward([](Operands in, const Args& /*args*/) {
+        require_ndim("outer", in[0], in[1], 1);
+        return unsqueeze(in[0], 1) * in[1];
+      })
+      .formula([](const Exprs& in, const Args& /*args*/) { return with_unit_dim(in[0], 1) * in[1]; })
+      .gradient([](const GradientCall& call, size_t input) {
+        const Tensor& grad = call.output_grads[0];
+        return wide_matmul(input == 0 ? grad : transposed(grad), cast(call.inputs[1 - input], grad.dtype()));
+      });
   catalog.add("linear(Tensor input, Tensor weight, Tensor? bias) like m,k n,k")
       .forward(linear)
       .formula(linear_formula)

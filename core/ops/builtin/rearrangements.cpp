@@ -156,6 +156,34 @@ Tensor pieces_gradient(const GradientCall& call, size_t /*input*/) {
   return concatenate(parts, dim_arg(call.inputs[0], call.args));
 }
 
+Tensors unbind(Operands in, const Args& args) {
+  const Tensor& x = in[0];
+  const int dim = existing_dim("unbind", x, args);
+  if (x.shape()[dim] == 0)
+    refuse("unbind of the empty dimension {} of shape {} has no output", dim, to_string(x.shape()));
+  Tensors pieces = split_evenly(x, dim, 1, x.shape()[dim]);
+  for (Tensor& piece : pieces) piece = reshape(piece, reduced_shape(x.shape(), {dim}, false));
+  return pieces;
+}
+
+Exprs unbind_formula(const FormulaCall& call) {
+  Exprs pieces;
+  for (int64_t piece = 0; piece < static_cast<int64_t>(call.outputs); ++piece) {
+    pieces.push_back(indexed(call.inputs[0], dim_arg(call.inputs[0], call.args), std::nullopt,
+                             {std::to_string(piece), [piece](int64_t /*index*/, int64_t /*size*/) { return piece; }}));
+  }
+  return pieces;
+}
+
+Tensor unbind_gradient(const GradientCall& call, size_t /*input*/) {
+  const Tensor& like = *std::ranges::find_if(call.output_grads, &Tensor::defined);
+  const Tensor nothing = expand(zeros({}, like), like.shape());
+  const int dim = dim_arg(call.inputs[0], call.args);
+  Tensors parts;
+  for (const Tensor& grad : call.output_grads) parts.push_back(unsqueeze(grad.defined() ? grad : nothing, dim));
+  return concatenate(parts, dim);
+}
+
 Tensor rolled(const Tensor& x, int dim, int64_t shift, bool backwards) {
   const int64_t size = x.shape()[dim];
   if (size == 0) return x;
@@ -284,6 +312,10 @@ void declare_rearrangements(Catalog& catalog) {
       .forward(chunk)
       .formula(pieces_formula)
       .gradient(pieces_gradient);
+  catalog.add("unbind(Tensor self, int dim=0) like 3,n")
+      .forward(unbind)
+      .formula(unbind_formula)
+      .gradient(unbind_gradient);
   catalog.add("roll(Tensor self, int[] shifts, int[]? dims) like shifts=[1] dims=[0]")
       .forward([](Operands in, const Args& args) { return roll(in[0], args, false); })
       .gradient([](const Tensor& /*x*/, const Tensor& grad, const Args& args) { return roll(grad, args, true); })

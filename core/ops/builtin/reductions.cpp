@@ -1,5 +1,6 @@
 #include "core/ops/declaration.hpp"
 #include "core/tensor/pointwise.hpp"
+#include "core/tensor/scatters.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -20,14 +21,52 @@ Expr mean_formula(const Exprs& in, const Args& args) {
   return mean(converted(in[0], dtype_or(args, in[0].dtype())), named_dims(in[0], args), args.flag("keepdim"));
 }
 
-Expr cumsum_formula(const Exprs& in, const Args& args) {
+template <Folding folding>
+Expr running_formula(const Exprs& in, const Args& args) {
   const int dim = dim_arg(in[0], args);
   const Expr x = converted(in[0], accumulated(in[0].dtype(), args));
-  if (x.ndim() == 0) return sum(x, {});
+  if (x.ndim() == 0) return total(folding, x, {});
   const Expr terms = with_unit_dim(x, dim);
   const Expr is_reached = map<functors::Le>(positions(terms, dim + 1), positions(with_unit_dim(x, dim + 1), dim));
   require_whole(x, {dim});
-  return sum(where(is_reached, terms, false), {dim + 1});
+  return total(folding, where(is_reached, terms, folding == Folding::Product), {dim + 1});
+}
+
+/// In float64 for floats, as PyTorch accumulates on the host.
+Tensor running_products(const Tensor& input, int dim) {
+  if (!is_floating(input.dtype())) return running_fold(Fold::Product, input, dim);
+  const Tensor x = cast(input, DType::Float64);
+  // Stretches are multiplied apart, and one after a zero could overflow where the running product does not.
+  const Tensor follows_zero = cumsum(cast(apply<functors::Eq>(x, 0), DType::Int64), dim);
+  const Tensor only_sign_counts = apply<functors::LogicalAnd>(follows_zero, apply<functors::IsFinite>(x));
+  return running_fold(Fold::Product, apply<functors::Where>(only_sign_counts, apply<functors::Sign>(x), x), dim);
+}
+
+Tensor cumprod(Operands in, const Args& args) {
+  const Tensor x = accumulable(in[0], args);
+  return cast(reshape(running_products(at_least_1d(x), dim_arg(x, args)), x.shape()), x.dtype());
+}
+
+/// The product before an element, times `tail[i] = grad[i] + x[i + 1] * tail[i + 1]`. Nothing is divided by a zero.
+Tensor cumprod_gradient(const Tensor& input, const Tensor& grad, const Args& args) {
+  const int dim = dim_arg(input, args);
+  const Tensor x = cast(at_least_1d(accumulable(input, args)), DType::Float64);
+  const int64_t length = x.shape()[dim];
+  if (length <= 1) return grad;
+  Tensor tails = cast(grad, DType::Float64);
+  // What carries a tail `reach` places back.
+  Tensor links = narrow(x, dim, 1, length - 1);
+  for (int64_t reach = 1; reach < length; reach *= 2) {
+    const int64_t rest = length - reach;
+    const Tensor later = narrow(tails, dim, reach, rest);
+    tails = concatenate(std::array{narrow(tails, dim, 0, rest) + links * later, narrow(tails, dim, rest, reach)}, dim);
+    if (tails.is_abstract()) break;
+    if (rest > reach) links = narrow(links, dim, 0, rest - reach) * narrow(links, dim, reach, rest - reach);
+  }
+  const Tensor before = running_products(narrow(x, dim, 0, length - 1), dim);
+  const Tensor others =
+      apply<functors::Where>(apply<functors::Eq>(before, 0), 0, before * narrow(tails, dim, 1, length - 1));
+  return concatenate(std::array{narrow(tails, dim, 0, 1), others}, dim);
 }
 
 Tensor fold_named(Fold fold, const Tensor& x, const Args& args) {
@@ -227,11 +266,16 @@ void declare_folds(Catalog& catalog) {
       .forward([](Operands in, const Args& args) {
         return reshape(cumsum(at_least_1d(accumulable(in[0], args)), dim_arg(in[0], args)), in[0].shape());
       })
-      .formula(cumsum_formula)
+      .formula(running_formula<Folding::Sum>)
       .gradient([](const Tensor& x, const Tensor& grad, const Args& args) {
         const int dim = dim_arg(x, args);
         return reshape(flip(cumsum(flip(at_least_1d(grad), dim), dim), dim), x.shape());
       })
+      .reduction_length(named_count);
+  catalog.add("cumprod(Tensor self, int dim, dtype? dtype) like dim=-1")
+      .forward(cumprod)
+      .formula(running_formula<Folding::Product>)
+      .gradient(cumprod_gradient)
       .reduction_length(named_count);
 }
 

@@ -224,6 +224,24 @@ Tensor select(const Tensor& x, const Args& args) {
   return reshape(narrow(x, dim, index < 0 ? index + size : index, 1), reduced_shape(x.shape(), {dim}, false));
 }
 
+Tensor narrowed(const Tensor& x, const Args& args) {
+  const int dim = existing_dim("narrow", x, args);
+  const int64_t size = x.shape()[dim];
+  const int64_t start = args.integer("start");
+  const int64_t length = args.integer("length");
+  if (start < -size || start > size || length < 0 || length > (start < 0 ? -start : size - start)) {
+    refuse("narrow: {} elements from {} do not fit dimension {} of shape {}", length, start, dim, to_string(x.shape()));
+  }
+  return narrow(x, dim, start < 0 ? start + size : start, length);
+}
+
+Expr narrow_formula(const Exprs& in, const Args& args) {
+  const int64_t start = args.integer("start");
+  const auto position = [start](int64_t index, int64_t size) { return (start < 0 ? start + size : start) + index; };
+  return indexed(in[0], dim_arg(in[0], args), args.integer("length"),
+                 {start < 0 ? fmt::format("size - {} + {{}}", -start) : fmt::format("{} + {{}}", start), position});
+}
+
 /// For an op that views a part of its operand.
 template <Tensor (*part)(const Tensor&, const Args&)>
 Declaration declare_part(Catalog& catalog, std::string_view signature) {
@@ -268,6 +286,9 @@ void declare_views(Catalog& catalog) {
                       "slice(Tensor self, int dim=0, int? start, int? end, int step=1) like dim=1 start=1 end=3")
       .formula(slice_formula);
   declare_part<select>(catalog, "select(Tensor self, int dim, int index) like dim=1 index=0").formula(select_formula);
+  declare_part<narrowed>(catalog,
+                         "narrow(Tensor self, int dim, int start, int length) like m,12 dim=1 start=1 length=2")
+      .formula(narrow_formula);
   catalog.add("flip(Tensor self, int[] dims) like dims=[0]")
       .forward([](Operands in, const Args& args) { return flip_all(in[0], args); })
       .formula(flip_formula)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/tensor/functors/bitwise.hpp"
 #include "core/tensor/functors/nary.hpp"
 #include "core/tensor/functors/unary.hpp"
 
@@ -19,7 +20,7 @@ constexpr int position(List<Members...> /*list*/) {
 }  // namespace functors
 
 /// Each device instantiates its table of map kernels from this list, and the registry its pointwise ops.
-using Functors = decltype(functors::joined(functors::Unary{}, functors::Nary{}));
+using Functors = decltype(functors::joined(functors::joined(functors::Unary{}, functors::Nary{}), functors::Bitwise{}));
 
 template <class F>
 inline constexpr int functor_id = functors::position<F>(Functors{});

@@ -32,6 +32,8 @@ enum class Types : uint8_t {
   Numeric,
   /// Refuses bool and integers.
   Floating,
+  /// Refuses floats.
+  Integral,
   /// Turns bool and integers into float32.
   ToFloating,
   /// Gives bool.

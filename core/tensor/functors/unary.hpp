@@ -7,6 +7,7 @@ namespace shardsim::internal::functors {
 
 inline constexpr double sqrt_half = 0.7071067811865476;
 inline constexpr double sqrt_two_over_pi = 0.7978845608028654;
+inline constexpr double log_of_two = 0.6931471805599453;
 inline constexpr double gelu_cubic = 0.044715;
 
 /// Copies, casts and fills.
@@ -79,6 +80,12 @@ struct Exp : IncreasingAndPositive, Curved {
   SHARDSIM_SCALAR gradient(T g, T x) { return g * std::exp(x); }
 };
 
+struct Exp2 : IncreasingAndPositive, Curved {
+  static constexpr Spec spec{"exp2(Tensor self)", Types::ToFloating};
+  SHARDSIM_SCALAR value(T x) { return std::exp2(x); }
+  SHARDSIM_SCALAR gradient(T g, T x) { return g * std::exp2(x) * T(log_of_two); }
+};
+
 struct Expm1 : Increasing, Curved {
   static constexpr Spec spec{"expm1(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return std::expm1(x); }
@@ -89,6 +96,13 @@ struct Log : Curved {
   static constexpr Spec spec{"log(Tensor self)", Types::ToFloating};
   SHARDSIM_SCALAR value(T x) { return std::log(x); }
   SHARDSIM_SCALAR gradient(T g, T x) { return g / x; }
+  static Traits traits(const Call& call) { return rising_from_an_end(call, false); }
+};
+
+struct Log2 : Curved {
+  static constexpr Spec spec{"log2(Tensor self)", Types::ToFloating};
+  SHARDSIM_SCALAR value(T x) { return std::log2(x); }
+  SHARDSIM_SCALAR gradient(T g, T x) { return g / (x * T(log_of_two)); }
   static Traits traits(const Call& call) { return rising_from_an_end(call, false); }
 };
 
@@ -165,6 +179,13 @@ struct Sigmoid : IncreasingAndPositive, Curved {
     const T y = value(x);
     return g * y * (1 - y);
   }
+};
+
+struct LogSigmoid : Curved {
+  static constexpr Spec spec{"logsigmoid(Tensor self)", Types::Floating};
+  SHARDSIM_SCALAR value(T x) { return (x < 0 ? x : T(0)) - std::log1p(std::exp(-std::fabs(x))); }
+  SHARDSIM_SCALAR gradient(T g, T x) { return g * Sigmoid::value(-x); }
+  static Traits traits(const Call& /*call*/) { return {.slopes = {1}}; }
 };
 
 struct Silu : Curved {
@@ -272,8 +293,33 @@ struct LogicalNot {
   static Edges edges(double x) { return {equal(x, 0)}; }
 };
 
-using Unary =
-    List<Copy, Neg, Sign, Abs, Relu, LeakyRelu, Threshold, Exp, Expm1, Log, Log1p, Sqrt, Rsqrt, Reciprocal, Square, Sin,
-         Cos, Erf, Tanh, Sigmoid, Silu, Softplus, Gelu, GeluTanh, Floor, Ceil, Trunc, Round, LogicalNot>;
+struct IsNan {
+  static constexpr Spec spec{"isnan(Tensor self)", Types::Predicate};
+  SHARDSIM_SCALAR value(T x) { return is_nan(x); }
+};
+
+struct IsFinite {
+  static constexpr Spec spec{"isfinite(Tensor self)", Types::Predicate};
+  SHARDSIM_SCALAR value(T x) {
+    if constexpr (std::is_integral_v<T>) {
+      return 1;
+    } else {
+      return std::isfinite(x);
+    }
+  }
+};
+
+/// `nan_to_num`, once the defaults that depend on the dtype are filled in.
+struct NanToNum {
+  static constexpr Spec spec{"_nan_to_num(Tensor self, Scalar nan, Scalar posinf, Scalar neginf)", Types::Floating};
+  SHARDSIM_SCALAR value(T x, T for_nan, T highest, T lowest) {
+    if (std::isfinite(x)) return x;
+    return is_nan(x) ? for_nan : x > 0 ? highest : lowest;
+  }
+};
+
+using Unary = List<Copy, Neg, Sign, Abs, Relu, LeakyRelu, Threshold, Exp, Expm1, Log, Log1p, Sqrt, Rsqrt, Reciprocal,
+                   Square, Sin, Cos, Erf, Tanh, Sigmoid, Silu, Softplus, Gelu, GeluTanh, Floor, Ceil, Trunc, Round,
+                   LogicalNot, Exp2, Log2, LogSigmoid, IsNan, IsFinite, NanToNum>;
 
 }  // namespace shardsim::internal::functors

@@ -3,9 +3,12 @@
 namespace shardsim::internal::rules {
 namespace {
 
-std::string operand_name(const Op& op, size_t operand) {
-  const bool repeats = op.most_operands > std::ssize(op.operands) && operand + 1 >= op.operands.size();
-  return repeats ? fmt::format("{}{}", op.operands.back(), operand) : op.operands[operand];
+std::string operand_name(const Op& op, size_t operand, size_t count) {
+  if (op.most_operands <= std::ssize(op.operands)) return op.operands[operand];
+  const size_t repeating = op.operands.size() - 1 - op.operands_after_repeat;
+  if (operand < repeating) return op.operands[operand];
+  if (operand + op.operands_after_repeat >= count) return op.operands[op.operands.size() - (count - operand)];
+  return fmt::format("{}{}", op.operands[repeating], operand);
 }
 
 }  // namespace
@@ -14,7 +17,7 @@ proof::Subject subject_of(const RuleProblem& problem) {
   const std::shared_ptr<const Op>& op = problem.written_as ? problem.written_as : problem.op;
   proof::Subject subject{.is_given_shape = !op->local_shape_param.empty()};
   for (const RuleInput& input : problem.inputs) {
-    proof::Subject::Operand operand{{}, input.dtype, operand_name(*op, subject.operands.size())};
+    proof::Subject::Operand operand{{}, input.dtype, operand_name(*op, subject.operands.size(), problem.inputs.size())};
     for (const Size& size : input.shape) {
       if (size.is_named()) {
         operand.shape.emplace_back(problem.size_names[size.name]);

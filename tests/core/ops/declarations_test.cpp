@@ -7,6 +7,7 @@
 #include "core/ops/tape.hpp"
 #include "core/tensor/host_device.hpp"
 #include "core/tensor/math.hpp"
+#include "tests/support/as_if_sharded.hpp"
 #include "tests/support/catch.hpp"
 
 namespace shardsim::internal {
@@ -26,23 +27,6 @@ std::string rules_of(const std::string& name, const Tensors& inputs, const Args&
   }
   return text;
 }
-
-/// Local tensors that claim to be sharded, so that an op decomposes.
-class AsIfSharded final : public Composer {
- public:
-  explicit AsIfSharded(const Tensors& inputs) : tape(inputs) {}
-
-  Handles call_all(std::string_view op, const Handles& inputs, const Args& args) override {
-    return tape.call_all(op, inputs, args);
-  }
-  Dims shape(Handle value) const override { return tape.shape(value); }
-  DType dtype(Handle value) const override { return tape.dtype(value); }
-  bool is_sharded(Handle /*value*/, int /*dim*/) const override { return true; }
-  Handle positions(Handle like, int dim) override { return tape.positions(like, dim); }
-  Handle reduced(Handle value) override { return value; }
-
-  Tape tape;
-};
 
 std::string text_of(const Tensors& tensors) {
   std::string text;
@@ -146,7 +130,30 @@ TEST_CASE("The registry reads PyTorch's spellings and hides internal ops", "[ops
   CHECK(registry.find("_amax") == nullptr);
   CHECK_THROWS_WITH(registry.get("sofmax"), mentions("did you mean \"softmax\""));
   CHECK_THROWS_WITH(registry.get("rleu"), mentions("did you mean \"relu\""));
-  for (const char* far : {"narrow", "einsum", "q"}) CHECK_THROWS_WITH(registry.get(far), mentions("is near it"));
+  for (const char* far : {"unfold", "cholesky", "q"}) CHECK_THROWS_WITH(registry.get(far), mentions("is near it"));
+}
+
+TEST_CASE("An in-place spelling means the plain op", "[ops]") {
+  const Registry registry;
+  for (const std::string& name : registry.names()) {
+    CHECK(registry.get(name + "_")->name == name);
+    CHECK(registry.get(fmt::format("aten.{}_.default", name))->name == name);
+  }
+  CHECK(registry.find("clamp__") == nullptr);
+}
+
+TEST_CASE("A user's op hides a built-in one only if that is newer than the first release", "[ops]") {
+  const auto called = [](const std::string& name) {
+    return compose({name, {"x"}, {"y"}, {call_of("neg", {"x"}, "y")}});
+  };
+  Registry registry;
+  for (const char* name : {"outer", "relu_"}) {
+    registry.add(called(name));
+    CHECK(registry.get(name)->composition != nullptr);
+    CHECK(std::ranges::count(registry.names(), name) == 1);
+  }
+  for (const char* name : {"outer", "mm", "aten.relu"})
+    CHECK_THROWS_WITH(registry.add(called(name)), mentions("already"));
 }
 
 TEST_CASE("A composed op runs and differentiates its calls", "[ops]") {

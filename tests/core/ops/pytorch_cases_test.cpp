@@ -9,6 +9,7 @@
 #include "sim/input/fields.hpp"
 #include "sim/input/rule_entry.hpp"
 #include "sim/judges/rules/rule_check.hpp"
+#include "tests/support/as_if_sharded.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/recorded_cases.hpp"
 
@@ -122,6 +123,18 @@ void validate_rules(const RecordedCase& c) {
 
 TEST_CASE("Ops give PyTorch's results and gradients", "[ops]") {
   CHECK(faults([](const RecordedCase& c) { require_all_close(c, results(c, c.inputs), recorded_results(c)); }) == "");
+}
+
+TEST_CASE("Decompositions give PyTorch's results", "[ops]") {
+  CHECK(faults([](const RecordedCase& c) {
+          AsIfSharded composer(c.inputs);
+          const auto outputs =
+              c.op->decompose ? c.op->decompose(composer, composer.tape.inputs(), c.args()) : std::nullopt;
+          if (!outputs) return;
+          Tensors wanted = recorded_results(c);
+          wanted.resize(c.node.at("out").items().size());
+          require_all_close(c, composer.tape.tensors(*outputs), wanted);
+        }) == "");
 }
 
 TEST_CASE("Ops refuse what PyTorch refuses", "[ops]") {

@@ -11,6 +11,7 @@
 #include "core/tensor/host_device.hpp"
 #include "core/tensor/math.hpp"
 #include "sim/judges/proofs/subject.hpp"
+#include "tests/support/as_if_sharded.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/formula_evaluation.hpp"
 #include "tests/support/recorded_cases.hpp"
@@ -50,21 +51,19 @@ bool is_outside_the_reals(const RecordedCase& recorded) {
          std::ranges::any_of(recorded.inputs, has_special);
 }
 
-struct OwnCall {
-  const Op* op;
-  Tensors inputs;
-  Args args;
-};
-
 /// The call, and those of the internal ops that its decomposition would make of the same operands.
-std::vector<OwnCall> with_internal_calls(const RecordedCase& recorded) {
+std::vector<BoundCall> with_internal_calls(const RecordedCase& recorded) {
   const std::string& name = recorded.op->name;
-  std::vector<OwnCall> calls{{recorded.op.get(), recorded.inputs, recorded.args()}};
-  if (name == "amax" || name == "amin") calls.push_back({&builtin("_" + name), recorded.inputs, recorded.args()});
+  std::vector<BoundCall> calls{{recorded.op.get(), recorded.inputs, recorded.args()}};
+  if (recorded.op->decompose && !is_outside_the_reals(recorded)) {
+    AsIfSharded composer(recorded.inputs);
+    recorded.op->decompose(composer, composer.tape.inputs(), recorded.args());
+    calls.insert(calls.end(), composer.internal_calls.begin(), composer.internal_calls.end());
+  }
   if ((name == "gather" || name == "index_select" || name == "embedding") && recorded.inputs[0].ndim() > 0) {
     const int dim = name == "embedding" ? 0 : dim_arg(recorded.inputs[0], recorded.args());
     const int64_t rows = recorded.inputs[0].shape()[dim];
-    OwnCall& masked = calls.emplace_back(OwnCall{&builtin("_masked_" + name), recorded.inputs, recorded.args()});
+    BoundCall& masked = calls.emplace_back(BoundCall{&builtin("_masked_" + name), recorded.inputs, recorded.args()});
     masked.inputs[0] = narrow(masked.inputs[0], dim, rows / 2, rows - rows / 2);
     masked.inputs.push_back(narrow(arange(rows, serial_host()), 0, rows / 2, rows - rows / 2));
     masked.args.set("size", Scalar(rows));
@@ -73,7 +72,7 @@ std::vector<OwnCall> with_internal_calls(const RecordedCase& recorded) {
 }
 
 /// Adds "op: reason" for each rule that is offered for the call, and that the prover cannot derive.
-void prove_offered_rules(const OwnCall& call, std::set<std::string>& unproved, int& proved) {
+void prove_offered_rules(const BoundCall& call, std::set<std::string>& unproved, int& proved) {
   rules::RuleProblem problem{.op = {std::shared_ptr<const Op>(), call.op}, .args = call.args};
   for (const Tensor& input : call.inputs) {
     problem.inputs.push_back({{}, input.dtype()});
@@ -105,7 +104,7 @@ TEST_CASE("Formulas give PyTorch's results", "[proof]") {
 
 TEST_CASE("The formulas of internal ops give their kernels' results", "[proof]") {
   CHECK(faults([](const RecordedCase& recorded) {
-          for (const OwnCall& call : with_internal_calls(recorded)) {
+          for (const BoundCall& call : with_internal_calls(recorded)) {
             if (call.op == recorded.op.get()) continue;
             require_formula_gives(*call.op, call.args, call.inputs, call.op->forward(call.inputs, call.args));
           }
@@ -131,14 +130,15 @@ TEST_CASE("Every built-in rule is proved, or has a listed reason", "[proof]") {
   std::set<std::string> unproved;
   int proved = 0;
   CHECK(faults([&](const RecordedCase& recorded) {
-          for (const OwnCall& call : with_internal_calls(recorded)) {
+          for (const BoundCall& call : with_internal_calls(recorded)) {
             if (call.op->rules) prove_offered_rules(call, unproved, proved);
           }
         }) == "");
   WARN(proved << " built-in rules of recorded calls are proved");
   // docs/proofs.md lists these.
   CHECK(fmt::to_string(fmt::join(unproved, ", ")) ==
-        "abs may wrap, cumsum may wrap, mul may wrap, prod may wrap, sum may wrap, to may wrap");
+        "abs may wrap, cumprod may wrap, cumsum may wrap, einsum may wrap, mul may wrap, prod may wrap, sum may wrap, "
+        "to may wrap");
 }
 
 }  // namespace shardsim::internal

@@ -21,7 +21,7 @@ bool is_any_of(int functor) {
 bool never_rounds(int functor) {
   using namespace functors;
   return is_any_of<Neg, Sign, Abs, Relu, Threshold, Floor, Ceil, Trunc, Maximum, Minimum, Clamp, ClampByNumbers, Where,
-                   MaskedFill, DivTrunc, DivFloor>(functor);
+                   MaskedFill, DivTrunc, DivFloor, NanToNum>(functor);
 }
 
 /// Whether terms of the size of the first input may cancel inside the functor, as in `1 + erf(x)`.

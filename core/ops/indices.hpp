@@ -1,0 +1,23 @@
+#pragma once
+
+#include "core/ops/declaration.hpp"
+
+// What the ops that take a tensor of positions share.
+namespace shardsim::internal {
+
+/// Refuses a dtype other than int64 and int32.
+void require_index(std::string_view op, const Tensor& index);
+/// Refuses an index that reaches past `x` in a dimension other than `free_dim`.
+void require_within(std::string_view op, const Tensor& index, const Tensor& x, int free_dim);
+/// The corner of `source` that `index` covers.
+Tensor covered(const Tensor& source, const Tensor& index);
+
+/// The size of `dim`, as a 0-dim Int64.
+inline Expr size_along(Expr x, int dim) { return converted(count(x, {dim}), DType::Int64); }
+/// The place of each element among those of `dims`, in row-major order, in a shape that broadcasts against `x`.
+Expr row_major_positions(Expr x, const Dims& dims);
+/// `table`, but where `names` holds somewhere along `dims`, the element of `source` at the last such place. Those two
+/// have `dims` besides the dimensions of `table`.
+Expr overwritten(Expr table, Expr names, Expr source, const Dims& dims);
+
+}  // namespace shardsim::internal
