@@ -18,8 +18,9 @@ void Lowering::record(Values outputs, std::function<void(ShardedSweep&)> sharded
 }
 
 Value Lowering::load(const Spec& spec, const Partition* varies, Kernel::Load load) {
-  Local local =
-      code_.make(spec.dtype(), code_.world.shapes(spec.mesh(), spec.layout()), code_.world.size() / varies->count());
+  const OnRanks holders(code_, code_.world.overlap(code_.ranks, code_.world.ranks_of(spec.mesh())));
+  Local local = code_.make(spec.dtype(), code_.world.shapes(spec.mesh(), spec.layout()),
+                           spec.mesh().rank_count() / varies->count());
   const bool is_deferred = load.is_deferred;
   local->deferred_load = std::make_shared<const Kernel>(Kernel{std::move(load), varies});
   if (!is_deferred) code_.load_if_deferred(local);

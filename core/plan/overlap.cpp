@@ -24,10 +24,10 @@ int64_t count_along(const Dims& mesh_shape, const MeshDims& dims) {
   return count;
 }
 
-Overlap::Overlap(const Layout& from, const Layout& to) : mesh_shape_(from.mesh_shape()) {
+Overlap::Overlap(const Layout& from, const Layout& to) : from_mesh_(from.mesh_shape()), to_mesh_(to.mesh_shape()) {
   for (int dim = 0; dim < from.shape().size(); ++dim) axes_.push_back(compare(from, to, dim));
-  if (product(from.shape()) == 0) return;
-  for (int mesh_dim = 0; mesh_dim < mesh_shape_.size(); ++mesh_dim) {
+  if (product(from.shape()) == 0 || !(from_mesh_ == to_mesh_)) return;
+  for (int mesh_dim = 0; mesh_dim < from_mesh_.size(); ++mesh_dim) {
     const Placement& placement = from.placement(mesh_dim);
     if (placement.is_shard() && must_cross(axes_[placement.dim], mesh_dim)) crossed_.push_back(mesh_dim);
   }
@@ -41,9 +41,9 @@ Overlap::Axis Overlap::compare(const Layout& from, const Layout& to, int tensor_
     int64_t offset;
   };
   std::vector<Stretch> stretches;
-  Dims coordinates = Dims::filled(mesh_shape_.size(), 0);
-  for (int64_t holder = 0; holder < count_along(mesh_shape_, axis.from_dims); ++holder) {
-    set_along(mesh_shape_, axis.from_dims, holder, coordinates);
+  Dims coordinates = Dims::filled(from_mesh_.size(), 0);
+  for (int64_t holder = 0; holder < count_along(from_mesh_, axis.from_dims); ++holder) {
+    set_along(from_mesh_, axis.from_dims, holder, coordinates);
     int64_t offset = 0;
     for (const Interval& interval : from.held(tensor_dim, coordinates)) {
       stretches.push_back({interval, holder, offset});
@@ -53,9 +53,10 @@ Overlap::Axis Overlap::compare(const Layout& from, const Layout& to, int tensor_
   const auto end_of = [](const Stretch& stretch) { return stretch.interval.end; };
   std::ranges::sort(stretches, {}, end_of);
 
-  axis.holders.resize(count_along(mesh_shape_, axis.to_dims));
+  coordinates = Dims::filled(to_mesh_.size(), 0);
+  axis.holders.resize(count_along(to_mesh_, axis.to_dims));
   for (size_t shard = 0; shard < axis.holders.size(); ++shard) {
-    set_along(mesh_shape_, axis.to_dims, static_cast<int64_t>(shard), coordinates);
+    set_along(to_mesh_, axis.to_dims, static_cast<int64_t>(shard), coordinates);
     std::map<int64_t, Holder> holders;
     int64_t offset = 0;
     for (const Interval& wanted : to.held(tensor_dim, coordinates)) {
@@ -76,13 +77,13 @@ Overlap::Axis Overlap::compare(const Layout& from, const Layout& to, int tensor_
 }
 
 bool Overlap::must_cross(const Axis& axis, int mesh_dim) const {
-  if (!axis.to_dims.contains(mesh_dim)) return mesh_shape_[mesh_dim] > 1;
-  Dims receiver = Dims::filled(mesh_shape_.size(), 0);
+  if (!axis.to_dims.contains(mesh_dim)) return from_mesh_[mesh_dim] > 1;
+  Dims receiver = Dims::filled(from_mesh_.size(), 0);
   Dims supplier = receiver;
   for (size_t shard = 0; shard < axis.holders.size(); ++shard) {
-    set_along(mesh_shape_, axis.to_dims, static_cast<int64_t>(shard), receiver);
+    set_along(to_mesh_, axis.to_dims, static_cast<int64_t>(shard), receiver);
     for (const Holder& holder : axis.holders[shard]) {
-      set_along(mesh_shape_, axis.from_dims, holder.index, supplier);
+      set_along(from_mesh_, axis.from_dims, holder.index, supplier);
       if (supplier[mesh_dim] != receiver[mesh_dim]) return true;
     }
   }
@@ -90,12 +91,12 @@ bool Overlap::must_cross(const Axis& axis, int mesh_dim) const {
 }
 
 const std::vector<Overlap::Holder>& Overlap::holders_for(const Axis& axis, const Dims& receiver) const {
-  return axis.holders[index_along(mesh_shape_, axis.to_dims, receiver)];
+  return axis.holders[index_along(to_mesh_, axis.to_dims, receiver)];
 }
 
 const Overlap::Holder* Overlap::holder_at(const Axis& axis, const Dims& receiver, const Dims& supplier) const {
   const std::vector<Holder>& holders = holders_for(axis, receiver);
-  const int64_t index = index_along(mesh_shape_, axis.from_dims, supplier);
+  const int64_t index = index_along(from_mesh_, axis.from_dims, supplier);
   const auto found = std::ranges::lower_bound(holders, index, {}, &Holder::index);
   return found != holders.end() && found->index == index ? &*found : nullptr;
 }
@@ -122,25 +123,29 @@ int64_t Overlap::most_suppliers() const {
   return suppliers;
 }
 
-int64_t Overlap::lacking(const Dims& coordinates) const {
-  int64_t wanted = 1;
-  int64_t held = 1;
+int64_t Overlap::shared(const Dims& receiver, const Dims& supplier) const {
+  int64_t elements = 1;
   for (const Axis& axis : axes_) {
-    wanted *= axis.lengths[index_along(mesh_shape_, axis.to_dims, coordinates)];
-    const Holder* own = holder_at(axis, coordinates, coordinates);
-    held *= own != nullptr ? own->length : 0;
+    const Holder* holder = holder_at(axis, receiver, supplier);
+    elements *= holder != nullptr ? holder->length : 0;
   }
-  return wanted - held;
+  return elements;
 }
 
-std::vector<Overlap::Supply> Overlap::supplies(const Dims& coordinates) const {
-  std::vector<Supply> supplies{{coordinates, 1}};
+int64_t Overlap::lacking(const Dims& coordinates) const {
+  int64_t wanted = 1;
+  for (const Axis& axis : axes_) wanted *= axis.lengths[index_along(to_mesh_, axis.to_dims, coordinates)];
+  return wanted - shared(coordinates, coordinates);
+}
+
+std::vector<Overlap::Supply> Overlap::supplies(const Dims& receiver, const Dims& nearest) const {
+  std::vector<Supply> supplies{{nearest, 1}};
   for (const Axis& axis : axes_) {
     std::vector<Supply> refined;
     for (const Supply& supply : supplies) {
-      for (const Holder& holder : holders_for(axis, coordinates)) {
+      for (const Holder& holder : holders_for(axis, receiver)) {
         refined.push_back({supply.coordinates, supply.elements * holder.length});
-        set_along(mesh_shape_, axis.from_dims, holder.index, refined.back().coordinates);
+        set_along(from_mesh_, axis.from_dims, holder.index, refined.back().coordinates);
       }
     }
     supplies = std::move(refined);

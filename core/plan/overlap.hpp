@@ -13,7 +13,8 @@ void set_along(const Dims& mesh_shape, const MeshDims& dims, int64_t index, Dims
 int64_t count_along(const Dims& mesh_shape, const MeshDims& dims);
 
 /// Who has, in one layout, what each rank should have in another. Both are products over the tensor's dimensions, so
-/// it is worked out for each dimension alone, in time near the number of shards along it.
+/// it is worked out for each dimension alone, in time near the number of shards along it. The layouts may be
+/// on different meshes, except for `crossed` and `lacking`.
 class Overlap {
  public:
   Overlap(const Layout& from, const Layout& to);
@@ -34,7 +35,12 @@ class Overlap {
   /// The elements of its target that the rank does not already hold.
   int64_t lacking(const Dims& coordinates) const;
 
-  std::vector<Supply> supplies(const Dims& coordinates) const;
+  /// The elements of the receiver's target that the supplier holds.
+  int64_t shared(const Dims& receiver, const Dims& supplier) const;
+
+  std::vector<Supply> supplies(const Dims& receiver) const { return supplies(receiver, receiver); }
+  /// From the replicas at the coordinates of `nearest`.
+  std::vector<Supply> supplies(const Dims& receiver, const Dims& nearest) const;
   /// Appends the boxes that the rank at `receiver` gets from the one at `supplier`, marked as from rank `from`.
   void add_pieces(const Dims& receiver, const Dims& supplier, int from, std::vector<Piece>& pieces) const;
 
@@ -63,7 +69,8 @@ class Overlap {
   const std::vector<Holder>& holders_for(const Axis& axis, const Dims& receiver) const;
   const Holder* holder_at(const Axis& axis, const Dims& receiver, const Dims& supplier) const;
 
-  Dims mesh_shape_;
+  Dims from_mesh_;
+  Dims to_mesh_;
   std::vector<Axis> axes_;
   MeshDims crossed_;
 };

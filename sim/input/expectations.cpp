@@ -30,7 +30,8 @@ Literal read_literal(const Node& node) {
 
 bool includes(const When& when, int rank) {
   const auto is_met = [&](const When::Places& part) {
-    return std::ranges::count(part.places, part.axes.mesh.index_in_group(rank, part.axes.dims)) > 0;
+    return part.axes.mesh.has(rank) &&
+           std::ranges::count(part.places, part.axes.mesh.index_in_group(rank, part.axes.dims)) > 0;
   };
   return (when.ranks.empty() || std::ranges::count(when.ranks, rank) > 0) &&
          std::ranges::all_of(when.coordinates, is_met);

@@ -17,33 +17,36 @@ std::vector<int> read_ranks(const Node& node, int count) {
   return ranks;
 }
 
-Mesh read_root(const Node& node) {
-  node.allow_keys({"shape", "names", "ranks"});
+/// The root, or with a `world_size` a mesh over some of its ranks.
+Mesh read_arrangement(const Node& node, std::optional<int> world_size) {
   const Node sizes = node.at("shape");
   const Dims shape = read_shape(sizes);
   // One key at a time, so that the one at fault is blamed.
   Mesh mesh = sizes.blame([&] { return Mesh(shape); });
   if (const auto names = node.find("names")) mesh = names->blame([&] { return Mesh(shape, read_names(*names)); });
-  if (const auto ranks = node.find("ranks")) {
-    if (ranks->items().empty())
-      ranks->fail(fmt::format("expected the mesh's {} ranks, not an empty list", mesh.size()));
-    mesh = ranks->blame([&] { return Mesh(shape, mesh.names(), read_ranks(*ranks, mesh.size())); });
-  }
-  return mesh;
+  const std::optional<Node> ranks = node.find("ranks");
+  if (!ranks) return mesh;
+  if (ranks->items().empty()) ranks->fail(fmt::format("expected the mesh's {} ranks, not an empty list", mesh.size()));
+  std::vector<int> listed = read_ranks(*ranks, world_size.value_or(mesh.size()));
+  return ranks->blame([&] {
+    return world_size ? Mesh::over(*world_size, shape, mesh.names(), std::move(listed))
+                      : Mesh(shape, mesh.names(), std::move(listed));
+  });
 }
 
 /// The one key of `definition` that says how it is derived.
 std::string_view read_derivation(const Node& definition) {
   definition.allow_keys(
-      {"slice", "flatten", "unflatten", "concatenate", "from", "shape", "names", "expect", "description"});
-  std::vector<std::string_view> ways{"slice", "flatten", "unflatten", "concatenate"};
+      {"slice", "flatten", "unflatten", "concatenate", "ranks", "from", "shape", "names", "expect", "description"});
+  std::vector<std::string_view> ways{"slice", "flatten", "unflatten", "concatenate", "ranks"};
   std::erase_if(ways, [&](std::string_view way) { return !definition.find(way); });
-  if (ways.size() != 1) definition.fail(R"(expected exactly one of "slice", "flatten", "unflatten" and "concatenate")");
+  if (ways.size() != 1)
+    definition.fail(R"(expected exactly one of "slice", "flatten", "unflatten", "concatenate" and "ranks")");
   const auto forbid = [&](std::string_view key) {
     if (const auto given = definition.find(key)) given->fail(fmt::format(R"("{}" takes no "{}")", ways[0], key));
   };
-  if (ways[0] == "concatenate") forbid("from");
-  if (ways[0] != "unflatten") {
+  if (ways[0] == "concatenate" || ways[0] == "ranks") forbid("from");
+  if (ways[0] != "unflatten" && ways[0] != "ranks") {
     forbid("shape");
     forbid("names");
   }
@@ -53,7 +56,10 @@ std::string_view read_derivation(const Node& definition) {
 }  // namespace
 
 Meshes::Meshes(const Node& scenario) {
-  if (const auto mesh = scenario.find("mesh")) root_ = read_root(*mesh);
+  if (const auto mesh = scenario.find("mesh")) {
+    mesh->allow_keys({"shape", "names", "ranks"});
+    root_ = read_arrangement(*mesh, std::nullopt);
+  }
   const auto meshes = scenario.find("meshes");
   if (!meshes) return;
   for (const auto& [name, definition] : meshes->members()) derived_.push_back({name, definition, std::nullopt});
@@ -89,6 +95,7 @@ const Mesh& Meshes::derive(size_t index, std::vector<size_t> pending) {
   pending.push_back(index);
 
   const std::string_view way = read_derivation(definition);
+  if (way == "ranks") return derived.mesh.emplace(read_arrangement(definition, root(definition).world_size()));
   const Node operand = definition.at(way);
   return derived.mesh.emplace(operand.blame([&] {
     if (way == "concatenate") {
@@ -138,6 +145,10 @@ const Mesh& Meshes::root(const Node& user) const {
 const Mesh& Meshes::chosen_by(const Node& object) const {
   const auto name = object.find("mesh");
   return name ? *derived_[index_named(*name)].mesh : root(object);
+}
+
+const Mesh& Meshes::named_or_root(const Node& name) const {
+  return name.is_null() ? root(name) : *derived_[index_named(name)].mesh;
 }
 
 MeshAxes Meshes::dims_named(const Node& mesh_dim, const Mesh& preferred) const {

@@ -10,7 +10,7 @@
 
 namespace shardsim::internal {
 
-/// A scenario's "mesh", and the "meshes" derived from it. All readers throw InputError.
+/// A scenario's "mesh", and the "meshes" derived from it or arranged from its ranks. All readers throw InputError.
 class Meshes {
  public:
   explicit Meshes(const Node& scenario);
@@ -19,6 +19,8 @@ class Meshes {
   const Mesh& root(const Node& user) const;
   /// The one that the "mesh" key of `object` names, or else the root.
   const Mesh& chosen_by(const Node& object) const;
+  /// The one that a "to_mesh" names. Null stands for the root, which has no name.
+  const Mesh& named_or_root(const Node& name) const;
   /// The dimensions that a "mesh_dim" (a name or a list) stands for, in the first mesh that has them all: `preferred`,
   /// the root, then the derived meshes in the file's order.
   MeshAxes dims_named(const Node& mesh_dim, const Mesh& preferred) const;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <climits>
 #include <cmath>
 
@@ -15,6 +16,7 @@ namespace {
 using Kind = CollectiveKind;
 
 constexpr int64_t most_swept_pairs = 1 << 20;
+constexpr size_t most_sends = 1 << 16;
 
 Kind read_kind(const Node& blamed, const std::string& name, std::initializer_list<Kind> allowed) {
   std::vector<std::string> known;
@@ -50,11 +52,44 @@ std::vector<Spec> read_specs(const Node& node, const Placements& choices, const 
   return specs;
 }
 
+/// One number for each dimension of the tensor.
+Dims read_corner(const Node& node, const Spec& whole) {
+  Dims corner = read_shape(node);
+  if (corner.size() != whole.shape().size()) {
+    node.fail(fmt::format("expected {} number(s), one for each dimension of {}", whole.shape().size(),
+                          to_string(whole.shape())));
+  }
+  return corner;
+}
+
+std::vector<ListedSend> read_sends(const Node& list, const Spec& whole) {
+  const std::vector<Node> items = list.items();
+  if (items.size() > most_sends) list.fail(fmt::format("past the limit of {} sends", most_sends));
+  const Dims origin = Dims::filled(whole.shape().size(), 0);
+  std::vector<ListedSend> sends;
+  for (const Node& node : items) {
+    node.allow_keys({"from", "to", "source", "target", "shape"});
+    const auto read_rank = [&](std::string_view key) {
+      return static_cast<int>(node.at(key).as_integer(0, whole.mesh().world_size() - 1));
+    };
+    ListedSend& send = sends.emplace_back(ListedSend{read_rank("from"), read_rank("to"), origin, origin});
+    if (const auto source = node.find("source")) send.source = read_corner(*source, whole);
+    if (const auto target = node.find("target")) send.target = read_corner(*target, whole);
+    if (const auto shape = node.find("shape")) send.shape = read_corner(*shape, whole);
+  }
+  return sends;
+}
+
+/// `whole` is on the mesh that a name of a dimension is looked for in first.
 WrittenStep read_plan_step(const Node& node, const Spec& whole, const Meshes& meshes) {
   const Node op = node.at("op");
-  RankCollective call{read_kind(
-      op, op.as_string(),
-      {Kind::AllGather, Kind::ReduceScatter, Kind::Chunk, Kind::AllReduce, Kind::AllToAll, Kind::PermuteRanks})};
+  RankCollective call{read_kind(op, op.as_string(),
+                                {Kind::AllGather, Kind::ReduceScatter, Kind::Chunk, Kind::AllReduce, Kind::AllToAll,
+                                 Kind::PermuteRanks, Kind::Exchange})};
+  if (call.kind == Kind::Exchange) {
+    node.allow_keys({"op", "sends"});
+    return {std::move(call), {meshes.root(node), {}}, read_sends(node.at("sends"), whole)};
+  }
   call.pads = true;
   const auto read_dim = [&](std::string_view key) {
     const Node dim = node.at(key);
@@ -89,11 +124,14 @@ ShardValues read_shards(const Node& node, int ranks) {
   return shards;
 }
 
-MoveOptions read_options(const Node& node, const Spec& whole, const Meshes& meshes) {
+MoveOptions read_options(const Node& node, const Spec& whole, const Spec& target, const Meshes& meshes) {
   MoveOptions options;
   if (const std::optional<Node> plan = node.find("plan")) {
     WrittenPlan steps;
-    for (const Node& step : plan->items()) steps.push_back(read_plan_step(step, whole, meshes));
+    for (const Node& step : plan->items()) {
+      const bool has_crossed = std::ranges::any_of(steps, &WrittenStep::is_exchange);
+      steps.push_back(read_plan_step(step, has_crossed ? target : whole, meshes));
+    }
     options.plan = std::make_shared<const WrittenPlan>(std::move(steps));
   }
   const std::optional<Node> expect = node.find("expect");
@@ -109,21 +147,23 @@ MoveOptions read_options(const Node& node, const Spec& whole, const Meshes& mesh
 }  // namespace
 
 MoveEntry read_move_entry(const Node& node, const Meshes& meshes) {
-  node.allow_keys({"shape", "dtype", "mesh", "from", "to", "plan", "expect", "description"});
+  node.allow_keys({"shape", "dtype", "mesh", "to_mesh", "from", "to", "plan", "expect", "description"});
   const Mesh& mesh = meshes.chosen_by(node);
   const Dims shape = read_shape(node.at("shape"));
   const std::optional<Node> dtype = node.find("dtype");
   const Spec whole = node.blame(
       [&] { return Spec(mesh, shape, dtype ? read_dtype(*dtype) : DType::Float32, Placements(mesh.ndim())); });
+  const Mesh& to_mesh = node.find("to_mesh") ? meshes.named_or_root(node.at("to_mesh")) : mesh;
+  const Spec target(to_mesh, shape, whole.dtype(), Placements(to_mesh.ndim()));
 
   const Placements from = swept_choices(node.at("from"), shape, true);
   const Placements to = swept_choices(node.at("to"), shape, false);
-  if (const double pairs = count_lists(from, mesh) * count_lists(to, mesh); pairs > most_swept_pairs) {
+  if (const double pairs = count_lists(from, mesh) * count_lists(to, to_mesh); pairs > most_swept_pairs) {
     node.fail(fmt::format(R"("*" makes {:.0f} pairs, past the limit of {}; write out "from" or "to")", pairs,
                           most_swept_pairs));
   }
-  return {read_specs(node.at("from"), from, whole), read_specs(node.at("to"), to, whole),
-          read_options(node, whole, meshes), node.origin()};
+  return {read_specs(node.at("from"), from, whole), read_specs(node.at("to"), to, target),
+          read_options(node, whole, target, meshes), node.origin()};
 }
 
 }  // namespace shardsim::internal

@@ -18,6 +18,7 @@ std::string find_difference(const Mesh& mesh, int dim, const std::vector<std::ve
   std::vector<bool> is_listed(mesh.world_size());
   for (const std::vector<int>& group : expected) {
     const int rank = group.front();
+    if (!mesh.has(rank)) return fmt::format("rank {} is not in the mesh", rank);
     if (const std::vector<int> actual = mesh.group(rank, {dim}); actual != group) {
       return fmt::format("rank {} is in {}, but {} was expected", rank, describe_group(actual), describe_group(group));
     }

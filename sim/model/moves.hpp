@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/lower/listed_sends.hpp"
 #include "sim/model/program.hpp"
 
 namespace shardsim::internal {
@@ -11,6 +12,10 @@ namespace shardsim::internal {
 struct WrittenStep {
   RankCollective call;
   MeshAxes axes;
+  /// Of an exchange, which is among all ranks.
+  std::vector<ListedSend> sends;
+
+  bool is_exchange() const { return call.kind == CollectiveKind::Exchange; }
 };
 
 using WrittenPlan = std::vector<WrittenStep>;

@@ -67,7 +67,7 @@ struct MoveResult {
   std::vector<std::string> to;
   CallCounts collectives;
   int64_t bytes = 0;
-  /// What the neediest rank lacks, for a move with no Partial.
+  /// For a move with no Partial: what the neediest rank lacks, or between meshes the least that direct sends need.
   std::optional<int64_t> lower_bound;
   /// Whether its elements were compared.
   bool checked = false;

@@ -78,7 +78,8 @@ class PageData {
   Json of(const Frame& frame) { return {{"step", text(frame.step)}, {"map", of(frame.blocks)}}; }
 
   Json of(const MoveResult& move) {
-    return {{"tensor", text(describe_tensor(move.picture->from))},
+    return {{"tensor", text(describe_move(move.picture->from, move.picture->to))},
+            {"changesMesh", !(move.picture->from.mesh() == move.picture->to.mesh())},
             {"from", of(move.from)},
             {"to", of(move.to)},
             {"bytes", move.bytes},

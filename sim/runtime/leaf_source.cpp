@@ -182,7 +182,7 @@ class Leaf {
 
 LeafSource leaf_source(World& world, const Spec& spec, Fill fill, uint64_t seed) {
   const Partition* varies = std::holds_alternative<fill::Shards>(fill)
-                                ? world.each_alone()
+                                ? world.overlap(world.each_alone(), world.ranks_of(spec.mesh()))
                                 : world.overlap(world.by_coordinates(spec.mesh(), splitting_dims(spec.layout())),
                                                 world.by_coordinates(spec.mesh(), spec.layout().pending()));
   const bool is_stored = std::holds_alternative<fill::Stored>(fill);

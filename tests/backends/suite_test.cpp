@@ -165,6 +165,12 @@ TEST_CASE("the shipped scenarios, rule trials and uneven redistributions pass, w
     "redistributions": [{"shape": [7, 1], "dtype": "bfloat16", "from": "*", "to": "*"},
                         {"shape": [5, 3], "from": ["P(norm, 2)", "_S(0, 2)"], "to": "*"}]})json",
                                                    "sweep.json")});
+  inputs.scenarios.push_back({"between meshes", Node::parse(R"json({"mesh": {"shape": [4]},
+    "meshes": {"old": {"shape": [2, 1], "ranks": [1, 0]}, "new": {"shape": [3], "ranks": [3, 1, 2]}},
+    "redistributions": [{"shape": [7, 2], "dtype": "float8_e4m3fn", "mesh": "old", "to_mesh": "new", "from": "*", "to": "*"},
+                        {"shape": [5], "dtype": "int8", "mesh": "new", "to_mesh": "old", "from": "*", "to": "*"},
+                        {"shape": [4], "mesh": "new", "from": "*", "to": "*"}]})json",
+                                                            "meshes.json")});
   const Report wanted = run_scenarios(inputs, "", *make_simulator(), {.all_counterexamples = true});
   const Report got = run_scenarios(inputs, "", tested(), {.all_counterexamples = true});
   if (tested().process() != 0) return;

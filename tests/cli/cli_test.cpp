@@ -113,6 +113,18 @@ TEST_CASE_METHOD(Workspace, "plan prints the steps, their bytes and the bound", 
   CHECK(run("plan --mesh 2 --shape 4 --from 'S(1)' --to R").status == 2);
 }
 
+TEST_CASE_METHOD(Workspace, "plan and show take other meshes, and an order of cuts", "[cli]") {
+  const std::string meshes = "plan --mesh 4 --names dp --to-mesh 3 --to-names tp --shape 7,5 --to 'S(1)' ";
+  CHECK(run(meshes + "--to-ranks 2-4 --from 'S(0)'").out ==
+        "exchange: [S(0)] on dp = 4 (ranks 0-3) -> [S(1)] on tp = 3 (ranks 2-4), 48 bytes\n"
+        "1 collective(s), 48 bytes a rank; no direct sends need less\n");
+  CHECK_THAT(run(meshes + "--from 'P(sum)' --show").out, mentions("nothing is on rank 3"));
+  for (const char* ranks : {"2-3", "2,2,3", "4-2", "x", "0-99999999"})
+    CHECK(run(fmt::format("{}--from R --to-ranks {}", meshes, ranks)).status == 2);
+  CHECK_THAT(run("show --mesh 2x2 --ranks 4-7 --shape 10 --placements 'S(0)[1],S(0)[0]'").out,
+             mentions("[S(0)[1], S(0)[0]]") && mentions("│  4  │  6  │  5  │  7   │"));
+}
+
 TEST_CASE_METHOD(Workspace, "backends lists each one", "[cli]") {
   CHECK_THAT(run("backends").out, mentions("sim   available") && mentions("\nmpi ") && mentions("\ncuda "));
 }

@@ -62,11 +62,13 @@ CLI::App* add_run(CLI::App& app, RunOptions& options, CommonOptions& common) {
 /// Gives the options that have no default.
 std::vector<CLI::Option*> add_tensor(CLI::App& command, TensorOptions& tensor, const std::string& placements_flag) {
   const auto needed = {
-      command.add_option("--mesh", tensor.mesh, "The mesh's shape, such as 2x4"),
+      command.add_option("--mesh", tensor.mesh.shape, "The mesh's shape, such as 2x4"),
       command.add_option("--shape", tensor.shape, "The tensor's shape, such as 64,64"),
       command.add_option(placements_flag, tensor.placements, "Placements, one for each mesh dimension")};
-  command.add_option("--names", tensor.names, "The mesh dimensions' names, such as dp,tp")
+  command.add_option("--names", tensor.mesh.names, "The mesh dimensions' names, such as dp,tp")
       ->delimiter(',')
+      ->needs(*needed.begin());
+  command.add_option("--ranks", tensor.mesh.ranks, "The mesh's ranks, such as 4-7 (default: from 0 up)")
       ->needs(*needed.begin());
   command.add_option("--dtype", tensor.dtype, "Default float32")->needs(*needed.begin());
   return needed;
@@ -76,8 +78,13 @@ CLI::App* add_plan(CLI::App& app, PlanOptions& options) {
   CLI::App* plan = app.add_subcommand("plan", "Print the plan between two layouts, with its bytes");
   for (CLI::Option* option : add_tensor(*plan, options.source, "--from")) option->required();
   plan->add_option("--to", options.to, "The placements to reach")->required();
+  CLI::Option* to_mesh = plan->add_option("--to-mesh", options.to_mesh.shape, "The shape of another mesh to move to");
+  plan->add_option("--to-names", options.to_mesh.names, "Its dimensions' names")->delimiter(',')->needs(to_mesh);
+  plan->add_option("--to-ranks", options.to_mesh.ranks, "Its ranks, such as 4-7 (default: from 0 up)")->needs(to_mesh);
   plan->add_flag("--show", options.show, "Also draw the layout before and after each step");
-  plan->footer("Example:\n  shardsim plan --mesh 2x4 --names dp,tp --shape 64,64 --from 'S(0),S(1)' --to 'S(1),R'");
+  plan->footer(R"help(Examples:
+  shardsim plan --mesh 2x4 --names dp,tp --shape 64,64 --from 'S(0),S(1)' --to 'S(1),R'
+  shardsim plan --mesh 4 --to-mesh 3 --to-ranks 2-4 --shape 7,5 --from 'S(0)' --to 'S(1)')help");
   return plan;
 }
 

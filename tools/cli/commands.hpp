@@ -44,9 +44,15 @@ struct RulesOptions {
 };
 
 /// A tensor, as flags describe it.
-struct TensorOptions {
-  std::string mesh;
+struct MeshOptions {
+  std::string shape;
   std::vector<std::string> names;
+  /// Empty for 0, 1, 2, ...
+  std::string ranks;
+};
+
+struct TensorOptions {
+  MeshOptions mesh;
   std::string shape;
   std::string dtype = "float32";
   std::string placements;
@@ -55,6 +61,8 @@ struct TensorOptions {
 struct PlanOptions {
   TensorOptions source;
   std::string to;
+  /// With no shape, it is the source's.
+  MeshOptions to_mesh;
   bool show = false;
 };
 

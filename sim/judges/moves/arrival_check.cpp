@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/exec/folding.hpp"
@@ -17,7 +18,8 @@ double rounding_allowed(const Spec& from, const Spec& to) {
     return placement.is_partial(Reduction::Avg) || placement.is_partial(Reduction::Norm);
   };
   if (std::ranges::none_of(from.placements(), rounds) && std::ranges::none_of(to.placements(), rounds)) return 0;
-  const double relative = 8 * epsilon(to.dtype()) + to.mesh().size() * epsilon(compute_type(to.dtype()));
+  const double relative =
+      8 * epsilon(to.dtype()) + std::max(from.mesh().size(), to.mesh().size()) * epsilon(compute_type(to.dtype()));
   return relative * static_cast<double>(marked_elements(to).first);
 }
 
@@ -51,6 +53,7 @@ Dims whole_index(const Spec& spec, int rank, int64_t position) {
 
 int first_holder(const Spec& spec, const Dims& index) {
   const auto holds = [&](int rank) {
+    if (!spec.mesh().has(rank)) return false;
     const Region region = spec.layout().region(spec.mesh().coordinates(rank));
     for (int dim = 0; dim < index.size(); ++dim) {
       const auto covers = [&](const Interval& held) { return held.begin <= index[dim] && index[dim] < held.end; };
@@ -151,8 +154,11 @@ bool tells_elements_apart(const Spec& from, const Spec& to) {
 
 std::optional<Failure> check_shapes(World& world, const Spec& to, const Shapes& shapes) {
   const std::shared_ptr<const Shapes> wanted = world.shapes(to.mesh(), to.layout());
-  for (const int rank : world.overlap(shapes.classes, wanted->classes)->first_rank) {
+  for (const int rank :
+       world.overlap(world.overlap(shapes.classes, wanted->classes), world.ranks_of(to.mesh()))->first_rank) {
     if (shapes.on(rank) == wanted->on(rank)) continue;
+    // A rank whose shard is empty need not be sent anything.
+    if (shapes.on(rank) == shape_of_nothing(to.shape()) && product(wanted->on(rank)) == 0) continue;
     return Failure{FailureKind::ShapeMismatch, "",
                    fmt::format("rank {} ends with shape {}, and its shard of the target has {}", rank,
                                to_string(shapes.on(rank)), to_string(wanted->on(rank)))};
@@ -168,7 +174,7 @@ std::optional<Failure> check_elements(World& world, const Spec& from, const Spec
 std::optional<Failure> check_expected_shards(const Spec& from, const Spec& to, const Shards& shards,
                                              const ShardValues& expected) {
   for (int rank = 0; rank < to.mesh().world_size(); ++rank) {
-    const Tensor found = shards.on(rank);
+    const Tensor found = to.mesh().has(rank) ? shards.on(rank) : Tensor::of({0}, to.dtype(), {});
     if (found.numel() != static_cast<int64_t>(expected[rank].size())) {
       return Failure{
           FailureKind::Expectation, "",

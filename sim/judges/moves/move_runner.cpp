@@ -3,11 +3,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "core/lower/handover_lowering.hpp"
 #include "core/lower/plan_lowering.hpp"
 #include "sim/judges/call_counts.hpp"
 #include "sim/judges/moves/arrival_check.hpp"
 #include "sim/runtime/leaf_source.hpp"
-#include "sim/runtime/written_forms.hpp"
+#include "sim/runtime/written_plan.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -52,13 +53,17 @@ void check_traffic(const MoveResult& result, const MoveOptions& options, std::ve
 std::pair<MoveResult, std::vector<Failure>> MoveRunner::run(const Spec& from, const Spec& to,
                                                             const MoveOptions& options) {
   MoveResult result{spellings(from), spellings(to)};
+  const bool changes_mesh = !(from.mesh() == to.mesh());
   if (from.layout().pending().empty() && to.layout().pending().empty()) {
-    result.lower_bound = lower_bound_elements(from.layout(), to.layout()) * size_of(from.dtype());
+    result.lower_bound = changes_mesh ? saturated(plan_handover(from, to).elements() * size_of(from.dtype()))
+                                      : lower_bound_elements(from.layout(), to.layout()) * size_of(from.dtype());
   }
-  const Plan plan = options.plan ? Plan{} : make_plan(from.layout(), to.layout());
+  Planned plan;
+  if (!options.plan)
+    plan = changes_mesh ? Planned(plan_handover(from, to)) : Planned(make_plan(from.layout(), to.layout()));
   Local moved;
   try {
-    moved = lower(from, marked_elements(from), plan, options);
+    moved = lower(from, to, marked_elements(from), plan, options);
   } catch (const ShapeMismatch& mismatch) {
     return {result, {{FailureKind::ShapeMismatch, "", mismatch.what()}}};
   }
@@ -72,17 +77,18 @@ std::pair<MoveResult, std::vector<Failure>> MoveRunner::run(const Spec& from, co
   }
   // Only process 0 sees a wrong element, so what runs must not depend on one.
   if (result.checked && options.expected_shards) {
-    execute(lower(from, {}, plan, options), [&](const Shards& shards) {
+    execute(lower(from, to, {}, plan, options), [&](const Shards& shards) {
       if (!failure) failure = check_expected_shards(from, to, shards, *options.expected_shards);
     });
   }
   if (result.checked && !tells_elements_apart(from, to)) {
     const DType wide = is_floating(from.dtype()) ? DType::Float64 : DType::Int64;
-    execute(lower(in_dtype(from, wide), marked_elements(from), plan, options), [&](const Shards& shards) {
-      // Where both fail, this one can say which element went astray.
-      if (auto exact = check_elements(world, in_dtype(from, wide), in_dtype(to, wide), shards))
-        failure = std::move(exact);
-    });
+    execute(lower(in_dtype(from, wide), in_dtype(to, wide), marked_elements(from), plan, options),
+            [&](const Shards& shards) {
+              // Where both fail, this one can say which element went astray.
+              if (auto exact = check_elements(world, in_dtype(from, wide), in_dtype(to, wide), shards))
+                failure = std::move(exact);
+            });
   }
   std::vector<Failure> failures;
   if (failure) failures.push_back(std::move(*failure));
@@ -90,15 +96,22 @@ std::pair<MoveResult, std::vector<Failure>> MoveRunner::run(const Spec& from, co
   return {std::move(result), std::move(failures)};
 }
 
-Local MoveRunner::lower(const Spec& from, fill::Arange elements, const Plan& plan, const MoveOptions& options) {
+Local MoveRunner::lower(const Spec& from, const Spec& to, fill::Arange elements, const Planned& planned,
+                        const MoveOptions& options) {
   engine_.discard_code();
   Code& code = engine_.code();
   LeafSource leaf = leaf_source(code.world, from, elements, settings_.seed);
   Local value = Lowering(code, nullptr).load(from, leaf.varies, std::move(leaf.load))->local;
-  if (!options.plan) return emit_plan(code, from.mesh(), plan, value, "the tensor");
+  const Ranks holders = code.world.ranks_of(from.mesh());
+  if (!options.plan) {
+    const OnRanks takers(code, code.world.unite(holders, code.world.ranks_of(to.mesh())));
+    if (const auto* plan = std::get_if<Plan>(&planned)) return emit_plan(code, from.mesh(), *plan, value, "the tensor");
+    return emit_handover(code, from, to, std::get<Handover>(planned), value, "the tensor");
+  }
+  value = padded_with_nothing(code, value, holders, from.shape());
   for (size_t i = 0; i < options.plan->size(); ++i) {
     try {
-      value = emit_collective(code, call_of(code.world, (*options.plan)[i], from), value);
+      value = emit_written_step(code, (*options.plan)[i], from, value);
     } catch (const ShapeMismatch& mismatch) {
       throw ShapeMismatch(fmt::format("plan[{}]: {}", i, mismatch.what()));
     }

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "core/plan/plan.hpp"
+#include <variant>
+
+#include "core/plan/handover.hpp"
 #include "sim/model/program.hpp"
 #include "sim/model/results.hpp"
 #include "sim/runtime/engine.hpp"
@@ -17,9 +19,12 @@ class MoveRunner {
   std::pair<MoveResult, std::vector<Failure>> run(const Spec& from, const Spec& to, const MoveOptions& options);
 
  private:
+  using Planned = std::variant<Plan, Handover>;
+
   /// Replaces the engine's code, and gives the register of the result. Throws ShapeMismatch where a step of a user's
   /// plan is given shapes that it cannot take.
-  Local lower(const Spec& from, fill::Arange elements, const Plan& plan, const MoveOptions& options);
+  Local lower(const Spec& from, const Spec& to, fill::Arange elements, const Planned& planned,
+              const MoveOptions& options);
   void execute(Local result, const std::function<void(const Shards&)>& look);
 
   RunSettings settings_;

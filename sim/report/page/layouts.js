@@ -19,7 +19,8 @@ function drawMap(map) {
 }
 
 function drawMove(move, maps) {
-  const bound = move.lowerBound === null ? '' : `; the neediest rank lacks ${describeBytes(move.lowerBound)}`;
+  const least = move.changesMesh ? 'direct sends need' : 'the neediest rank lacks';
+  const bound = move.lowerBound === null ? '' : `; ${least} ${describeBytes(move.lowerBound)}`;
   const drawFrame = ({step, map}) =>
       element('div.frame', {}, step && element('div.step', {}, step.replace(/, (?=\d)/, '\n')), drawMap(maps[map]));
   return [

@@ -57,6 +57,7 @@ std::vector<std::vector<int>> holders_in(const Mesh& mesh, const Layout& layout,
   }
   std::vector<std::vector<int>> holders(elements.size());
   for (int rank = 0; rank < mesh.world_size(); ++rank) {
+    if (!mesh.has(rank)) continue;
     const auto [first, last] = by_shard.equal_range(shard_at([&](int dim) { return mesh.coordinate(rank, dim); }));
     for (auto entry = first; entry != last; ++entry) holders[entry->second].push_back(rank);
   }
@@ -204,8 +205,9 @@ BlockMap map_blocks(const Mesh& mesh, const Layout& layout) {
     Cuts cuts;
     for (int dim = 0; dim < layout.shape().size(); ++dim) cuts.push_back(outer_cuts(layout, dim));
     std::vector<int> empty_handed;
-    for (int rank = 0, end = layout.has_empty_shard() ? mesh.world_size() : 0; rank < end; ++rank) {
-      if (product(layout.local_shape(mesh.coordinates(rank))) == 0) empty_handed.push_back(rank);
+    for (int rank = 0, end = layout.has_empty_shard() || !mesh.covers_world() ? mesh.world_size() : 0; rank < end;
+         ++rank) {
+      if (!mesh.has(rank) || product(layout.local_shape(mesh.coordinates(rank))) == 0) empty_handed.push_back(rank);
     }
     map = tabulate(
         cuts, [&](const std::vector<Dims>& elements) { return holders_in(mesh, layout, elements); }, empty_handed);
@@ -227,11 +229,24 @@ std::shared_ptr<const BlockMap> BlockMaps::of(const Mesh& mesh, const Layout& la
   return entries_.emplace_back(Entry{mesh, layout, std::make_shared<const BlockMap>(map_blocks(mesh, layout))}).map;
 }
 
-std::string describe_tensor(const Spec& spec) {
-  const Mesh& mesh = spec.mesh();
+std::string describe_mesh(const Mesh& mesh) {
   const std::string names = mesh.names()[0] == "0" ? "a mesh of" : fmt::format("{} =", fmt::join(mesh.names(), " x "));
-  return fmt::format("{} {} on {} {}", name_of(spec.dtype()), to_string(spec.shape()), names,
-                     fmt::join(mesh.shape(), " x "));
+  std::string text = fmt::format("{} {}", names, fmt::join(mesh.shape(), " x "));
+  if (mesh.covers_world()) return text;
+  std::vector<int> ranks;
+  for (int rank = 0; rank < mesh.world_size(); ++rank) {
+    if (mesh.has(rank)) ranks.push_back(rank);
+  }
+  return fmt::format("{} ({})", text, describe_ranks(ranks));
+}
+
+std::string describe_tensor(const Spec& spec) {
+  return fmt::format("{} {} on {}", name_of(spec.dtype()), to_string(spec.shape()), describe_mesh(spec.mesh()));
+}
+
+std::string describe_move(const Spec& from, const Spec& to) {
+  if (from.mesh() == to.mesh()) return describe_tensor(from);
+  return fmt::format("{}, to {}", describe_tensor(from), describe_mesh(to.mesh()));
 }
 
 }  // namespace shardsim::internal

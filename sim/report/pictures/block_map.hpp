@@ -56,5 +56,9 @@ class BlockMaps {
 
 /// "float32 [10, 6] on dp x tp = 2 x 2".
 std::string describe_tensor(const Spec& spec);
+/// "dp x tp = 2 x 4", and its ranks if the world has others.
+std::string describe_mesh(const Mesh& mesh);
+/// The tensor, and the target's mesh if that is another.
+std::string describe_move(const Spec& from, const Spec& to);
 
 }  // namespace shardsim::internal

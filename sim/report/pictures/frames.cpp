@@ -5,8 +5,10 @@
 #include <set>
 
 #include "core/base/text.hpp"
+#include "core/lower/handover_lowering.hpp"
 #include "sim/report/pictures/provenance.hpp"
 #include "sim/runtime/written_forms.hpp"
+#include "sim/runtime/written_plan.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -29,7 +31,8 @@ Frame remark(std::string step, std::string note) {
 void add_written_steps(const Spec& from, const WrittenPlan& plan, std::vector<Frame>& frames) {
   World world(from.mesh().world_size());
   Code code(world);
-  Local value = code.make(from.dtype(), world.shapes(from.mesh(), from.layout()));
+  Local value = padded_with_nothing(code, code.make(from.dtype(), world.shapes(from.mesh(), from.layout())),
+                                    world.ranks_of(from.mesh()), from.shape());
   Provenance provenance(from);
   std::set<int> reduced;
   for (const WrittenStep& step : plan) {
@@ -37,11 +40,12 @@ void add_written_steps(const Spec& from, const WrittenPlan& plan, std::vector<Fr
     const RankCollective call = call_of(world, step, from);
     const Local input = value;
     try {
-      value = emit_collective(code, call, input);
+      value = emit_written_step(code, step, from, input);
     } catch (const ShapeMismatch& mismatch) {
       return frames.push_back(remark(name, mismatch.what()));
     }
-    if (!provenance.follow(call, *input)) return frames.push_back(remark(name, "there are too many pieces to draw"));
+    if (!provenance.follow(pieces_of_step(world, step, from, input)))
+      return frames.push_back(remark(name, "there are too many pieces to draw"));
     BlockMap map = map_of(provenance, from, *value);
     const bool reduces = call.kind == CollectiveKind::AllReduce || call.kind == CollectiveKind::ReduceScatter;
     for (int dim = 0; dim < from.mesh().ndim(); ++dim) {
@@ -64,6 +68,11 @@ std::string describe_call(CollectiveKind kind, const Mesh& mesh, const MeshDims&
   return fmt::format("{}{}{}", name_of(kind), dims.empty() ? "" : " over ", mesh.joined_names(dims));
 }
 
+std::string describe_sends(const Handover& handover) {
+  if (!handover.sends_anything()) return "chunk";
+  return handover.sends_pieces ? "exchange of every piece" : "exchange";
+}
+
 std::vector<Frame> draw_plan(const Spec& from, const Plan& plan, BlockMaps& maps) {
   std::vector<Frame> frames{{"", maps.of(from.mesh(), from.layout())}};
   for (const PlanStep& step : plan.steps) {
@@ -74,8 +83,18 @@ std::vector<Frame> draw_plan(const Spec& from, const Plan& plan, BlockMaps& maps
   return frames;
 }
 
+std::vector<Frame> draw_handover(const Spec& from, const Spec& to, const Handover& handover, BlockMaps& maps) {
+  std::vector<Frame> frames = draw_plan(from, handover.before, maps);
+  frames.push_back({fmt::format("{}, {}", describe_sends(handover),
+                                describe_bytes(handover.sends->elements() * size_of(from.dtype()))),
+                    maps.of(to.mesh(), handover.arrived)});
+  if (!(handover.arrived == to.layout())) frames.push_back({"chunk", maps.of(to.mesh(), to.layout())});
+  return frames;
+}
+
 std::vector<Frame> draw_move(const MovePicture& move, BlockMaps& maps) {
   const auto& [from, to, plan, complaint] = move;
+  if (!plan && !(from.mesh() == to.mesh())) return draw_handover(from, to, plan_handover(from, to), maps);
   if (!plan) return draw_plan(from, make_plan(from.layout(), to.layout()), maps);
   std::vector<Frame> frames{{"", maps.of(from.mesh(), from.layout())}};
   add_written_steps(from, *plan, frames);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/plan/plan.hpp"
+#include "core/plan/handover.hpp"
 #include "sim/model/pictures.hpp"
 #include "sim/report/pictures/block_map.hpp"
 
@@ -15,9 +15,12 @@ struct Frame {
 
 /// "all_gather over dp+tp".
 std::string describe_call(CollectiveKind kind, const Mesh& mesh, const MeshDims& dims);
+/// The step that takes the tensor to the other mesh.
+std::string describe_sends(const Handover& handover);
 
 /// The source, then the layout after each step.
 std::vector<Frame> draw_plan(const Spec& from, const Plan& plan, BlockMaps& maps);
+std::vector<Frame> draw_handover(const Spec& from, const Spec& to, const Handover& handover, BlockMaps& maps);
 
 /// For a user's own plan: the source, what the ranks really hold after each step that can be run, and then the target.
 std::vector<Frame> draw_move(const MovePicture& move, BlockMaps& maps);

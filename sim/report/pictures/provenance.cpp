@@ -11,6 +11,7 @@ Provenance::Provenance(const Spec& source) : by_rank_(source.mesh().world_size()
   }
   if (most_blocks > static_cast<double>(budget_)) budget_ = -1;
   for (int rank = 0; rank < std::ssize(by_rank_) && budget_ >= 0; ++rank) {
+    if (!source.mesh().has(rank)) continue;
     const Region region = source.layout().region(source.mesh().coordinates(rank));
     Blocks blocks{{}};
     for (const Intervals& along : region) {
@@ -43,11 +44,11 @@ void Provenance::carry(const Block& block, const Piece& piece, Blocks& arrived) 
   arrived.push_back(part);
 }
 
-bool Provenance::follow(const RankCollective& call, const Register& input) {
+bool Provenance::follow(const std::function<std::vector<Piece>(int rank)>& pieces_for) {
   if (budget_ < 0) return false;
   std::vector<Blocks> next(by_rank_.size());
   for (int rank = 0; rank < std::ssize(next); ++rank) {
-    for (const Piece& piece : pieces_for(call, input, rank)) {
+    for (const Piece& piece : pieces_for(rank)) {
       budget_ -= 1 + std::ssize(by_rank_[piece.from]);
       if (budget_ < 0) return false;
       for (const Block& block : by_rank_[piece.from]) carry(block, piece, next[rank]);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "core/lower/rank_collective.hpp"
 #include "sim/report/pictures/block_map.hpp"
 
@@ -12,7 +14,7 @@ class Provenance {
   explicit Provenance(const Spec& source);
 
   /// False if there are too many blocks to follow; nothing else may then be asked.
-  bool follow(const RankCollective& call, const Register& input);
+  bool follow(const std::function<std::vector<Piece>(int rank)>& pieces_for);
 
   /// By rank.
   std::vector<std::vector<Box>> boxes() const;
