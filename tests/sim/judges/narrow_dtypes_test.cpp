@@ -66,7 +66,7 @@ TEST_CASE("rules on narrow dtypes are decided as their arithmetic has it", "[dty
   CAPTURE(dtype);
   CHECK(first_failure(run_text(fmt::format(R"j({{"rules": [
     {{"op": "add", "inputs": [{0}, {0}], "claims": ["P(sum), P(sum) -> P(sum)", "S(0), S(0) -> S(0)"],
-      "expect": {{"P(max), R -> P(max)": "invalid", "P(sum), R -> P(sum)": "invalid"}}}},
+      "expect": {{"P(sum), R -> P(sum)": "invalid"}}}},
     {{"op": "mul", "inputs": [{0}, {0}], "claims": ["P(sum), R -> P(sum)", "P(product), P(product) -> P(product)"]}},
     {{"op": "maximum", "inputs": [{0}, {0}], "claims": ["P(max), P(max) -> P(max)", "P(min), R -> P(min)"],
       "expect": {{"P(sum), R -> P(sum)": "invalid"}}}},
@@ -80,13 +80,16 @@ TEST_CASE("rules on narrow dtypes are decided as their arithmetic has it", "[dty
         "none");
 }
 
-TEST_CASE("rules on float8 allow for its rounding, but not for its saturation or a missing kernel", "[dtypes]") {
+TEST_CASE("rules on float8 allow for its rounding, are not proved through saturation, and need a kernel", "[dtypes]") {
   CHECK(first_failure(run_text(R"j({"rules": [
     {"op": "to", "inputs": [["n"]], "args": {"dtype": "float8_e4m3fn"}, "claims": ["S(0) -> S(0)", "P(max) -> P(max)"],
-     "expect": {"P(max) -> P(min)": "invalid", "R -> P(sum)": "invalid", "P(sum) -> P(sum)": "invalid"}},
+     "expect": {"P(max) -> P(min)": "invalid", "R -> P(sum)": "invalid"}},
     {"op": "to", "inputs": [["n"]], "args": {"dtype": "float8_e5m2"}, "claims": ["P(sum) -> P(sum)"], "expect": {"R -> P(sum)": "invalid"}},
     {"op": "t", "inputs": [{"shape": ["m", "n"], "dtype": "float8_e5m2"}], "claims": ["S(0) -> S(1)"],
      "expect": {"S(0) -> S(0)": "invalid"}}]})j")) == "none");
+  const std::string saturating = R"j({"rules": [{"op": "to", "inputs": [["n"]], "args": {"dtype": "float8_e4m3fn"},
+    "claims": ["P(sum) -> P(sum)"]}]})j";
+  CHECK_THAT(first_failure(run_text(saturating, {.require_proof = true})), mentions("saturates"));
   CHECK_THROWS_WITH(run_text(R"j({"rules": [{"op": "exp", "inputs": [{"shape": ["n"], "dtype": "float8_e5m2"}],
     "claims": ["S(0) -> S(0)"]}]})j"),
                     mentions("exp is not implemented for float8_e5m2"));
