@@ -18,7 +18,9 @@ class Splitter {
       : partial_(partial), dtype_(dtype), extreme_(extreme_of(dtype)), landmarks_(input.landmarks), dice_(random) {
     const double scale = input.scale;
     // Pieces far larger than the value cancel, and cross the op's thresholds; small ones stay inside its domain.
-    const double reach = scale * random.pick(std::array{0x1p-4, 1.0, 1.0, 1.0, 2.0, 16.0});
+    double reach = scale * random.pick(std::array{0x1p-4, 1.0, 1.0, 1.0, 2.0, 16.0});
+    // Real pieces of a small integer wrap round, and are as large as they can be.
+    if (is_small_integer(dtype) && scale > 0 && random.one_in(4)) reach = extreme_ - 1;
     steps_ = random.pick(std::array{1, 4, 32});
     step_ = is_floating(dtype) || scale == 0 ? reach / steps_ : std::ceil(reach / steps_);
     rotates_ = !random.one_in(4) && landmarks_.empty();
