@@ -461,7 +461,11 @@ def advanced_indexing() -> None:
     lists = [given(i, "int64") for i in ([1, 0], [1, 1], 1, [], [3, 0], [-1, 0], [[1, 0]])]
     for dim in (0, 1):
         sources = [[table, i, some([i.numel(), 2] if dim == 0 else [3, i.numel()], seed=1)] for i in lists]
-        sweep("index_copy", [*sources, [table, lists[0].int(), some([2, 2])], [table, lists[0], some([2, 1])]], {"dim": dim})
+        sweep(
+            "index_copy",
+            [*sources, [table, lists[0].int(), some([2, 2])], [table, lists[0], some([2, 1])]],
+            {"dim": dim},
+        )
     sweep(
         "index_copy",
         [[x, lists[0], y] for x, y in each_dtype([3], [2])]
@@ -491,13 +495,23 @@ def scatters() -> None:
         [crowded, [x.long() for x in crowded], sources[1]],
         *({"dim": 1, "reduce": how, "include_self": own} for how in ways for own in (True, False)),
     )
-    sweep("scatter_reduce", [[TIES, indices([3, 3], 2), SPOILT]], *({"dim": 0, "reduce": how} for how in ways[3:]), grads=False)
+    sweep(
+        "scatter_reduce",
+        [[TIES, indices([3, 3], 2), SPOILT]],
+        *({"dim": 0, "reduce": how} for how in ways[3:]),
+        grads=False,
+    )
 
 
 def histograms() -> None:
     classes = [indices(shape, 3) for shape in ([5], [2, 2], [], [0])] + [given([-1], "int64")]
     sweep("one_hot", [*classes, given([3], "int64"), indices([2], 3, "int32"), some([2])], {"num_classes": 3})
-    sweep("bincount", [*classes, indices([5], 3, "int32"), some([2]), some([2], "bool")], {"minlength": 4}, {"minlength": -1})
+    sweep(
+        "bincount",
+        [*classes, indices([5], 3, "int32"), some([2]), some([2], "bool")],
+        {"minlength": 4},
+        {"minlength": -1},
+    )
     weighted = [[classes[0], *w] for w in each_dtype([5])] + [[classes[0], some([4])]]
     sweep("bincount", weighted, {"minlength": 3}, grads=False)
     inputs = [some([3, 3]), some([4], "float64"), KINKS, given([2, 2]), some([]), some([0]), some([2], "bool")]
@@ -509,7 +523,11 @@ def histograms() -> None:
 def contractions() -> None:
     sweep("outer", [*each_dtype([2], [3]), shaped([1], [0]), shaped([2, 1], [2]), [some([2], "int64"), some([2])]])
     batches = [shaped(bias, [2, 2, 1], [2, 1, 3]) for bias in ([], [3], [2, 1, 1], [2], [1, 2, 2, 3])]
-    batches += [*each_dtype([2, 1, 2], [2, 1, 3], [2, 3, 2]), shaped([1], [1, 1, 2], [2, 2, 1]), shaped([1], [1, 2], [2, 1])]
+    batches += [
+        *each_dtype([2, 1, 2], [2, 1, 3], [2, 3, 2]),
+        shaped([1], [1, 1, 2], [2, 2, 1]),
+        shaped([1], [1, 2], [2, 1]),
+    ]
     sweep("baddbmm", batches, {}, {"alpha": 2, "beta": -3})
     equations: list[tuple[str, list[Shape]]] = [
         ("bqd,bkd->bqk", [[2, 2, 3], [2, 1, 3]]),
@@ -546,13 +564,31 @@ def contractions() -> None:
 
 def windows() -> None:
     lines = shaped([2, 2, 5], [4, 2, 2], [4])
-    slides: list[dict[str, Any]] = [{}, {"stride": 2, "padding": 1}, {"dilation": 3, "padding": "same"}, {"padding": "valid"}]
-    bad: list[dict[str, Any]] = [{"stride": 0}, {"padding": -1}, {"dilation": 0}, {"dilation": 5}, {"groups": 0}, {"groups": 2}]
-    sweep("conv1d", [lines], *slides, *bad, {"padding": "same", "stride": 2}, {"padding": "full"}, {"stride": [1, 1, 1]})
+    slides: list[dict[str, Any]] = [
+        {},
+        {"stride": 2, "padding": 1},
+        {"dilation": 3, "padding": "same"},
+        {"padding": "valid"},
+    ]
+    bad: list[dict[str, Any]] = [
+        {"stride": 0},
+        {"padding": -1},
+        {"dilation": 0},
+        {"dilation": 5},
+        {"groups": 0},
+        {"groups": 2},
+    ]
+    sweep(
+        "conv1d", [lines], *slides, *bad, {"padding": "same", "stride": 2}, {"padding": "full"}, {"stride": [1, 1, 1]}
+    )
     sweep("conv1d", [*each_dtype([1, 3], [1, 1, 2], [1]), [some([1, 3]), some([1, 1, 2], "float64")]])
     odd = [([0, 1, 3], [1, 1, 2]), ([1, 1, 0], [1, 1, 1]), ([1, 3], [0, 1, 1]), ([3], [1, 1, 1]), ([1, 3], [1, 1])]
     sweep("conv1d", [shaped(*pair) for pair in odd] + [shaped([1, 3], [2, 1, 2], [1])])
-    sweep("conv1d", [shaped([2, 4, 3], [2, 2, 2], [2]), shaped([2, 3], [4, 1, 2]), shaped([2, 3], [3, 1, 1])], {"groups": 2})
+    sweep(
+        "conv1d",
+        [shaped([2, 4, 3], [2, 2, 2], [2]), shaped([2, 3], [4, 1, 2]), shaped([2, 3], [3, 1, 1])],
+        {"groups": 2},
+    )
     planes = [shaped([2, 2, 3, 4], [2, 2, 2, 3], [2]), shaped([1, 3, 4], [2, 1, 1, 2])]
     sweep("conv2d", planes, {}, {"stride": [2, 1], "padding": [0, 1], "dilation": [2, 1]}, {"padding": "same"})
     case("conv2d", *shaped([1, 2, 3, 3], [4, 1, 2, 2], [4]), groups=2, stride=2, padding=1)
@@ -565,7 +601,9 @@ def windows() -> None:
         {"kernel_size": 2, "padding": [1, 0], "ceil_mode": True},
     ]
     plane = some([2, 1, 4, 5])
-    sweep(pools, [plane], *shared, {"kernel_size": 0}, {"kernel_size": 2, "padding": 2}, {"kernel_size": 2, "stride": 0})
+    sweep(
+        pools, [plane], *shared, {"kernel_size": 0}, {"kernel_size": 2, "padding": 2}, {"kernel_size": 2, "stride": 0}
+    )
     sweep("max_pool2d", [plane, TIES[None]], *({**args, "return_indices": True} for args in shared))
     case("max_pool2d", plane, kernel_size=2, dilation=[2, 1], padding=1)
     case("max_pool2d", SPOILT[None], kernel_size=2, stride=1, padding=1)
@@ -578,6 +616,7 @@ def channel_norms() -> None:
     inputs += [*each_dtype([3, 2, 2], [2])[1:2], [some([3, 2], "int64")], [some([3, 2]), some([2], "float64")]]
     sweep("batch_norm", [*inputs, shaped([1, 2]), shaped([0, 2])], {}, {"eps": 0.5}, {"eps": 0.0})
     sweep("group_norm", inputs, {"num_groups": 2, "eps": 0.25}, {"num_groups": 1, "eps": 0.5}, {"num_groups": 3})
+    sweep("group_norm", [some([0, 2]), some([2, 0, 2]), some([2, 2, 0])], {"num_groups": 1})
     halves = [[some([3, 2, 2], dtype), some([2], weight)] for dtype in DTYPES[2:4] for weight in (dtype, "float32")]
     sweep("batch_norm", halves, grads=False)
     sweep("group_norm", halves, {"num_groups": 2}, grads=False)

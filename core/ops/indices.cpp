@@ -30,15 +30,8 @@ Expr row_major_positions(Expr x, const Dims& dims) {
   return places;
 }
 
-Expr overwritten(Expr table, Expr names, Expr source, const Dims& dims) {
-  using formula::Folding;
-  Expr is_last = names;
-  if (!dims.empty()) {
-    const Expr places = row_major_positions(names, dims);
-    is_last = map<functors::Eq>(places, total(Folding::Max, where(names, places, -1), dims, true));
-  }
-  const Expr written = sum(where(is_last, source, false), dims);
-  return map<functors::Where>(total(Folding::Max, names, dims), written, table);
+Expr last_named(Expr names, const Dims& dims) {
+  return total(formula::Folding::Max, where(names, row_major_positions(names, dims), -1), dims);
 }
 
 }  // namespace shardsim::internal

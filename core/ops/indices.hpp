@@ -16,8 +16,11 @@ Tensor covered(const Tensor& source, const Tensor& index);
 inline Expr size_along(Expr x, int dim) { return converted(count(x, {dim}), DType::Int64); }
 /// The place of each element among those of `dims`, in row-major order, in a shape that broadcasts against `x`.
 Expr row_major_positions(Expr x, const Dims& dims);
-/// `table`, but where `names` holds somewhere along `dims`, the element of `source` at the last such place. Those two
-/// have `dims` besides the dimensions of `table`.
-Expr overwritten(Expr table, Expr names, Expr source, const Dims& dims);
+/// The last of those places at which `names` holds, or -1. The dimensions `dims`, which are not none, are gone from it.
+Expr last_named(Expr names, const Dims& dims);
+/// `table`, but where `last` is a place, the element of `written`.
+inline Expr overwritten(Expr table, Expr last, Expr written) {
+  return map<functors::Where>(map<functors::Ge>(last, 0), written, table);
+}
 
 }  // namespace shardsim::internal

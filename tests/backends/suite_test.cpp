@@ -10,6 +10,7 @@
 #include "sim/run/runner.hpp"
 #include "sim/runtime/backends.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/other_calls.hpp"
 #include "tests/support/scenario.hpp"
 
 namespace shardsim::internal {
@@ -91,8 +92,9 @@ Values call_and_differentiate(CheckedRun& run, const rules::RuleProblem& problem
     Fill values;
     if (input.range) values = fill::Range{input.range->low.at(sizes), input.range->high.at(sizes)};
     const Placements placements = shape.empty() ? Placements(2) : Placements{Placement::shard(0), Placement::shard(-1)};
-    inputs.push_back(run.load(
-        {"", Spec(mesh, shape, is_floating(input.dtype) ? dtype : input.dtype, placements), values}, inputs.size()));
+    // An index or a mask keeps its dtype.
+    const bool is_data = input.dtype != DType::Bool && (is_floating(input.dtype) || !input.range);
+    inputs.push_back(run.load({"", Spec(mesh, shape, is_data ? dtype : input.dtype, placements), values}, inputs.size()));
     inputs.back()->requires_grad = is_floating(inputs.back()->dtype());
     if (inputs.back()->requires_grad) leaves.push_back(inputs.back());
   }
@@ -107,9 +109,11 @@ Values call_and_differentiate(CheckedRun& run, const rules::RuleProblem& problem
 }
 
 TEST_CASE("every op gives the simulator's results and gradients, in every dtype") {
-  const Registry registry;
-  for (const std::string& name : registry.names()) {
-    const RuleEntry entry = usual_entry(name);
+  auto calls = other_calls();
+  for (const std::string& name : Registry().names()) calls.emplace_back(name, EntryOverrides{});
+  for (const auto& call : calls) {
+    const std::string& name = call.first;
+    const RuleEntry entry = usual_entry(name, call.second);
     int accepted = 0;
     for (const DTypeFacts& facts : dtype_table) {
       const DType dtype = facts.dtype;

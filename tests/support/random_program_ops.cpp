@@ -47,7 +47,7 @@ OpCall unary(Builder& b) {
   return {one_of(b, {"abs",        "neg",    "sign",        "relu",  "silu",   "softplus",   "sigmoid",
                      "tanh",       "exp",    "expm1",       "log",   "log1p",  "sqrt",       "rsqrt",
                      "reciprocal", "square", "sin",         "cos",   "erf",    "floor",      "ceil",
-                     "round",      "trunc",  "logical_not", "clone", "detach", "zeros_like", "ones_like"}),
+                     "round",      "trunc",  "logical_not", "clone", "detach", "zeros_like", "ones_like", "exp2", "log2", "logsigmoid", "isnan", "isfinite", "nan_to_num"}),
           {x}};
 }
 
@@ -82,7 +82,7 @@ OpCall reduction(Builder& b) {
       {"linalg_vector_norm",
        {x},
        {{"dim", some_dims(b, x)}, {"ord", one_of(b, {"2", "1", "0", "3", "-1", R"("inf")", R"("-inf")"})}}},
-      {one_of(b, {"cumsum", "softmax", "log_softmax", "sort"}), {x}, {{"dim", signed_dim(b, x)}}},
+      {one_of(b, {"cumsum", "cumprod", "softmax", "log_softmax", "sort", "argsort"}), {x}, {{"dim", signed_dim(b, x)}}},
       {"topk", {x}, {{"k", between(b, 1, 3)}, {"dim", signed_dim(b, x)}, {"largest", flag(b)}}}});
 }
 
@@ -193,6 +193,10 @@ OpCall rearrangement(Builder& b) {
       {"select", {x}, {{"dim", signed_dim(b, x)}, {"index", between(b, -2, 2)}}},
       {"split", {x}, {{"split_size", between(b, 2, 4)}, {"dim", signed_dim(b, x)}}},
       {"chunk", {x}, {{"chunks", between(b, 1, 3)}, {"dim", signed_dim(b, x)}}},
+      {"narrow", {x}, {{"dim", signed_dim(b, x)}, {"start", between(b, -2, 2)}, {"length", between(b, 1, 2)}}},
+      {"unbind", {x}, {{"dim", signed_dim(b, x)}}},
+      {"repeat", {x}, {{"repeats", to_string(resized(Dims::filled(x.value.ndim(), 1), dim_of(b, x), 2))}}},
+      {"repeat_interleave", {x}, {{"repeats", between(b, 1, 3)}, {"dim", signed_dim(b, x)}}},
       {"flip", {x}, {{"dims", some_dims(b, x)}}},
       {"roll", {x}, {{"shifts", between(b, -3, 3)}, {"dims", signed_dim(b, x)}}},
       {one_of(b, {"tril", "triu"}), {x}, {{"diagonal", between(b, -2, 2)}}},
@@ -225,12 +229,115 @@ OpCall indexing(Builder& b) {
   }
 }
 
+OpCall bitwise(Builder& b) {
+  const Variable x = b.leaf(b.shape(1, 2), b.random.pick(std::array{DType::Int64, DType::Int8, DType::UInt8}), {.bound = 100});
+  if (b.random.one_in(6)) return {"bitwise_not", {x}};
+  return {one_of(b, {"bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"}),
+          {x, b.leaf(x.shape(), x.dtype(), {.bound = 9})}};
+}
+
+OpCall advanced_indexing(Builder& b) {
+  const Variable x = b.any(1, false);
+  const int dim = dim_of(b, x);
+  const Dims other = resized(x.shape(), dim, b.size());
+  const std::string along = std::to_string(dim);
+  const auto index = [&](const Dims& shape, int of) { return b.leaf(shape, DType::Int64, {.bound = x.shape()[of]}); };
+  const int64_t kind = b.random.below(6);
+  if (kind == 0) return {"index_copy", {x, index({other[dim]}, dim), b.operand(other, x.dtype())}, {{"dim", along}}};
+  if (kind == 1) return {"scatter", {x, index(other, dim), b.operand(other, x.dtype())}, {{"dim", along}}};
+  if (kind == 2) {
+    return {"scatter_reduce", {x, index(other, dim), b.operand(other, x.dtype())},
+            {{"dim", along}, {"reduce", json_quote(one_of(b, {"sum", "prod", "mean", "amax", "amin"}))}, {"include_self", flag(b)}}};
+  }
+  Dims dims{dim};
+  if (dim + 1 < x.value.ndim() && b.random.one_in(2)) dims.push_back(b.random.between(dim + 1, x.value.ndim() - 1));
+  OpCall call{"index", {x}, {{"dims", to_string(dims)}}};
+  for (const int64_t indexed : dims) call.inputs.push_back(index({other[dim]}, static_cast<int>(indexed)));
+  if (kind == 3) return call;
+  call.inputs.push_back(broadcastable(b, b.evaluate(call)[0].shape(), x.dtype()));
+  call.args.emplace_back("accumulate", flag(b));
+  return {"index_put", call.inputs, call.args};
+}
+
+OpCall routing(Builder& b) {
+  const int64_t groups = b.random.between(1, 4);
+  const std::string count = std::to_string(groups);
+  switch (b.random.below(5)) {
+    case 0:
+      return {"one_hot", {b.leaf(b.shape(1, 2), DType::Int64, {.bound = groups})}, {{"num_classes", count}}};
+    case 1:
+      return {"bincount", {b.leaf(b.shape(1, 1), DType::Int64, {.bound = groups})}, {{"minlength", count}}};
+    case 2:
+      return {"histc", {b.any(1, true)}, {{"bins", count}, {"min", "-1.3"}, {"max", "2.1"}}};
+    default:
+      const Variable x = b.any(2, true);
+      const Variable ends = b.leaf({groups}, DType::Int32, {.bound = x.shape()[0] + 1});
+      return {"grouped_mm", {x, b.operand({groups, x.shape().back(), b.size()}, x.dtype()), b.call({"sort", {ends}})[0]}};
+  }
+}
+
+OpCall contraction(Builder& b) {
+  const Variable x = b.any(1, false);
+  const Dims& shape = x.shape();
+  const int64_t columns = b.size();
+  if (shape.size() == 1 && b.random.one_in(2)) return {"outer", {x, b.operand({columns}, x.dtype())}};
+  if (shape.size() == 3 && b.random.one_in(2)) {
+    return {"baddbmm", {broadcastable(b, resized(shape, 2, columns), x.dtype()), x, b.operand({shape[0], shape[2], columns}, x.dtype())},
+            {{"beta", number(b)}, {"alpha", number(b)}}};
+  }
+  return {"einsum", {x, b.operand({shape.back(), columns}, x.dtype())},
+          {{"equation", json_quote(one_of(b, {"...i,ij", "...i,ij->j...", "...i,ij->...i", "...i,ij->ij"}))}}};
+}
+
+OpCall sliding(Builder& b) {
+  const Variable x = b.any(3, true);
+  const int ndim = x.value.ndim();
+  const JsonMembers slides{{"stride", between(b, 1, 2)}, {"padding", between(b, 0, 1)}};
+  if (b.random.one_in(3)) {
+    OpCall call{one_of(b, {"max_pool2d", "avg_pool2d"}), {x}, slides};
+    call.args.insert(call.args.end(), {{"kernel_size", between(b, 2, 3)}, {"ceil_mode", flag(b)}});
+    return call;
+  }
+  const int spatial = ndim > 3 || b.random.one_in(2) ? 2 : 1;
+  const int64_t channels = x.shape()[ndim - spatial - 1];
+  const int64_t groups = b.random.pick(std::array<int64_t, 4>{1, 1, 2, std::max<int64_t>(channels, 1)});
+  Dims weight{groups * b.random.between(1, 3), channels / groups};
+  while (weight.size() < spatial + 2) weight.push_back(b.random.between(1, 3));
+  OpCall call{spatial == 1 ? "conv1d" : "conv2d", {x, b.operand(weight, x.dtype())}, slides};
+  if (b.random.one_in(2)) call.inputs.push_back(b.operand({weight[0]}, x.dtype()));
+  call.args.emplace_back("groups", std::to_string(groups));
+  return call;
+}
+
+OpCall channel_normalization(Builder& b) {
+  const Variable x = b.any(2, true);
+  OpCall call{one_of(b, {"batch_norm", "group_norm"}), {x}};
+  if (call.op == "group_norm") call.args.emplace_back("num_groups", between(b, 1, 3));
+  for (int64_t left = b.random.below(3); left > 0; --left) call.inputs.push_back(b.operand({x.shape()[1]}, x.dtype()));
+  return call;
+}
+
+OpCall elementwise_loss(Builder& b) {
+  const Variable x = b.any(1, true);
+  OpCall call{one_of(b, {"smooth_l1_loss", "kl_div", "binary_cross_entropy_with_logits"}),
+              {x, b.operand(x.shape(), x.dtype())},
+              {{"reduction", json_quote(one_of(b, {"mean", "sum", "none"}))}}};
+  if (call.op == "kl_div") {
+    call.args.emplace_back("log_target", flag(b));
+  } else if (call.op == "smooth_l1_loss") {
+    call.args.emplace_back("beta", one_of(b, {"0", "0.6", "2"}));
+  } else {
+    for (int64_t left = b.random.below(3); left > 0; --left) call.inputs.push_back(broadcastable(b, x.shape(), x.dtype()));
+  }
+  return call;
+}
+
 }  // namespace
 
 OpCall random_call(Builder& builder) {
   return builder.random.pick(std::array{unary, unary, nary, nary, reduction, reduction, reduction, matrix_product,
                                         matrix_product, normalization, loss, attention, view, view, rearrangement,
-                                        rearrangement, indexing, indexing})(builder);
+                                        rearrangement, indexing, indexing, bitwise, advanced_indexing, advanced_indexing, routing, contraction, sliding, channel_normalization, elementwise_loss})(builder);
 }
 
 }  // namespace shardsim::internal::generated

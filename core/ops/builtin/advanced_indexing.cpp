@@ -297,6 +297,19 @@ Expr put_by_mask_formula(const Exprs& in, const Args& args) {
   return result;
 }
 
+/// `values` has a dimension for each of `index_dims` of `names`, and then the rest of the table's.
+Expr last_put(Expr table, Expr names, Expr values, const Dims& index_dims) {
+  if (index_dims.empty()) return map<functors::Where>(names, values, table);
+  formula::Extents shape = values.shape();
+  for (int d = 0; d < index_dims.size(); ++d) shape[d] = names.extent(static_cast<int>(index_dims[d]));
+  if (formula::product_of(std::span(shape).first(index_dims.size())) == 0) return table;
+  require_whole(values, dims_between(0, index_dims.size()));
+  const Expr rows = merged(stretched(values, shape, 0), 0, index_dims.size() - 1);
+  const Expr last = last_named(names, index_dims);
+  const Expr places = without_unit_dims(last, dims_between(static_cast<int>(index_dims[0]), last.ndim()));
+  return overwritten(table, last, rows_at(rows, 0, map<functors::Relu>(places)));
+}
+
 /// Its terms have the indexed dimensions, then those of the indices, and then the rest of the table's.
 Expr index_put_formula(const Exprs& in, const Args& args) {
   if (puts_by_mask(in)) return put_by_mask_formula(in, args);
@@ -319,7 +332,7 @@ Expr index_put_formula(const Exprs& in, const Args& args) {
   require_same_shape(map<functors::Eq>(call.picked, values), call.picked);
   const Dims index_dims = dims_between(count, index_end);
   const Expr result = accumulates(args) ? call.table + sum(where(names.value(), values, false), index_dims)
-                                        : overwritten(call.table, names.value(), values, index_dims);
+                                        : last_put(call.table, names.value(), values, index_dims);
   return arranged(result, call.indexed.table_order, result.ndim());
 }
 

@@ -72,8 +72,9 @@ Term group_norm(const Terms& in, const Args& args) {
   const int64_t groups = args.integer("num_groups");
   if (groups <= 0 || shape[1] % groups != 0)
     refuse("group_norm cannot divide the channels of shape {} into {} groups", to_string(shape), groups);
+  if (count_over(shape, dims_between(1, shape.size())) == 0) refuse("group_norm takes an empty batch, but not shape {}", to_string(shape));
   const Dims spatial = dims_between(2, shape.size());
-  const int64_t width = std::max<int64_t>(shape[1] / groups, 1);
+  const int64_t width = shape[1] / groups;
   const Args by_width{{"other", Scalar(width)}, {"rounding_mode", std::string("floor")}};
   const Term group_of = in[0].flat_positions(1).call("div", by_width);
   const Args along_channels{{"dim", Scalar(1)}};
@@ -89,7 +90,7 @@ Term group_norm(const Terms& in, const Args& args) {
 
 Expr group_norm_formula(const Exprs& in, const Args& args) {
   const int ndim = in[0].ndim();
-  require_whole(in[0], {1});
+  require_whole(in[0], dims_between(1, ndim));
   const Expr width = count(in[0], {1}) / args.scalar("num_groups");
   const Expr group_of = map<functors::DivFloor>(counting(*in[0].formula, in[0].extent(1)), width);
   const Expr own = arranged(group_of, {1}, ndim + 1);

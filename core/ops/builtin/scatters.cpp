@@ -172,7 +172,6 @@ void require_corner(Expr index, Expr x, int dim) {
 Expr met_formula(const Meeting& meeting, Expr table, Expr names, Expr source, int dim) {
   using formula::Folding;
   const Dims along{dim + 1};
-  if (!meeting.fold) return overwritten(table, names, source, along);
   const DType dtype = table.dtype();
   const auto fold_of = [&](Folding folding, Scalar identity) {
     const Expr filler = constant_like(names, identity, dtype);
@@ -222,7 +221,10 @@ Expr scatter_formula(const Exprs& in, const Args& args) {
     if (source.extent(d) != extent) source = resized(source, d, extent);
     if (index.extent(d) != extent) names = resized(names, d < dim ? d : d + 1, extent);
   }
-  return with_dims_of(in[0], met_formula(Meeting(args), table, names, with_unit_dim(source, dim), dim));
+  const Meeting meeting(args);
+  if (meeting.fold) return with_dims_of(in[0], met_formula(meeting, table, names, with_unit_dim(source, dim), dim));
+  const Expr last = last_named(names, {dim + 1});
+  return with_dims_of(in[0], overwritten(table, last, elements_at(source, dim, map<functors::Relu>(last))));
 }
 
 bool places_are_sharded(const Terms& in, const Args& args) {

@@ -16,6 +16,7 @@ SHARDSIM_HOST_DEVICE int64_t bits_of(T x) {
 struct BitwiseNot {
   static constexpr Spec spec{"bitwise_not(Tensor self) like {shape:[m,n],dtype:int64}", Types::Integral};
   SHARDSIM_SCALAR value(T x) { return static_cast<T>(~bits_of(x)); }
+  static Traits traits(const Call& /*call*/) { return {.slopes = {-1}, .never_wraps = true}; }
 };
 
 struct BitwiseAnd {
@@ -38,7 +39,7 @@ struct Shift {
   static const char* objection(const Call& call) {
     return call.promoted == DType::Bool ? "it does not take bool" : nullptr;
   }
-  static Edges edges(double /*x*/, double count) { return {under(count, 0)}; }
+  static Edges edges(double /*x*/, double count) { return {under(count, 0), over(count, 62)}; }
 };
 
 struct LeftShift : Shift {
@@ -53,6 +54,7 @@ struct RightShift : Shift {
   SHARDSIM_SCALAR value(T x, T count) {
     return static_cast<T>(bits_of(x) >> (count < 0 || count > 63 ? 63 : bits_of(count)));
   }
+  static Traits traits(const Call& /*call*/) { return {.slopes = {1}, .never_wraps = true}; }
 };
 
 #undef SHARDSIM_TWO_INTEGERS

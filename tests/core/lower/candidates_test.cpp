@@ -4,6 +4,7 @@
 
 #include "core/lower/propagation.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/other_calls.hpp"
 #include "tests/support/scenario.hpp"
 
 namespace shardsim::internal {
@@ -19,6 +20,7 @@ std::vector<RuleProblem> calls() {
     problems.push_back(usual_entry(op, overrides).problem);
   };
   for (const std::string& op : registry.names()) add(op, {});
+  for (const auto& [op, overrides] : other_calls()) add(op, overrides);
   for (const char* op : {"sum", "mean", "prod", "amax", "amin", "max", "argmin", "any", "var", "linalg_vector_norm"}) {
     add(op, {.args = {"dim=0"}});
   }
