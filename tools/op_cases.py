@@ -546,11 +546,12 @@ def contractions() -> None:
         ("ij,jk", [[2, 0], [0, 2]]),
         ("", [[]]),
         ("inf", [[2, 1, 3]]),
-        *((bad, [[2, 3]]) for bad in ("i", "ijk", "ii", "i1", "ij->k", "ij->ii", "ij,j", "..j", "...i...", "ij-i")),
         ("ij,j", [[2, 3], [2]]),
     ]
     for equation, operands in equations:
         case("einsum", *shaped(*operands), equation=equation)
+    malformed = ("i", "ijk", "ii", "i1", "ij->k", "ij->ii", "ij,j", "..j", "...i...", "ij-i")
+    sweep("einsum", [some([2, 3])], *({"equation": bad} for bad in malformed))
     pairs = [*each_dtype([2, 2], [2]), [some([2, 2]), some([2], "float64")]]
     sweep("einsum", pairs, {"equation": "ij,j->i"}, {"equation": "ij,j->ij"})
     sweep("einsum", each_dtype([2, 2]), {"equation": "ij->j"})

@@ -31,7 +31,8 @@ void check_pooled(std::string_view op, const Tensor& x, const Args& args) {
 Dims last_two_dims(int ndim) { return dims_between(ndim - 2, ndim); }
 
 Tensor folded_windows(Fold fold, const Tensor& windows, bool keep = false) {
-  return fold_dims(fold, windows, last_two_dims(windows.ndim()), keep);
+  // The fold would copy them anyway, but unseen by an estimate of memory.
+  return fold_dims(fold, contiguous(windows), last_two_dims(windows.ndim()), keep);
 }
 
 Expr pooled_windows(Expr x, const Slides& slides, Scalar fill) {
