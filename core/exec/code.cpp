@@ -26,7 +26,10 @@ std::optional<CollectiveKind> collective_named(std::string_view name) {
   if (const auto* collective = std::get_if<std::shared_ptr<Collective>>(&work)) {
     for (const Local& input : inputs) (*collective)->operands.emplace_back(input->dtype, input->shapes);
   }
-  if (!ranks->empty()) instructions.push_back({std::move(work), std::move(inputs), std::move(outputs), ranks, step});
+  if (ranks->empty()) return;
+  instructions.push_back({std::move(work), std::move(inputs), std::move(outputs), ranks, step});
+  if (transcript && instructions.back().as<Observe>() == nullptr)
+    transcript->emplace_back(static_cast<int>(instructions.size()) - 1, instructions.back());
 }
 
 void Code::load_if_deferred(const Local& local) {

@@ -16,6 +16,9 @@ class ShapeMismatch : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// Copies of instructions, each with its index. An instruction that has run lets go of its registers, and these do not.
+using Transcript = std::vector<std::pair<int, Instruction>>;
+
 /// A growing list of instructions.
 class Code {
  public:
@@ -42,6 +45,8 @@ class Code {
   Ranks ranks;
   int step = 0;
   std::vector<Instruction> instructions;
+  /// While it is set, all that is emitted but checks is added to it.
+  std::shared_ptr<Transcript> transcript;
 
  private:
   /// The ends that wait for a partner, by group, sender, receiver and channel. Those of one key are all of one kind.

@@ -26,6 +26,8 @@ struct Register {
   Shards data;
   /// A load that has yet to be emitted, before the first instruction that reads the register.
   std::shared_ptr<const Kernel> deferred_load;
+  /// The register whose memory this one fills again, so that views of that are views of this. It may be gone.
+  const Register* refills = nullptr;
 
   const Dims& shape_on(int rank) const { return shapes->on(rank); }
 };
@@ -103,6 +105,8 @@ struct Collective {
   std::vector<std::pair<DType, std::shared_ptr<const Shapes>>> operands;
   /// Its ranks go on at once, and may read its outputs only after an Await.
   bool is_async = false;
+  /// Whether its operands travel in one flat buffer, which takes memory of its own.
+  bool is_flat = false;
   /// Of a recorded call, whose caller sizes its own buffers.
   std::optional<Amounts> amounts;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <queue>
+#include <span>
 #include <utility>
 
 namespace shardsim::internal {
@@ -12,6 +13,13 @@ void History::add(Node node) {
   if (node.always_runs) always_run_.push_back(index);
   if (node.post >= 0) by_post_.emplace(node.post, index);
   nodes_.push_back(std::move(node));
+}
+
+Values History::outputs_from(size_t first) const {
+  Values outputs;
+  for (const Node& node : std::span(nodes_).subspan(first))
+    outputs.insert(outputs.end(), node.outputs.begin(), node.outputs.end());
+  return outputs;
 }
 
 bool History::is_swept_before(int post, int rank, int other_post) const {
@@ -38,6 +46,7 @@ void History::run(SweepType& sweep, std::function<void(SweepType&)> Node::* func
     last = due.top();
     const Node& node = nodes_[last];
     const OnRanks ranks(sweep.code, sweep.code.world.overlap(node.ranks, sweep.ranks));
+    sweep.block = node.block.get();
     if (!sweep.code.ranks->empty() && node.*function) (node.*function)(sweep);
   }
 }

@@ -22,9 +22,14 @@ class History {
     bool always_runs = false;
     /// For an end of a message, its Post. The node then also runs if the other end sends a gradient back.
     int post = -1;
+    /// The recomputed block that the step is in, if any.
+    std::shared_ptr<const Transcript> block;
   };
 
   void add(Node node);
+  size_t size() const { return nodes_.size(); }
+  /// Of the nodes from number `first` on.
+  Values outputs_from(size_t first) const;
 
   /// A gradient goes back along a message only if both its ends are here.
   bool has_message_end(int post) const { return by_post_.contains(post); }

@@ -41,6 +41,7 @@ Locals emit_together(Code& code, const Mesh& mesh, const std::vector<PlanStep>& 
   all->names = std::move(names);
   all->names_must_agree = true;
   all->tag = tag;
+  all->is_flat = true;
   code.emit(std::move(all), inputs, outputs);
   return outputs;
 }
@@ -190,6 +191,7 @@ Values Lowering::unshard(const Values& values, const MeshDims& mesh_dims, const 
     return emit_together(code_, mesh, steps, shards, names, tag);
   };
   const Locals gathered = gather();
+  const size_t first_node = history_.size();
   Values outputs;
   for (size_t i = 0; i < values.size(); ++i) {
     const Value output = make(gathered[i], specs[i], values[i]->requires_grad);
@@ -198,7 +200,7 @@ Values Lowering::unshard(const Values& values, const MeshDims& mesh_dims, const 
     outputs.push_back(output);
   }
   record(outputs, [=](ShardedSweep& sweep) { unshard_gradient(sweep, values, outputs, mesh_dims, tag); }, nullptr);
-  if (records()) unsharded_.push_back({outputs, gather});
+  if (records()) unsharded_.push_back({outputs, gather, first_node});
   return outputs;
 }
 
@@ -212,14 +214,15 @@ void Lowering::reshard(const Values& values) {
     if (unit != unsharded_.rend()) units.push_back(*unit);
   }
   if (units.empty()) refuse("{} is not something that an unshard has gathered", values[0]->name);
-  // The steps before this one read their operands' registers only when their own backward is lowered.
-  const auto gather_again = [units](ShardedSweep&) {
+  const auto gather_again = [units](ShardedSweep& sweep) {
     for (const Unit& unit : units) {
       const Locals gathered = unit.gather();
-      for (size_t i = 0; i < gathered.size(); ++i) unit.outputs[i]->local = gathered[i];
+      for (size_t i = 0; i < gathered.size(); ++i) sweep.recomputation.refill(unit.outputs[i]->local, gathered[i]);
     }
   };
-  history_.add({.sharded = gather_again, .ranks = code_.ranks, .always_runs = true});
+  // Only a backward that passes the steps between needs them, and not that of another micro-batch.
+  Values between = history_.outputs_from(std::ranges::min(units, {}, &Unit::first_node).first_node);
+  history_.add({.outputs = std::move(between), .sharded = gather_again, .ranks = code_.ranks});
 }
 
 Value Lowering::to_local(const Value& value, const std::optional<Placements>& grad_placements) {
@@ -237,6 +240,7 @@ Value Lowering::to_local(const Value& value, const std::optional<Placements>& gr
         sweep.add(value, gradient, declared);
       },
       [this, value, local](TrueSweep& sweep) {
+        check_differentiable(value->spec(), "to_local");
         sweep.add(value, whole_gradient(sweep.code, propagation_, value->spec(), sweep.total(local)));
       });
   return local;
@@ -263,6 +267,7 @@ Value Lowering::from_local(const Value& value, const Mesh& mesh, const Placement
         sweep.add(value, sweep.total(placed, declared));
       },
       [this, value, placed](TrueSweep& sweep) {
+        check_differentiable(placed->spec(), "from_local");
         sweep.add(value, part_gradient(sweep.code, propagation_, placed->spec(), sweep.total(placed)));
       });
   return placed;

@@ -102,6 +102,11 @@ Pending Lowering::post(Message message, const Value& sent) {
   code_.post(pending.message, sent ? Locals{sent->local} : Locals{});
   if (sent && records() && sent->requires_grad) {
     const auto receive_gradient = [this, pending](auto& sweep) { return_along(sweep, history_, pending, nullptr); };
+    for (const int rank : observer_ != nullptr && !unreturned_.empty() ? code_.ranks->ranks() : std::vector<int>{}) {
+      const int peer = pending.message->peer[rank];
+      if (unreturned_.contains({pending.message->partner[rank], peer}))
+        observer_->dropped_gradient(sent->name, peer, rank);
+    }
     const auto is_received_already = [&](int rank) { return history_.has_message_end(pending.message->partner[rank]); };
     history_.add({{},
                   receive_gradient,
@@ -123,12 +128,29 @@ Value Lowering::wait(const Pending& pending) {
       make(code_.make(message.dtype, message.shapes), {}, recording_ == Recording::OpsAndReceives, message.name);
   code_.emit(Wait{pending.message}, {}, {received->local});
   if (received->requires_grad) {
-    const auto send_gradient = [this, pending, received](auto& sweep) {
+    const auto sharded = [this, pending, received](ShardedSweep& sweep) {
+      if (sweep.has(received)) note_dropped_gradients(sweep, *pending.message);
       return_along(sweep, history_, pending, received);
     };
-    history_.add({{received}, send_gradient, send_gradient, code_.ranks, false, message.post});
+    const auto truth = [this, pending, received](TrueSweep& sweep) {
+      const auto is_unsent = [&](int rank) { return pending.message->partner[rank] < 0; };
+      if (sweep.passes_leaves && std::ranges::any_of(sweep.code.ranks->ranks(), is_unsent))
+        refuse("the gradient passes the receive of {}, whose send must be written before this step", received->name);
+      return_along(sweep, history_, pending, received);
+    };
+    history_.add({{received}, sharded, truth, code_.ranks, false, message.post});
   }
   return received;
+}
+
+void Lowering::note_dropped_gradients(const ShardedSweep& sweep, const Message& receive) {
+  for (const int rank : observer_ != nullptr ? code_.ranks->ranks() : std::vector<int>{}) {
+    if (receive.partner[rank] < 0) {
+      unreturned_.emplace(receive.post, rank);
+    } else if (history_.has_message_end(receive.partner[rank]) && !sweep.ranks->has(receive.peer[rank])) {
+      return observer_->dropped_gradient(receive.name, rank, receive.peer[rank]);
+    }
+  }
 }
 
 }  // namespace shardsim::internal

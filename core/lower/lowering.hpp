@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "core/lower/history.hpp"
 #include "core/lower/op_gradient.hpp"
 #include "core/lower/propagation.hpp"
@@ -18,6 +20,8 @@ class Observer {
   /// Placements that the user has declared of per-rank data.
   virtual void declared(const Value& value) = 0;
   virtual void differentiated(std::shared_ptr<TrueGradients> gradients) = 0;
+  /// A backward has come to a received value whose gradient its sender needs, and will not get.
+  virtual void dropped_gradient(const std::string& name, int receiver, int sender) = 0;
 };
 
 /// A rank cannot tell from a receive alone whether what arrives carries a gradient, so it has to be told.
@@ -28,6 +32,11 @@ struct Pending {
   std::shared_ptr<Message> message;
   /// Null for a receive, and for a send of which only the shape is known.
   Value sent;
+};
+
+struct LeafGradient {
+  Value leaf;
+  Value gradient;
 };
 
 /// Turns the steps of a program into instructions, on the code's current ranks. It needs no data, so a whole program
@@ -43,6 +52,8 @@ class Lowering {
 
   /// `varies` tells apart the ranks that the source gives different shards.
   Value load(const Spec& spec, const Partition* varies, Kernel::Load load);
+  /// A per-rank tensor of the shapes that `like` has.
+  Value load_like(const Value& like, DType dtype, const Partition* varies, Kernel::Load load);
   /// The same data with no history.
   static Value leaf(const Value& value, bool requires_grad);
   /// One tensor from several that different ranks have.
@@ -69,12 +80,25 @@ class Lowering {
   /// Gives what was received, or sent.
   Value wait(const Pending& pending);
 
-  /// The gradient of `loss` for each of `leaves`, placed as `gradient_spec` says.
-  Values backward(const Value& loss, const Values& leaves);
+  /// A per-rank copy, at which a backward stops.
+  Value local_leaf(const Value& value);
+  /// The gradients of the placed `leaves`, in order and placed as `gradient_spec` says, and then of the local leaves
+  /// that it reaches. From a per-rank `output` nothing is checked, and placed leaves that it does not reach are left
+  /// out. `output_grad` may be null for a scalar.
+  std::vector<LeafGradient> backward(const Value& output, const Value& output_grad, const Values& leaves);
+  /// `gradient`, added to what a leaf has `so_far`.
+  Value accumulated(const Value& so_far, const Value& gradient);
+  /// Code for the derivatives of a placed scalar by `leaves`, through local leaves too, on all ranks.
+  std::shared_ptr<TrueGradients> true_derivatives(const Value& loss, const Values& leaves);
+
+  /// A backward runs the steps between these two calls again, so that their values need not be kept for it.
+  void begin_recomputed() { code_.transcript = std::make_shared<Transcript>(); }
+  void end_recomputed() { code_.transcript = nullptr; }
   /// Lets go of all that a backward could need.
   void clear_history() {
     history_ = {};
     unsharded_.clear();
+    unreturned_.clear();
   }
   /// The gradient of a call's one input, from its op's `placed_gradient`.
   Value composed_gradient(const Recorded& call, const Local& output_grad, const Spec& spec);
@@ -85,6 +109,8 @@ class Lowering {
   struct Unit {
     Values outputs;
     std::function<Locals()> gather;
+    /// The number of its first node in the history.
+    size_t first_node;
   };
 
   Value make(Local local, std::optional<Spec> spec, bool requires_grad, std::string name = {}) const;
@@ -98,6 +124,10 @@ class Lowering {
   Values call_placed(const Op& op, const Values& inputs, const Args& args, const Rule* forced);
   std::optional<Values> call_decomposed(const Op& op, const Values& inputs, const Args& args);
   Values on_one_mesh(const Op& op, Values inputs);
+  Value checked_output_grad(const Value& output, const Value& output_grad);
+  std::shared_ptr<TrueGradients> sweep_truly(const Value& output, const Value& output_grad, const Values& leaves,
+                                             bool passes_leaves);
+  void note_dropped_gradients(const ShardedSweep& sweep, const Message& receive);
   Value reduced(const Value& value);
   Value move(const Value& value, const Spec& spec);
 
@@ -108,6 +138,8 @@ class Lowering {
   int depth_ = 0;
   History history_;
   std::vector<Unit> unsharded_;
+  /// The receives, by Post and rank, that a backward came to before their sends were written.
+  std::set<std::pair<int, int>> unreturned_;
 };
 
 }  // namespace shardsim::internal

@@ -8,8 +8,10 @@ namespace {
 
 /// Emits `op`'s gradient function, and gives a register for each input that requires one, else null. With no
 /// `outputs`, the kernel computes them afresh.
-Locals emit_gradient(Code& code, const Op& op, const Args& args, const Values& values, Locals inputs,
+template <class SweepType>
+Locals emit_gradient(SweepType& sweep, const Op& op, const Args& args, const Values& values, Locals inputs,
                      const Locals& outputs, const Locals& output_grads) {
+  Code& code = sweep.code;
   std::vector<bool> wanted;
   Locals gradients;
   Locals written;
@@ -26,6 +28,7 @@ Locals emit_gradient(Code& code, const Op& op, const Args& args, const Values& v
   }
   Kernel kernel{Kernel::Gradient{&op, args, std::move(wanted), std::move(reached), outputs.size()},
                 code.world.everyone()};
+  if constexpr (std::is_same_v<SweepType, ShardedSweep>) sweep.recomputation.supply(kernel, inputs, sweep.block);
   code.emit(Compute{std::make_shared<const Kernel>(std::move(kernel))}, std::move(inputs), std::move(written));
   return gradients;
 }
@@ -49,14 +52,14 @@ void true_op_gradient(TrueSweep& sweep, const Recorded& call) {
   Locals output_grads;
   for (const Value& input : call.inputs) inputs.push_back(sweep.saved(input));
   for (const Value& output : call.outputs) output_grads.push_back(sweep.total(output));
-  const Locals gradients = emit_gradient(sweep.code, *call.op, call.args, call.inputs, inputs, {}, output_grads);
+  const Locals gradients = emit_gradient(sweep, *call.op, call.args, call.inputs, inputs, {}, output_grads);
   for (size_t i = 0; i < gradients.size(); ++i) sweep.add(call.inputs[i], gradients[i]);
 }
 
 void per_rank_op_gradient(ShardedSweep& sweep, const Recorded& call) {
   Locals output_grads;
   for (const Value& output : call.outputs) output_grads.push_back(sweep.total(output));
-  const Locals gradients = emit_gradient(sweep.code, *call.op, call.args, call.inputs, locals_of(call.inputs),
+  const Locals gradients = emit_gradient(sweep, *call.op, call.args, call.inputs, locals_of(call.inputs),
                                          locals_of(call.outputs), output_grads);
   for (size_t i = 0; i < gradients.size(); ++i) sweep.add(call.inputs[i], gradients[i]);
 }
@@ -95,7 +98,7 @@ void placed_op_gradient(ShardedSweep& sweep, const Recorded& call, const RuleCho
     output_grads.push_back(gradient ? emit_scaled(sweep.code, gradient, factor) : nullptr);
   }
 
-  const Locals gradients = emit_gradient(sweep.code, *choice.op, choice.args, call.inputs, locals_of(call.inputs),
+  const Locals gradients = emit_gradient(sweep, *choice.op, choice.args, call.inputs, locals_of(call.inputs),
                                          locals_of(call.outputs), output_grads);
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (!gradients[i]) continue;

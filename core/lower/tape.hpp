@@ -6,6 +6,7 @@
 
 #include "core/exec/code.hpp"
 #include "core/lower/propagation.hpp"
+#include "core/lower/recomputation.hpp"
 #include "core/lower/value.hpp"
 
 // A program is differentiated twice. The *sharded* sweep does what a cluster would, believing every `grad_placements`
@@ -23,8 +24,11 @@ struct TrueGradients {
     Local copy;
   };
   struct Leaf {
+    /// The sharded run's gradient; or where there is none, the tensor itself.
     Value sharded;
     Local truth;
+    /// Otherwise `truth` is zeros.
+    bool is_reached = true;
   };
 
   explicit TrueGradients(World& world) : code(world) {}
@@ -54,6 +58,8 @@ class Sweep {
   /// Since the last node ran: the values that a first gradient has reached, and the Posts that one is going back to.
   std::vector<const ValueData*> newly_reached;
   std::vector<int> newly_owed;
+  /// The recomputed block that the current node's step is in, or null.
+  const Transcript* block = nullptr;
 
  protected:
   /// All that has reached it, with what was put aside.
@@ -85,7 +91,7 @@ class Sweep {
 class ShardedSweep final : public Sweep {
  public:
   ShardedSweep(Lowering& lowering, Code& code, Propagation& propagation)
-      : Sweep(code, code.ranks), lowering(lowering), propagation(propagation) {}
+      : Sweep(code, code.ranks), lowering(lowering), propagation(propagation), recomputation(code, code.ranks) {}
 
   /// Adds `to`'s gradients to `from`, placed as they are.
   void pass(const Value& to, const Value& from);
@@ -95,6 +101,9 @@ class ShardedSweep final : public Sweep {
 
   Lowering& lowering;
   Propagation& propagation;
+  Recomputation recomputation;
+  /// The results of `leaf` steps that it has come to, last first.
+  Values local_leaves;
 
  private:
   void accumulate(const Value& value, Values& gradients, const Local& gradient,
@@ -113,6 +122,9 @@ class TrueSweep final : public Sweep {
   Local saved(const Value& value);
   /// The shapes that this sweep holds the value in.
   std::shared_ptr<const Shapes> shapes_of(const Value& value) const;
+
+  /// Whether it goes on past a `leaf` step, where any backward stops.
+  bool passes_leaves = false;
 
  private:
   void accumulate(const Value& value, Values& gradients, const Local& gradient,

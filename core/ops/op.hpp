@@ -107,6 +107,9 @@ struct DefaultCall {
 
 class Composition;
 
+/// The random numbers that an op takes as its last operand. `Kept` is true with probability 1 - p.
+enum class Draw : uint8_t { None, Kept, Uniform, Normal };
+
 /// Everything that the engine knows of an op. Functions throw Refusal for a call that PyTorch refuses.
 struct Op {
   std::string name;
@@ -152,10 +155,15 @@ struct Op {
   /// the two shapes, and ranks run `reshape` in its place, so it needs no `rules`.
   bool only_reshapes = false;
   bool pointwise = false;
+  /// Set where `forward` may give a view, but PyTorch takes new memory.
+  bool always_copies = false;
+  /// A step that leaves that operand out has it drawn, so the op itself is a plain function.
+  Draw draw = Draw::None;
   /// Set for a user's op that is made of other ops.
   std::shared_ptr<const Composition> composition;
   DefaultCall default_call;
 
+  bool draws_for(size_t operand_count) const { return draw != Draw::None && operand_count == 1; }
   /// Checks the operand count and the arguments' names and types, resolves aliases, and fills in defaults.
   Args bind(const Args& given, int operand_count) const;
 };

@@ -19,6 +19,7 @@ void refuse_index(int64_t index, int64_t size) {
 }
 
 void Destination::add(const Tensor& operand) {
+  operand.note_read();
   Device* const other = operand.device();
   if (batch_ == 0 || other == nullptr) {
     device_ = other;

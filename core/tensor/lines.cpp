@@ -60,6 +60,7 @@ Tensor fold_dim(Fold fold, const Tensor& x, int dim) { return fold_dims(fold, x,
 Tensor fold_dims(Fold fold, const Tensor& x, const Dims& dims, bool keep) {
   if (dims.empty()) return x;
   const Dims shape = reduced_shape(x.shape(), dims, keep);
+  x.note_read();
   if (!needs_kernel(x)) return full(shape, identity_of(fold, x.dtype()), x.dtype(), x.device(), x.batch());
   const bool adjacent = dims.back() - dims[0] + 1 == dims.size();
   const Tensor input = adjacent ? dense_in_compute_type(x) : dense_in_compute_type(with_dims_last(x, dims));

@@ -63,6 +63,7 @@ void copy_into(const Tensor& target, const Tensor& source) {
   if (!fits || (source.batch() != 1 && source.batch() != target.batch())) {
     refuse("{} x {} cannot be copied into {} x {}", source.batch(), describe(source), target.batch(), describe(target));
   }
+  source.note_read();
   if (!source.is_abstract()) assign(target, source);
 }
 

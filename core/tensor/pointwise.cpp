@@ -195,6 +195,7 @@ Tensor apply_gradient(int functor, int input, const Tensor& output_grad, Inputs 
 }
 
 void assign(const Tensor& target, const Input& source) {
+  if (source.tensor != nullptr) source.tensor->note_read();
   launch(functor_id<functors::Copy>, -1, compute_type(source.dtype()), target, {&source, 1});
 }
 

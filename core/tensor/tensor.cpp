@@ -40,6 +40,12 @@ Tensor Tensor::empty(const Dims& shape, DType dtype, Device* device, int64_t bat
   return result;
 }
 
+Tensor Tensor::watched(const Dims& shape, const Dims& strides, DType dtype) {
+  Tensor result = abstract(shape, dtype).strided(shape, strides);
+  result.storage_ = std::make_shared<std::byte>();
+  return result;
+}
+
 Tensor Tensor::of(const Dims& shape, DType dtype, std::span<const Scalar> values) {
   check_shape(shape);
   if (product(shape) != std::ssize(values)) refuse("{} values do not fill shape {}", values.size(), to_string(shape));

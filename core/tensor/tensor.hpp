@@ -30,6 +30,8 @@ class Tensor {
   /// Contiguous and uninitialised; abstract if `device` is null. Refuses what `check_shape` refuses.
   static Tensor empty(const Dims& shape, DType dtype, Device* device, int64_t batch = 1);
   static Tensor abstract(const Dims& shape, DType dtype) { return empty(shape, dtype, nullptr); }
+  /// An abstract tensor that, with its views, learns whether a function would read its elements.
+  static Tensor watched(const Dims& shape, const Dims& strides, DType dtype);
   /// On the serial host device, from row-major values.
   static Tensor of(const Dims& shape, DType dtype, std::span<const Scalar> values);
 
@@ -47,6 +49,13 @@ class Tensor {
   int64_t batch_stride() const { return batch_stride_; }
   /// Row-major with no gaps, the batch included.
   bool is_contiguous() const;
+
+  /// These two mean something only for a watched tensor.
+  void note_read() const {
+    if (is_abstract() && storage_) *storage_ = std::byte{1};
+  }
+  bool was_read() const { return *storage_ != std::byte{0}; }
+  bool is_view_of(const Tensor& other) const { return storage_ && storage_ == other.storage_; }
 
   /// The first element, in the device's memory.
   std::byte* bytes() const { return data_; }

@@ -92,15 +92,25 @@ struct Simulator::State {
                       fmt::format("{}: {}", failures[0].at, failures[0].message));
   }
 
+  in::operation::Call call_of(const std::shared_ptr<const in::Op>& op, const in::Args& args, size_t operands) {
+    if (!op->draws_for(operands)) return {op, op->bind(args, static_cast<int>(operands))};
+    checked.steps().set_seed(in::mix(in::mix(seed, "draw"), draw_count++));
+    std::vector<in::Args::Entry> own = args.entries();
+    std::erase_if(own, [](const in::Args::Entry& entry) { return entry.first == "same_on"; });
+    in::operation::Call call{op, op->bind(in::Args(std::move(own)), op->most_operands)};
+    if (args.has("same_on")) call.same_on = meshes.dims_named(in::Node::of(args.value("same_on"), "same_on"), root);
+    return call;
+  }
+
   in::Operation operation_of(const std::string& op, const in::Values& operands, const Args& args,
                              const std::string& rule) {
     if (const std::shared_ptr<const in::Op> found = op_called(op)) {
-      in::operation::Call call{found, found->bind(in::to_args(args), static_cast<int>(operands.size()))};
+      in::operation::Call call = call_of(found, in::to_args(args), operands.size());
       if (!rule.empty()) call.forced_rule = in::parse_rule(rule);
       return call;
     }
     if (!rule.empty()) in::refuse("{} takes no rule", op);
-    if (op == "isend" || op == "irecv" || op == "wait")
+    if (op == "isend" || op == "irecv" || op == "wait" || op == "leaf")
       in::refuse("{} needs named tensors, so only a scenario can use it", op);
     give_distinct_names(operands);
     const in::Node step = in::Node::object({{"args", in::Node::object(in::to_members(args), op)}}, op);
@@ -132,6 +142,7 @@ struct Simulator::State {
   in::Registry registry;
   in::CheckedRun checked;
   uint64_t tensor_count = 0;
+  uint64_t draw_count = 0;
   /// A loop gives the same few again and again, and reading them is a tenth to a quarter of a small step.
   std::unordered_map<std::string, std::shared_ptr<const in::Op>> ops_by_name;
   std::unordered_map<std::string, in::Placements> placements_by_text;
@@ -258,7 +269,12 @@ std::vector<Tensor> Simulator::backward(const Tensor& loss, const std::vector<Te
       values.push_back(leaf.data_->value_in(state));
       if (!values.back()->requires_grad) in::refuse("{} does not require a gradient", values.back()->name);
     }
-    in::Values found = state.checked.lowering().backward(loss.data_->value_in(state), values);
+    const in::Value& output = loss.data_->value_in(state);
+    // This interface has no way to judge a gradient afterwards, so it takes only the backward that is checked.
+    output->spec();
+    in::Values found;
+    for (const in::LeafGradient& one : state.checked.lowering().backward(output, nullptr, values))
+      found.push_back(one.gradient);
     state.checked.lowering().clear_history();
     return found;
   });

@@ -55,14 +55,19 @@ std::vector<Item> read_by_rank(const Node& node, const When& when, int ranks, It
 }
 
 Expectation read_expectation(const Node& item, const When& when, int ranks) {
-  item.allow_keys(
-      {"placements", "shape", "dtype", "data", "equals", "as_one_rank", "local_shapes", "shards", "collectives"});
+  item.allow_keys({"placements", "shape", "dtype", "data", "equals", "gradient", "as_one_rank", "local_shapes",
+                   "shards", "collectives"});
   Expectation expected{.origin = item.origin()};
   if (const auto node = item.find("placements")) expected.placements = read_placements(*node);
   if (const auto node = item.find("dtype")) expected.dtype = read_dtype(*node);
   if (const auto node = item.find("shape")) expected.shape = read_shape(*node);
   if (const auto node = item.find("data")) expected.data = read_literal(*node);
   if (const auto node = item.find("equals")) expected.equals = {node->as_string(), node->origin()};
+  if (const auto node = item.find("gradient")) {
+    node->allow_keys({"of", "by"});
+    const auto name = [&](const char* key) { return Operand{node->at(key).as_string(), node->at(key).origin()}; };
+    expected.gradient = {name("of"), name("by")};
+  }
   if (const auto node = item.find("as_one_rank")) expected.as_one_rank = node->as_bool();
   if (const auto node = item.find("local_shapes")) expected.local_shapes = read_by_rank(*node, when, ranks, read_shape);
   if (const auto node = item.find("shards")) expected.shards = read_by_rank(*node, when, ranks, read_literal);

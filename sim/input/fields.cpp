@@ -93,19 +93,21 @@ CallCounts read_call_counts(const Node& node) {
   return counts;
 }
 
-Args read_args(const Node& call) {
+Args read_args(const Node& call, std::string_view left_out) {
   constexpr size_t most_args = 64;
   Args args;
   if (const std::optional<Node> given = call.find("args")) {
     const auto members = given->members();
     if (members.size() > most_args) given->fail(fmt::format("past the limit of {} arguments", most_args));
-    for (const auto& [name, value] : members) args.set(name, read_arg(value));
+    for (const auto& [name, value] : members) {
+      if (left_out.empty() || name != left_out) args.set(name, read_arg(value));
+    }
   }
   return args;
 }
 
-Args read_bound_args(const Node& call, const Op& op, int operand_count) {
-  const Args given = read_args(call);
+Args read_bound_args(const Node& call, const Op& op, int operand_count, std::string_view left_out) {
+  const Args given = read_args(call, left_out);
   try {
     return op.bind(given, operand_count);
   } catch (const Refusal& refusal) {

@@ -16,9 +16,9 @@ std::vector<std::string> read_names(const Node& node);
 WrittenPlacements read_placements(const Node& node);
 Placements read_placements(const Node& node, const Mesh& mesh);
 /// The "args" of `call` as written, not yet bound; empty if it has none.
-Args read_args(const Node& call);
+Args read_args(const Node& call, std::string_view left_out = {});
 /// The "args" of `call`, bound to `op`. A fault in one argument is reported at that argument.
-Args read_bound_args(const Node& call, const Op& op, int operand_count);
+Args read_bound_args(const Node& call, const Op& op, int operand_count, std::string_view left_out = {});
 Transport read_transport(const Node& node);
 CallCounts read_call_counts(const Node& node);
 

@@ -1,10 +1,11 @@
 #include "sim/input/program.hpp"
 
 #include <cmath>
+#include <set>
 
 #include "core/ops/composition.hpp"
+#include "sim/input/blocks.hpp"
 #include "sim/input/fields.hpp"
-#include "sim/input/steps.hpp"
 #include "sim/input/tensors.hpp"
 
 namespace shardsim::internal {
@@ -34,30 +35,6 @@ StatedTolerance read_tolerance(const Node& tolerance) {
     (key == "rtol" ? stated.relative : stated.absolute) = value;
   }
   return stated;
-}
-
-void read_steps(const Node& steps, const Meshes& meshes, const Registry& registry, Program& program) {
-  const std::vector<Node> items = steps.items();
-  program.steps.reserve(items.size());
-  for (const Node& item : items) {
-    const size_t first = program.steps.size();
-    if (!item.is_object() || !item.find("repeat")) {
-      program.steps.push_back(read_step(item, meshes, registry, program.iterations));
-      program.order.push_back({first});
-      continue;
-    }
-    item.allow_keys({"repeat", "steps", "description"});
-    const std::vector<Node> body = item.at("steps").items();
-    if (body.empty()) item.at("steps").fail("there is nothing to repeat");
-    const int count = read_repeat(item.at("repeat"), program.order.size(), body.size());
-    for (const Node& inner : body) {
-      if (inner.is_object() && inner.find("repeat")) inner.at("repeat").fail("a repeat cannot hold another");
-      program.steps.push_back(read_step(inner, meshes, registry, program.iterations));
-    }
-    for (int index = 0; index < count; ++index) {
-      for (size_t step = first; step < program.steps.size(); ++step) program.order.push_back({step, index});
-    }
-  }
 }
 
 int64_t calls_of(const Op& op) {
@@ -90,6 +67,19 @@ void check_length(const Program& program, const Origin& iterations) {
   }
 }
 
+/// A tensor that a gradient is expected by needs one, whether or not it says so.
+void require_expected_gradients(Program& program) {
+  std::set<std::string_view> names;
+  for (const Step& step : program.steps) {
+    for (size_t i = 0; step.expect && i < step.expect->items.size(); ++i) {
+      if (const auto& gradient = step.expect->items[i].gradient) names.insert(gradient->by.name);
+    }
+  }
+  for (TensorDeclaration& tensor : program.tensors) {
+    if (names.contains(tensor.name) && is_floating(tensor.spec.dtype())) tensor.requires_grad = true;
+  }
+}
+
 }  // namespace
 
 Program read_program(const Node& scenario, const Meshes& meshes, const Registry& registry) {
@@ -106,6 +96,7 @@ Program read_program(const Node& scenario, const Meshes& meshes, const Registry&
   if (iterations) program.iterations = static_cast<int>(iterations->as_integer(1, most_steps));
   read_steps(scenario.at("steps"), meshes, registry, program);
   if (tensors) program.tensors = read_tensors(*tensors, meshes);
+  require_expected_gradients(program);
   check_length(program, iterations.value_or(scenario).origin());
   return program;
 }

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "core/base/text.hpp"
+#include "core/ops/draws.hpp"
 #include "sim/input/fields.hpp"
 
 namespace shardsim::internal {
@@ -70,7 +71,8 @@ void read_operand_shapes(const Node& node, RuleProblem& problem) {
   std::vector<Node> inputs = nonempty_items(node, "input");
   const auto is_size = [](const Node& item) { return item.is_number() || item.is_string(); };
   // For an op with more operands, ["m", "n"] stays two shapes of one dimension each.
-  if (problem.op->most_operands == 1 && std::ranges::all_of(inputs, is_size)) inputs = {node};
+  if ((problem.op->most_operands == 1 || problem.op->draw != Draw::None) && std::ranges::all_of(inputs, is_size))
+    inputs = {node};
   if (std::ssize(inputs) > limits::rule_operands) {
     node.fail(fmt::format("{} inputs are past the limit of {}", inputs.size(), limits::rule_operands));
   }
@@ -108,12 +110,17 @@ void read_meshes(const Node& entry, RuleProblem& problem) {
   }
 }
 
-RuleProblem read_problem(const Node& entry, const Registry& registry) {
+/// `is_drawn` says whether the random numbers that the op takes were added as its last input.
+RuleProblem read_problem(const Node& entry, const Registry& registry, bool& is_drawn) {
   RuleProblem problem;
   const Node name = entry.at("op");
   problem.op = name.blame([&] { return registry.get(name.as_string()); });
   read_operand_shapes(entry.at("inputs"), problem);
-  problem.args = read_bound_args(entry, *problem.op, static_cast<int>(problem.inputs.size()));
+  is_drawn = problem.op->draws_for(problem.inputs.size());
+  problem.args = read_bound_args(entry, *problem.op, static_cast<int>(problem.inputs.size()) + (is_drawn ? 1 : 0));
+  if (is_drawn)
+    problem.inputs.push_back(
+        {problem.inputs[0].shape, drawn_dtype(*problem.op, problem.args, problem.inputs[0].dtype)});
   read_meshes(entry, problem);
   return problem;
 }
@@ -165,12 +172,17 @@ void read_statements(const Node& node, RuleEntry& entry) {
 RuleEntry read_rule_entry(const Node& node, const Registry& registry) {
   node.allow_keys({"op", "inputs", "args", "world_sizes", "mesh_shapes", "claims", "assume", "complete", "expect",
                    "special_values", "description"});
-  RuleEntry entry{.problem = read_problem(node, registry), .origin = node.origin()};
+  bool is_drawn = false;
+  RuleEntry entry{.problem = read_problem(node, registry, is_drawn), .origin = node.origin()};
   if (const std::optional<Node> special = node.find("special_values")) entry.special_values = special->as_bool();
   if (const std::optional<Node> complete = node.find("complete")) {
     if (auto partials = read_complete(*complete)) entry.complete = {std::move(*partials), complete->origin()};
   }
   read_statements(node, entry);
+  if (!is_drawn) return entry;
+  if (entry.complete)
+    node.at("complete").fail("to list all rules of a random op, give its random numbers as a second input");
+  for (auto& statement : entry.statements) statement.rule = with_draw(statement.rule);
   return entry;
 }
 

@@ -49,6 +49,7 @@ std::vector<std::string> op_clauses(const Registry& registry) {
       for (const std::string& alias : param.aliases)
         args.push_back(fmt::format(R"("{}": {})", alias, schema_of(param)));
     }
+    if (registry.get(name)->draw != Draw::None) args.emplace_back(R"("same_on": {"$ref": "#/definitions/names"})");
     std::ranges::sort(args);
     ops_by_args[fmt::to_string(fmt::join(args, ", "))].push_back(name);
   }

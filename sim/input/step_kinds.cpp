@@ -83,6 +83,10 @@ Operation read_unshard(const StepArgs& args) {
                             args.place().origin()};
 }
 
+Operation read_backward_step(const StepArgs& args) {
+  return operation::Backward{args.find("accumulate") && args.at("accumulate").as_bool()};
+}
+
 BackwardAs read_backward(const StepArgs& args) {
   const std::optional<Node> node = args.find("backward");
   const std::string word = node ? folded(node->as_string()) : args.name;
@@ -175,7 +179,8 @@ const std::map<std::string, StepKind, std::less<>>& step_kinds() {
   static const std::map<std::string, StepKind, std::less<>> kinds{
       {"check", {read_plain<operation::Check>, 1, any, "tensors...", {}}},
       {"on_trust", {read_on_trust, 0, 1, "[subject]", {"reason"}}},
-      {"backward", {read_plain<operation::Backward>, 1, 1, "loss", {}}},
+      {"leaf", {read_plain<operation::Leaf>, 1, 1, "self", {}}},
+      {"backward", {read_backward_step, 1, 2, "output, [gradient]", {"accumulate"}}},
       {"redistribute", {read_redistribute, 1, 1, "self", {"placements"}}},
       {"to_local", {read_to_local, 1, 1, "self", {"grad_placements"}}},
       {"from_local", {read_from_local, 1, 1, "self", {"placements", "shape", "mesh", "grad_placements"}}},

@@ -17,19 +17,12 @@ std::vector<int> read_indices(const Node& list, int count) {
   return indices;
 }
 
-When read_when(const Node& node, const Meshes& meshes, int iterations) {
-  node.allow_keys({"ranks", "coords", "iterations"});
-  const Mesh& root = meshes.root(node);
-  When when{.origin = node.origin()};
-  if (const std::optional<Node> list = node.find("iterations")) when.iterations = read_indices(*list, iterations);
-  if (const std::optional<Node> list = node.find("ranks")) when.ranks = read_indices(*list, root.world_size());
-  if (const std::optional<Node> coords = node.find("coords")) {
-    for (const auto& [name, list] : coords->members()) {
-      const MeshAxes axes = meshes.dims_named({name}, root, list);
-      when.coordinates.push_back({axes, read_indices(list, axes.group_size())});
-    }
-  }
-  return when;
+/// Narrows `allowed`, in which empty stands for all, to those in `list`.
+void narrow_to(const Node& list, int count, std::vector<int>& allowed) {
+  std::vector<int> listed = read_indices(list, count);
+  std::erase_if(listed, [&](int one) { return !allowed.empty() && std::ranges::count(allowed, one) == 0; });
+  if (listed.empty()) list.fail("a block around this allows none of these, so the step would never run");
+  allowed = std::move(listed);
 }
 
 std::vector<Node> items_under(const Node& step, std::string_view key) {
@@ -63,6 +56,17 @@ void add_operands(const std::vector<Node>& names, Step& step) {
 std::optional<Rule> read_forced_rule(const Node& node) {
   const std::optional<Node> rule = node.find("rule");
   return rule ? std::optional(rule->blame([&] { return parse_rule(rule->as_string()); })) : std::nullopt;
+}
+
+operation::Call read_call(const Node& node, const std::shared_ptr<const Op>& op, size_t operands,
+                          const Meshes& meshes) {
+  const std::optional<Rule> rule = read_forced_rule(node);
+  if (!op->draws_for(operands)) return {op, read_bound_args(node, *op, static_cast<int>(operands)), rule};
+  operation::Call call{op, read_bound_args(node, *op, op->most_operands, "same_on"), rule};
+  const std::optional<Node> same_on = node.find("args") ? node.at("args").find("same_on") : std::nullopt;
+  if (same_on && !same_on->is_null() && !same_on->items().empty())
+    call.same_on = meshes.dims_named(*same_on, meshes.root(node));
+  return call;
 }
 
 /// The op that a `_foreach` applies to each element, or null, and the argument that its scalar stands for.
@@ -127,8 +131,7 @@ void read_operation(const Node& node, const Meshes& meshes, const Registry& regi
   } else if (const std::shared_ptr<const Op> op = registry.find(step.op)) {
     check_operand_count(step.op, node, operands.size(), 1, SIZE_MAX);
     add_operands(operands, step);
-    const std::optional<Rule> rule = read_forced_rule(node);
-    step.operation = operation::Call{op, read_bound_args(node, *op, static_cast<int>(operands.size())), rule};
+    step.operation = read_call(node, op, operands.size(), meshes);
   } else if (step.op.starts_with(foreach_prefix)) {
     read_foreach(node, registry, step);
   } else {
@@ -168,10 +171,26 @@ void read_body(const Node& node, const Meshes& meshes, const Registry& registry,
 
 }  // namespace
 
-Step read_step(const Node& node, const Meshes& meshes, const Registry& registry, int iterations) {
+When read_when(const Node& node, const Meshes& meshes, int iterations, const When& outer) {
+  node.allow_keys({"ranks", "coords", "iterations", "if"});
+  const Mesh& root = meshes.root(node);
+  When when = outer;
+  when.origin = node.origin();
+  if (const std::optional<Node> list = node.find("iterations")) narrow_to(*list, iterations, when.iterations);
+  if (const std::optional<Node> list = node.find("ranks")) narrow_to(*list, root.world_size(), when.ranks);
+  if (const std::optional<Node> coords = node.find("coords")) {
+    for (const auto& [name, list] : coords->members()) {
+      const MeshAxes axes = meshes.dims_named({name}, root, list);
+      when.coordinates.push_back({axes, read_indices(list, axes.group_size())});
+    }
+  }
+  return when;
+}
+
+Step read_step(const Node& node, const Meshes& meshes, const Registry& registry, int iterations, const When& outer) {
   node.allow_keys({"op", "in", "out", "args", "rule", "expect", "when", "source", "description"});
-  Step step{.origin = node.origin()};
-  if (const std::optional<Node> when = node.find("when")) step.when = read_when(*when, meshes, iterations);
+  Step step{.when = outer, .origin = node.origin()};
+  if (const std::optional<Node> when = node.find("when")) step.when = read_when(*when, meshes, iterations, outer);
   step.op = plain_op_name(node.at("op").as_string());
   step.subject = subject_of(node, step.op);
   try {

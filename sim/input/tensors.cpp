@@ -7,10 +7,11 @@
 #include "core/base/text.hpp"
 #include "sim/input/fields.hpp"
 #include "sim/input/safetensors.hpp"
-#include "sim/runtime/written_forms.hpp"
 
 namespace shardsim::internal {
 namespace {
+
+constexpr std::string_view index_marker = "{i}";
 
 Scalar read_element(const Node& node, DType dtype) {
   if (is_floating(dtype) || node.is_bool()) return node.as_scalar();
@@ -118,7 +119,7 @@ std::vector<TensorDeclaration> read_tensors(const Node& tensors, const Meshes& m
     if (repeat && name.find(index_marker) == std::string::npos) repeat->fail("a repeated tensor needs {i} in its name");
     for (int index = 0, count = repeat ? read_repeat(*repeat, declared.size(), 1) : 1; index < count; ++index) {
       TensorDeclaration& tensor = declared.emplace_back(written);
-      tensor.name = repeat ? with_index(name, index) : name;
+      tensor.name = repeat ? replaced(name, index_marker, std::to_string(index)) : name;
       if (!names.insert(tensor.name).second)
         entry.fail(fmt::format("the tensor {} is defined twice", in_quotes(tensor.name)));
       if (auto* stored = std::get_if<fill::Stored>(&tensor.fill))

@@ -1,7 +1,8 @@
 #include "sim/judges/usage.hpp"
 
+#include <numeric>
+
 #include "core/exec/cohorts.hpp"
-#include "sim/runtime/memory_guard.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -95,7 +96,7 @@ std::vector<Traffic> traffic_of(const Code& code, const Links& links) {
 }
 
 std::vector<RankMemory> memory_by_rank(const Code& code, const Locals& kept, const Locals& parameters,
-                                       const Links& links) {
+                                       const Roles& roles, const Links& links) {
   Instructions work;
   for (const Instruction& instruction : code.instructions) {
     // A rank would hold a stored tensor from the start, however late the simulator reads it.
@@ -114,15 +115,17 @@ std::vector<RankMemory> memory_by_rank(const Code& code, const Locals& kept, con
   const std::vector<Locals> own_kept = by_cohort(kept, cohorts, &Register::ranks);
 
   std::vector<RankMemory> memory;
+  DataUses uses;
   for (std::vector<int>& ranks : cohorts.members()) {
     const size_t cohort = memory.size();
     const int rank = ranks[0];
     const auto bytes_of = [&](const Register& value) {
       return value.ranks->has(rank) ? static_cast<double>(product(value.shape_on(rank)) * size_of(value.dtype)) : 0;
     };
+    const BytesByUse at_peak = memory_at_peak(rank, own_work[cohort], own_kept[cohort], roles, uses);
     RankMemory& own =
-        memory.emplace_back(RankMemory{std::move(ranks), peak_bytes(own_work[cohort], own_kept[cohort], bytes_of), 0,
-                                       listed(traffic_on(rank, own_work[cohort], links))});
+        memory.emplace_back(RankMemory{std::move(ranks), std::accumulate(at_peak.begin(), at_peak.end(), 0.0), 0,
+                                       listed(traffic_on(rank, own_work[cohort], links)), at_peak});
     for (const Local& parameter : parameters) own.parameter_bytes += bytes_of(*parameter);
   }
   std::ranges::stable_sort(memory, std::greater(), &RankMemory::peak_bytes);

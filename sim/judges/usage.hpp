@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/exec/code.hpp"
+#include "sim/judges/footprint.hpp"
 #include "sim/model/results.hpp"
 
 // What a program would cost on a cluster, from its instructions alone.
@@ -11,6 +12,6 @@ std::vector<Traffic> traffic_of(const Code& code, const Links& links);
 
 /// What each rank would need on a cluster, where it shares nothing and no checks are made. `kept` live to the end.
 std::vector<RankMemory> memory_by_rank(const Code& code, const Locals& kept, const Locals& parameters,
-                                       const Links& links);
+                                       const Roles& roles, const Links& links);
 
 }  // namespace shardsim::internal

@@ -47,6 +47,8 @@ struct Call {
   /// Bound.
   Args args;
   std::optional<Rule> forced_rule;
+  /// For a random op on a per-rank tensor: the ranks that draw the same numbers.
+  std::optional<Group> same_on;
 
   bool operator==(const Call&) const = default;
 };
@@ -165,7 +167,14 @@ struct Wait {
   bool operator==(const Wait&) const = default;
 };
 
+struct Leaf {
+  bool operator==(const Leaf&) const = default;
+};
+
+/// A second operand is the gradient of the first.
 struct Backward {
+  bool accumulates = false;
+
   bool operator==(const Backward&) const = default;
 };
 
@@ -194,7 +203,7 @@ struct Unreadable {
 using Operation =
     std::variant<operation::Call, operation::ForEach, operation::Redistribute, operation::ToLocal, operation::FromLocal,
                  operation::Unshard, operation::Reshard, operation::Collective, operation::Identity,
-                 operation::Coordinate, operation::GroupSize, operation::MessageEnd, operation::Wait,
+                 operation::Coordinate, operation::GroupSize, operation::MessageEnd, operation::Wait, operation::Leaf,
                  operation::Backward, operation::Check, operation::OnTrust, operation::Unreadable>;
 
 }  // namespace shardsim::internal

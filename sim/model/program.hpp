@@ -23,6 +23,12 @@ struct Range {
   int64_t low;
   int64_t high;
 };
+/// In [0, 1).
+struct Uniform {};
+/// True with this probability.
+struct Chance {
+  double probability;
+};
 /// Each element's row-major index, but for the first.
 struct Arange {
   int64_t first = 0;
@@ -40,7 +46,8 @@ struct Stored {
 }  // namespace fill
 
 /// A Scalar is every element; a Tensor, on the host, is the whole value.
-using Fill = std::variant<fill::Random, fill::Range, fill::Arange, Scalar, Tensor, fill::Shards, fill::Stored>;
+using Fill = std::variant<fill::Random, fill::Range, fill::Uniform, fill::Chance, fill::Arange, Scalar, Tensor,
+                          fill::Shards, fill::Stored>;
 
 struct TensorDeclaration {
   std::string name;
@@ -50,7 +57,7 @@ struct TensorDeclaration {
   Origin origin;
 };
 
-/// A tensor's name. Inside a repeat, `{i}` in it stands for the index.
+/// A tensor's name.
 struct Operand {
   std::string name;
   Origin origin;
@@ -74,11 +81,19 @@ using CallCounts = std::map<std::string, int>;
 
 /// What a step says of one of its results.
 struct Expectation {
+  struct Gradient {
+    Operand of;
+    Operand by;
+
+    bool operator==(const Gradient&) const = default;
+  };
+
   std::optional<WrittenPlacements> placements;
   std::optional<DType> dtype;
   std::optional<Dims> shape;
   std::optional<Literal> data;
   std::optional<Operand> equals;
+  std::optional<Gradient> gradient;
   /// Whether it must be what the same program gives on a mesh of one rank.
   bool as_one_rank = false;
   /// These two are by rank, or empty. Only the entries of the ranks that take the step count.
@@ -125,12 +140,15 @@ struct Step {
   /// For a generated step, the line of the program that it came from.
   std::optional<SourceLine> source;
   Origin origin;
+  /// The copies that a repeat makes of one step share this number.
+  size_t written = 0;
 };
 
-/// A step's place in the program. One inside a repeat has a place for each index.
+/// A step's place in the program. One that no index of its repeat changes has a place for each.
 struct Occurrence {
   size_t step;
-  std::optional<int> index;
+  /// Tells apart the blocks that a backward runs again; 0 outside them.
+  int recomputed_block = 0;
 };
 
 /// What one call along a mesh dimension is taken to cost.
@@ -155,7 +173,7 @@ struct Program {
   /// The one that the others are derived from, if there are any.
   std::optional<Mesh> mesh;
   std::vector<TensorDeclaration> tensors;
-  /// As they were written, and in the order in which they are taken.
+  /// With their indices filled in, and the order in which they are taken.
   std::vector<Step> steps;
   std::vector<Occurrence> order;
   int iterations = 1;

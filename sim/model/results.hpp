@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -85,6 +86,12 @@ struct Traffic {
   std::optional<double> estimated_seconds;
 };
 
+/// What a tensor's memory is for.
+enum class MemoryUse : uint8_t { Parameters, Gradients, OptimizerState, Activations, Buffers };
+inline constexpr auto memory_use_names =
+    std::to_array<std::string_view>({"parameters", "gradients", "optimizer_state", "activations", "buffers"});
+using BytesByUse = std::array<double, memory_use_names.size()>;
+
 /// What some ranks each need.
 struct RankMemory {
   std::vector<int> ranks;
@@ -93,6 +100,8 @@ struct RankMemory {
   double parameter_bytes = 0;
   /// Of each of these ranks.
   std::vector<Traffic> traffic;
+  /// These add up to the peak.
+  BytesByUse at_peak{};
 };
 
 struct ScenarioResult {

@@ -118,11 +118,9 @@ class PageData {
   }
 
   Json of(const RankMemory& memory) {
-    return {{"name", describe_ranks(memory.ranks)},
-            {"ranks", memory.ranks},
-            {"peak", byte_count(memory.peak_bytes)},
-            {"parameters", byte_count(memory.parameter_bytes)},
-            {"traffic", of(memory.traffic)}};
+    return {{"name", describe_ranks(memory.ranks)},    {"ranks", memory.ranks},
+            {"peak", byte_count(memory.peak_bytes)},   {"parameters", byte_count(memory.parameter_bytes)},
+            {"at_peak", bytes_by_use(memory.at_peak)}, {"traffic", of(memory.traffic)}};
   }
 
   static Json of(const TreeEntry& entry) {

@@ -56,6 +56,12 @@ Json counterexample_json(const RuleVerdict& verdict) {
 
 std::string counterexample_text(const RuleVerdict& verdict) { return on_one_line(counterexample_json(verdict)); }
 
+Json bytes_by_use(const BytesByUse& bytes) {
+  Json object = Json::object();
+  for (size_t use = 0; use < bytes.size(); ++use) object[std::string(memory_use_names[use])] = byte_count(bytes[use]);
+  return object;
+}
+
 Json byte_count(double bytes) {
   return bytes < 0x1p64 ? Json(static_cast<uint64_t>(std::nearbyint(bytes))) : Json(bytes);
 }

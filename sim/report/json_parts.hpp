@@ -12,6 +12,8 @@ Json counterexample_json(const RuleVerdict& verdict);
 /// An integer, unless it is too large for one.
 Json byte_count(double bytes);
 
+Json bytes_by_use(const BytesByUse& bytes);
+
 template <class Items, class Convert>
 Json json_list(const Items& items, const Convert& convert) {
   Json list = Json::array();

@@ -64,11 +64,9 @@ Json traffic_json(const Traffic& traffic) {
 }
 
 Json memory_json(const RankMemory& memory) {
-  return {{"ranks", describe_ranks(memory.ranks)},
-          {"rank_count", memory.ranks.size()},
-          {"peak_bytes", byte_count(memory.peak_bytes)},
-          {"parameter_bytes", byte_count(memory.parameter_bytes)},
-          {"traffic", json_list(memory.traffic, traffic_json)}};
+  return {{"ranks", describe_ranks(memory.ranks)},         {"rank_count", memory.ranks.size()},
+          {"peak_bytes", byte_count(memory.peak_bytes)},   {"parameter_bytes", byte_count(memory.parameter_bytes)},
+          {"bytes_at_peak", bytes_by_use(memory.at_peak)}, {"traffic", json_list(memory.traffic, traffic_json)}};
 }
 
 Json error_json(double error) { return error < 0 ? Json() : Json(Scalar(error)); }

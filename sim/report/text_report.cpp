@@ -59,6 +59,12 @@ std::string describe_memory(const std::vector<RankMemory>& memory) {
   for (size_t i = 0; i < std::min(memory.size(), most_lines); ++i) {
     text += fmt::format("{}memory: peak {}, parameters {}, on {}\n", indent, describe_bytes(memory[i].peak_bytes),
                         describe_bytes(memory[i].parameter_bytes), describe_ranks(memory[i].ranks));
+    std::vector<std::string> parts;
+    for (size_t use = 0; use < memory_use_names.size(); ++use) {
+      if (const double bytes = memory[i].at_peak[use]; bytes > 0)
+        parts.push_back(fmt::format("{} {}", replaced(memory_use_names[use], "_", " "), describe_bytes(bytes)));
+    }
+    if (!parts.empty()) text += fmt::format("{}  at the peak: {}\n", indent, fmt::join(parts, ", "));
   }
   return memory.size() <= most_lines ? text : fmt::format("{}{}memory: less on the other ranks\n", text, indent);
 }

@@ -7,8 +7,8 @@
 #include "core/tensor/math.hpp"
 #include "sim/judges/values/assembly.hpp"
 #include "sim/run/checked_run.hpp"
+#include "sim/runtime/assignments.hpp"
 #include "sim/runtime/program_lowering.hpp"
-#include "sim/runtime/written_forms.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -37,7 +37,10 @@ Step on_one_rank(Step step, const std::string& message_obstacle) {
         if constexpr (requires { operation.mesh; }) operation.mesh = on_one_rank(operation.mesh);
       },
       step.operation);
-  if (auto* call = std::get_if<operation::Call>(&step.operation)) call->forced_rule.reset();
+  if (auto* call = std::get_if<operation::Call>(&step.operation)) {
+    call->forced_rule.reset();
+    shrink(call->same_on);
+  }
   if (auto* collective = std::get_if<operation::Collective>(&step.operation)) {
     // Whatever its source, pairs or split sizes, it gives its operand.
     collective->call.source = 0;
@@ -80,19 +83,17 @@ class TwinRun {
   /// The names go out of scope before the run, so that each value is freed after its last use.
   void lower() {
     ProgramLowering names(run_.engine().code(), run_.lowering(), run_.steps(), [](const Value& /*named*/) {});
-    const auto is_backward = [](const Step& step) {
-      return std::holds_alternative<operation::Backward>(step.operation);
-    };
-    const bool records = std::ranges::any_of(program_.steps, is_backward);
+    const bool records = std::ranges::any_of(program_.steps, takes_gradient);
     run_.lowering().set_recording(records ? Recording::OpsAndReceives : Recording::Nothing);
     for (const TensorDeclaration& tensor : program_.tensors) names.declare(tensor.name, load(tensor));
     for (int iteration = 0; iteration < program_.iterations; ++iteration) {
       if (iteration > 0) names.cut_history();
       for (size_t leaf = 0; iteration > 0 && leaf < names.leaves().size(); ++leaf) names.renew_leaf(leaf);
-      for (const auto& [number, index] : program_.order) {
-        const Step& step = program_.steps[number];
+      for (size_t position = 0; position < program_.order.size(); ++position) {
+        const Step& step = program_.steps[program_.order[position].step];
         const std::vector<int>& iterations = step.when.iterations;
-        if (iterations.empty() || std::ranges::count(iterations, iteration) > 0) take({&step, index, iteration}, names);
+        if (iterations.empty() || std::ranges::count(iterations, iteration) > 0)
+          take({&step, position, iteration}, names);
       }
     }
     run_.lowering().clear_history();
@@ -120,7 +121,7 @@ class TwinRun {
 
   void take(const StepTaken& taken, ProgramLowering& names) {
     const Step& step = *taken.step;
-    std::string obstacle = inherited_obstacle(step, taken.index);
+    std::string obstacle = inherited_obstacle(step);
     Values values;
     const auto stop = [&](const std::exception& error) {
       const SourceLine source = step.source.value_or(step.origin.source());
@@ -128,8 +129,9 @@ class TwinRun {
                              error.what());
     };
     try {
-      run_.begin_step({with_index(step.subject, taken.index)});
-      if (obstacle.empty()) values = names.lower(on_one_rank(step, message_obstacle_), taken.index);
+      run_.begin_step({step.subject});
+      run_.steps().set_seed(taken.seed(seed_));
+      if (obstacle.empty()) values = names.lower(on_one_rank(step, message_obstacle_));
     } catch (const Refusal& error) {
       stop(error);
     } catch (const InputError& error) {
@@ -139,9 +141,14 @@ class TwinRun {
     } catch (const ShapeMismatch& error) {
       stop(error);
     }
-    for (const std::string& output : step.outputs) obstacles_[with_index(output, taken.index)] = obstacle;
-    if (std::holds_alternative<operation::Backward>(step.operation)) {
-      for (const TensorDeclaration& tensor : program_.tensors) obstacles_[tensor.name + ".grad"] = obstacle;
+    for (const std::string& output : step.outputs) obstacles_[output] = obstacle;
+    if (const auto* backward = std::get_if<operation::Backward>(&step.operation)) {
+      // What a backward could not add stays missing from the sum, and from the leaves that later ones do not reach.
+      const bool keeps_earlier = backward->accumulates || names.left_gradients_unchecked();
+      if (!obstacle.empty() || !keeps_earlier) gradient_obstacle_ = obstacle;
+      std::erase_if(obstacles_, [&](const auto& entry) {
+        return entry.first.ends_with(".grad") && (!keeps_earlier || entry.second.empty());
+      });
     }
     const auto wanted = twin_.find(taken);
     if (wanted == twin_.end()) return;
@@ -152,10 +159,12 @@ class TwinRun {
     run_.engine().code().emit(Observe{keep}, locals_of(values), {});
   }
 
-  std::string inherited_obstacle(const Step& step, std::optional<int> index) const {
+  std::string inherited_obstacle(const Step& step) const {
     for (const Operand& operand : step.operands) {
-      const auto found = obstacles_.find(with_index(operand.name, index));
+      const auto found = obstacles_.find(operand.name);
       if (found != obstacles_.end() && !found->second.empty()) return found->second;
+      if (found == obstacles_.end() && operand.name.ends_with(".grad") && !gradient_obstacle_.empty())
+        return gradient_obstacle_;
     }
     return "";
   }
@@ -169,6 +178,8 @@ class TwinRun {
   CheckedRun run_;
   /// By name, why the twin has no such tensor; empty if it has.
   std::unordered_map<std::string, std::string> obstacles_;
+  /// The same, for the gradients that no step has assigned since a backward.
+  std::string gradient_obstacle_;
 };
 
 }  // namespace

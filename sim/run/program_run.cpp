@@ -3,10 +3,12 @@
 #include "sim/judges/order/timeline.hpp"
 #include "sim/judges/usage.hpp"
 #include "sim/judges/values/expectation_check.hpp"
-#include "sim/runtime/written_forms.hpp"
+#include "sim/run/named_roles.hpp"
 
 namespace shardsim::internal {
 namespace {
+
+bool counts_memory(const RunSettings& settings) { return settings.shapes_only || settings.pictures; }
 
 /// Lowers a whole program, and sets up its checks. It holds every named value, so it must go before they are run: each
 /// is then freed after its last use.
@@ -19,12 +21,12 @@ class ProgramWalk {
         settings_(settings),
         result_(result),
         origins_(origins),
-        lowering_(run.engine().code(), run.lowering(), run.steps(),
-                  [this](const Value& value) { keep_picture(value, false); }),
-        expectations_(run.engine().code(), lowering_, run.checker(), program.tolerance, flow, twin) {}
+        lowering_(run.engine().code(), run.lowering(), run.steps(), [this](const Value& value) { note_named(value); }),
+        expectations_(run.engine().code(), run.lowering(), lowering_, run.checker(), program.tolerance, flow, twin) {}
   ProgramWalk(const ProgramWalk&) = delete;
   ProgramWalk& operator=(const ProgramWalk&) = delete;
   ~ProgramWalk() {
+    enter_block(0);
     run_.lowering().clear_history();
     run_.checker().set_expected_result(nullptr);
   }
@@ -32,6 +34,10 @@ class ProgramWalk {
   /// False if a fault cut it short.
   bool lower(const std::vector<Assignment>& assignments) {
     is_merged_ = std::ranges::any_of(assignments, [](const Assignment& assignment) { return assignment.count > 1; });
+    has_leaf_steps_ = std::ranges::count(program_.steps, "leaf", &Step::op) > 0;
+    for (const Assignment& assignment : assignments) {
+      if (assignment.step->op == "backward") last_backward_ = assignment.position;
+    }
     try {
       load_tensors();
       for (int iteration = 0; iteration < program_.iterations; ++iteration) {
@@ -65,7 +71,7 @@ class ProgramWalk {
         std::ranges::move(lowering_.names().registers_of(name), std::back_inserter(kept));
       }
     }
-    return memory_by_rank(run_.engine().code(), kept, locals_of(lowering_.leaves()), program_.links);
+    return memory_by_rank(run_.engine().code(), kept, locals_of(lowering_.leaves()), roles_.roles(), program_.links);
   }
 
  private:
@@ -76,6 +82,11 @@ class ProgramWalk {
 
   void stop(FailureKind kind, std::string message) {
     run_.log().fail(run_.log().next_place(), kind, std::move(message), true);
+  }
+
+  void note_named(const Value& value) {
+    keep_picture(value, false);
+    roles_.assigned(value->name, value->local, follows_backwards_);
   }
 
   /// One for each layout that each name takes.
@@ -93,10 +104,12 @@ class ProgramWalk {
       const Value value = tensor.origin.blame([&] { return run_.load(tensor, mix(settings_.seed, tensor.name)); });
       lowering_.declare(tensor.name, value);
       keep_picture(value, true);
+      if (counts_memory(settings_)) roles_.declared(tensor, value->local);
     }
   }
 
   void renew_leaves(int iteration) {
+    enter_block(0);
     lowering_.cut_history();
     size_t number = 0;
     for (const TensorDeclaration& tensor : program_.tensors) {
@@ -106,16 +119,26 @@ class ProgramWalk {
     }
   }
 
+  void enter_block(int recomputed_block) {
+    if (std::exchange(recomputed_block_, recomputed_block) == recomputed_block) return;
+    run_.lowering().end_recomputed();
+    if (recomputed_block != 0) run_.lowering().begin_recomputed();
+  }
+
   void take(const Assignment& assignment, int iteration) {
     const Step& step = *assignment.step;
-    const Recording recorded = lowering_.leaves().empty() ? Recording::Ops : Recording::OpsAndReceives;
+    const Recording recorded =
+        lowering_.leaves().empty() && !has_leaf_steps_ ? Recording::Ops : Recording::OpsAndReceives;
     run_.lowering().set_recording(assignment.is_recorded ? recorded : Recording::Nothing);
+    enter_block(assignment.recomputed_block);
+    follows_backwards_ = assignment.position > last_backward_;
     const OnRanks takers(run_.engine().code(), assignment.ranks);
-    begin(step.origin,
-          {with_index(step.subject, assignment.index), step.source ? *step.source : step.origin.source(), iteration});
+    begin(step.origin, {step.subject, step.source ? *step.source : step.origin.source(), iteration});
     result_.steps += assignment.count;
-    expectations_.prepare({&step, assignment.index, iteration});
-    const Values values = lowering_.lower(step, assignment.index);
+    const StepTaken taken{&step, assignment.position, iteration};
+    run_.steps().set_seed(taken.seed(settings_.seed));
+    expectations_.prepare(taken);
+    const Values values = lowering_.lower(step);
     // What can be checked of a placed step that only some ranks take depends on which steps made its operands.
     const bool is_for_some = assignment.count > 1 || assignment.ranks != run_.engine().world().everyone();
     if (is_merged_ && is_for_some && std::ranges::any_of(values, &ValueData::is_placed))
@@ -143,6 +166,11 @@ class ProgramWalk {
   ExpectationCheck expectations_;
   std::map<std::string, std::vector<Spec>> pictured_;
   bool is_merged_ = false;
+  bool has_leaf_steps_ = false;
+  int recomputed_block_ = 0;
+  NamedRoles roles_;
+  size_t last_backward_ = SIZE_MAX;
+  bool follows_backwards_ = false;
 };
 
 }  // namespace
@@ -163,7 +191,7 @@ void ProgramRun::run(const Flow& flow, Twin& twin) {
   {
     ProgramWalk walk(program_, checked_, settings_, flow, twin, result_, origins);
     is_complete = walk.lower(assignments_);
-    if (settings_.shapes_only || settings_.pictures) result_.memory = walk.memory();
+    if (counts_memory(settings_)) result_.memory = walk.memory();
   }
   Engine& engine = checked_.engine();
   result_.traffic = traffic_of(engine.code(), program_.links);

@@ -4,7 +4,7 @@
 #include <span>
 #include <unordered_map>
 
-#include "sim/runtime/written_forms.hpp"
+#include "core/base/random.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -23,39 +23,11 @@ Ranks takers_of(const When& when, World& world) {
   return ranks;
 }
 
-/// Every name in the step, as its index makes it.
-std::vector<std::string> names_in(const Assignment& assignment) {
-  const Step& step = *assignment.step;
-  std::vector<std::string> names = step.outputs;
-  for (const Operand& operand : step.operands) names.push_back(operand.name);
-  for (size_t i = 0; step.expect && i < step.expect->items.size(); ++i) {
-    if (const std::optional<Operand>& other = step.expect->items[i].equals) names.push_back(other->name);
-  }
-  for (std::string& name : names) name = with_index(name, assignment.index);
-  return names;
-}
-
-bool expect_the_same(std::optional<Expectations> a, std::optional<Expectations> b) {
-  // Names are compared apart, with their indices filled in.
-  for (auto* expect : {&a, &b}) {
-    for (size_t i = 0; *expect && i < (*expect)->items.size(); ++i) {
-      if (std::optional<Operand>& other = (*expect)->items[i].equals) other->name.clear();
-    }
-  }
-  return a == b;
-}
-
-bool have_one_operation(const Assignment& a, const Assignment& b) {
-  const std::optional<Operation> x = indexed(a.step->operation, a.index);
-  const std::optional<Operation> y = indexed(b.step->operation, b.index);
-  return (x ? *x : a.step->operation) == (y ? *y : b.step->operation);
-}
-
 bool do_the_same(const Assignment& a, const Assignment& b) {
   const Step& x = *a.step;
   const Step& y = *b.step;
-  return have_one_operation(a, b) && x.when.iterations == y.when.iterations && x.outputs.size() == y.outputs.size() &&
-         x.operands.size() == y.operands.size() && names_in(a) == names_in(b) && expect_the_same(x.expect, y.expect);
+  return x.operation == y.operation && x.when.iterations == y.when.iterations && x.outputs == y.outputs &&
+         x.operands == y.operands && x.expect == y.expect;
 }
 
 std::vector<Assignment> with_twins_merged(const std::vector<Assignment>& written, World& world) {
@@ -68,6 +40,7 @@ std::vector<Assignment> with_twins_merged(const std::vector<Assignment>& written
       const Ranks next = written[end].ranks;
       if (!world.overlap(takers.back(), next)->empty() || !do_the_same(written[end - 1], written[end])) break;
       if (written[end - 1].step->source != written[end].step->source) break;
+      if (written[end - 1].recomputed_block != written[end].recomputed_block) break;
       run_of.resize(world.size(), SIZE_MAX);
       for (const int rank : takers.back()->ranks()) run_of[rank] = first;
       if (std::ranges::any_of(next->ranks(), [&](int rank) { return run_of[rank] == first; })) break;
@@ -78,13 +51,14 @@ std::vector<Assignment> with_twins_merged(const std::vector<Assignment>& written
   return merged;
 }
 
-/// A backward follows each step's own ranks, a check is counted for each step, and messages and split sizes are
-/// matched in the order written. All other steps mean the same to a rank whoever takes them with it.
+/// A backward follows each step's own ranks, a check is counted and numbers are drawn for each step, and messages and
+/// split sizes are matched in the order written. All other steps mean the same to a rank whoever takes them with it.
 bool may_be_shared(const Assignment& assignment) {
   const Operation& operation = assignment.step->operation;
   if (assignment.is_recorded || assignment.step->expect) return false;
   if (std::holds_alternative<operation::Collective>(operation)) return assignment.step->operands.size() < 2;
-  return std::holds_alternative<operation::Call>(operation) || std::holds_alternative<operation::ForEach>(operation) ||
+  if (const auto* call = std::get_if<operation::Call>(&operation)) return call->op->draw == Draw::None;
+  return std::holds_alternative<operation::ForEach>(operation) ||
          std::holds_alternative<operation::ToLocal>(operation) ||
          std::holds_alternative<operation::Identity>(operation) ||
          std::holds_alternative<operation::Coordinate>(operation) ||
@@ -98,7 +72,8 @@ uint64_t hash_of(const Run& run) {
   uint64_t hash = 0;
   for (const Assignment* assignment : run) {
     hash = mix(hash, assignment->step->op);
-    for (const std::string& name : names_in(*assignment)) hash = mix(hash, name);
+    for (const std::string& name : assignment->step->outputs) hash = mix(hash, name);
+    for (const Operand& operand : assignment->step->operands) hash = mix(hash, operand.name);
     if (const auto* call = std::get_if<operation::Call>(&assignment->step->operation))
       hash = mix(hash, call->args.hash());
   }
@@ -131,17 +106,25 @@ void share_equal_runs(const std::vector<Run>& runs, World& world) {
 
 }  // namespace
 
+bool takes_gradient(const Step& step) {
+  const auto expects_one = [](const Expectation& item) { return item.gradient.has_value(); };
+  return step.op == "backward" || (step.expect && std::ranges::any_of(step.expect->items, expects_one));
+}
+
 std::vector<Assignment> assign_steps(const Program& program, World& world) {
   std::vector<Ranks> takers;
   takers.reserve(program.steps.size());
   for (const Step& step : program.steps) takers.push_back(takers_of(step.when, world));
   std::vector<Assignment> written;
   written.reserve(program.order.size());
-  for (const auto& [step, index] : program.order) written.push_back({&program.steps[step], index, takers[step]});
+  for (const auto& [step, block] : program.order) {
+    written.push_back(
+        {.step = &program.steps[step], .position = written.size(), .ranks = takers[step], .recomputed_block = block});
+  }
 
   bool precedes_backward = false;
   for (auto assignment = written.rbegin(); assignment != written.rend(); ++assignment) {
-    precedes_backward = precedes_backward || assignment->step->op == "backward";
+    precedes_backward = precedes_backward || takes_gradient(*assignment->step);
     assignment->is_recorded = precedes_backward;
   }
   return with_twins_merged(written, world);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "core/exec/world.hpp"
@@ -15,13 +14,18 @@ struct Assignment {
   }
 
   const Step* step;
-  std::optional<int> index;
+  /// In the program's order.
+  size_t position;
   Ranks ranks;
-  /// Whether a backward comes at or after it, which may pass through it.
+  /// Whether a gradient is taken at or after it, which may pass through it.
   bool is_recorded = false;
   /// How many of the program's steps it stands for, after `merge_alike_ranks`.
   int count = 1;
+  int recomputed_block = 0;
 };
+
+/// Whether it is a backward, or expects a gradient.
+bool takes_gradient(const Step& step);
 
 /// Neighbours that differ only in the ranks that take them are one step, whose result can then be checked whole.
 /// Refuses a step that no rank takes, which would pass unchecked.

@@ -41,6 +41,11 @@ double normal_from(const NormalTable& table, uint64_t bits) {
   return (pick(0) + pick(16)) + (pick(32) + pick(48));
 }
 
+/// A multiple of `gap`, a power of two, so that no rounding takes it up to 1.
+double uniform_from(uint64_t bits, double gap) {
+  return std::floor(static_cast<double>(bits >> 11U) * 0x1p-53 / gap) * gap;
+}
+
 /// Writes `element(index)` for each flat index of `region`, from dimension `dim` in, and gives the end.
 template <class T, class Element>
 T* write_region(T* out, const Dims& shape, const Region& region, int dim, int64_t outer, const Element& element) {
@@ -136,6 +141,11 @@ class Leaf {
       const auto low = static_cast<uint64_t>(range->low);
       const __uint128_t width = static_cast<uint64_t>(range->high) - low;
       write([=](int64_t index) { return static_cast<int64_t>(low + ((mix(seed, index) * width) >> 64U)); });
+    } else if (const auto* chance = std::get_if<fill::Chance>(&fill_)) {
+      write(
+          [=, bound = chance->probability](int64_t index) { return uniform_from(mix(seed, index), 0x1p-53) < bound; });
+    } else if (std::holds_alternative<fill::Uniform>(fill_)) {
+      write([=, gap = epsilon(target.dtype()) / 2](int64_t index) { return uniform_from(mix(seed, index), gap); });
     } else if (const auto* arange = std::get_if<fill::Arange>(&fill_)) {
       write([first = arange->first](int64_t index) { return index == 0 ? first : index; });
     } else {
@@ -179,6 +189,11 @@ class Leaf {
 };
 
 }  // namespace
+
+Tensor filled(const Dims& shape, DType dtype, Fill fill, uint64_t seed) {
+  static const Mesh one_rank(Dims{1});
+  return Leaf(Spec(one_rank, shape, dtype, Placements(1)), std::move(fill), seed).shards(std::array{0});
+}
 
 LeafSource leaf_source(World& world, const Spec& spec, Fill fill, uint64_t seed) {
   const Partition* varies = std::holds_alternative<fill::Shards>(fill)

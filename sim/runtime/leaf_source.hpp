@@ -14,4 +14,7 @@ struct LeafSource {
 
 LeafSource leaf_source(World& world, const Spec& spec, Fill fill, uint64_t seed = 0);
 
+/// The whole value, on the host.
+Tensor filled(const Dims& shape, DType dtype, Fill fill, uint64_t seed);
+
 }  // namespace shardsim::internal

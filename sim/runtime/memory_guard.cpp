@@ -1,5 +1,6 @@
 #include "sim/runtime/memory_guard.hpp"
 
+#include <functional>
 #include <ranges>
 #include <unordered_map>
 
@@ -27,10 +28,8 @@ double largest_buffer_bytes(const Code& code) {
   return largest;
 }
 
-}  // namespace
-
-double peak_bytes(std::span<const Instruction* const> instructions, const Locals& kept,
-                  const std::function<double(const Register&)>& bytes_of) {
+/// The most bytes that are alive at once. A view counts as a copy.
+double peak_bytes(const Code& code, const std::function<double(const Register&)>& bytes_of) {
   // Walking backwards, a register comes alive at its last read and goes at its write.
   std::unordered_map<const Register*, double> live;
   double total = 0;
@@ -39,18 +38,19 @@ double peak_bytes(std::span<const Instruction* const> instructions, const Locals
       if (const auto [entry, is_new] = live.try_emplace(value.get()); is_new) total += entry->second = bytes_of(*value);
     }
   };
-  revive(kept);
-  double peak = total;
-  for (const Instruction* instruction : std::views::reverse(instructions)) {
-    revive(instruction->inputs);
-    revive(instruction->outputs);
+  double peak = 0;
+  for (const Instruction& instruction : std::views::reverse(code.instructions)) {
+    revive(instruction.inputs);
+    revive(instruction.outputs);
     peak = std::max(peak, total);
-    for (const Local& value : instruction->outputs) {
+    for (const Local& value : instruction.outputs) {
       if (const auto entry = live.extract(value.get())) total -= entry.mapped();
     }
   }
   return peak;
 }
+
+}  // namespace
 
 double MemoryGuard::shard_bytes(const Code& code) const {
   double every_value = 0;
@@ -71,10 +71,7 @@ double MemoryGuard::shard_bytes(const Code& code) const {
     }
     return elements * size_of(value.dtype) / (shares_slots_ ? value.sharing : 1);
   };
-  std::vector<const Instruction*> all;
-  all.reserve(code.instructions.size());
-  for (const Instruction& instruction : code.instructions) all.push_back(&instruction);
-  return peak_bytes(all, {}, bytes_of);
+  return peak_bytes(code, bytes_of);
 }
 
 void MemoryGuard::admit(const Code& code) {

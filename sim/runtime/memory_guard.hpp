@@ -1,17 +1,11 @@
 #pragma once
 
-#include <functional>
-#include <span>
+#include <algorithm>
 
 #include "core/exec/code.hpp"
 #include "sim/model/settings.hpp"
 
 namespace shardsim::internal {
-
-/// The most bytes that are alive at once, as `instructions` run. A value is alive from its write to its last read, or
-/// to the end if it is `kept`; a view counts as a copy.
-double peak_bytes(std::span<const Instruction* const> instructions, const Locals& kept,
-                  const std::function<double(const Register&)>& bytes_of);
 
 /// What a run's results are compared with, which takes memory too.
 enum class Comparison : uint8_t { None, ByShard, WithOneDevice };

@@ -8,17 +8,40 @@ void Names::bind(const std::string& name, const Value& value) {
   constexpr int most_narrow = 32;
   const Ranks ranks = code_.ranks;
   value->name = name;
-  auto& [wide, narrow] = bindings_[name];
+  Binding& binding = bindings_[name];
   if (ranks != code_.world.everyone() && ranks->population[0] <= most_narrow) {
-    for (const int rank : ranks->ranks()) narrow[rank] = value;
+    for (const int rank : ranks->ranks()) binding.narrow[rank] = value;
     return;
   }
+  take_ranks_from(binding);
+  binding.wide.emplace_back(ranks, value);
+}
+
+void Names::take_ranks_from(Binding& binding) const {
+  const Ranks ranks = code_.ranks;
+  auto& [wide, narrow] = binding;
   for (auto entry = narrow.lower_bound(ranks->low()); entry != narrow.end() && entry->first < ranks->high();) {
     entry = ranks->has(entry->first) ? narrow.erase(entry) : std::next(entry);
   }
   for (auto& [holders, earlier] : wide) holders = code_.world.minus(holders, ranks);
   std::erase_if(wide, [](const auto& version) { return version.first->empty(); });
-  wide.emplace_back(ranks, value);
+}
+
+void Names::forget(const std::string& name) {
+  const auto found = bindings_.find(name);
+  if (found == bindings_.end()) return;
+  take_ranks_from(found->second);
+  if (found->second.wide.empty() && found->second.narrow.empty()) bindings_.erase(found);
+}
+
+Ranks Names::holders(const std::string& name, const Value& value) const {
+  const auto found = bindings_.find(name);
+  if (found == bindings_.end()) return code_.world.nobody();
+  std::vector<Ranks> all{code_.world.nobody()};
+  for (const auto& [ranks, version] : versions_on(code_.ranks, found->second)) {
+    if (!value || version == value) all.push_back(ranks);
+  }
+  return code_.world.unite(all);
 }
 
 Names::Versions Names::versions_on(Ranks ranks, const Binding& binding) const {

@@ -18,6 +18,10 @@ class Names {
   Value read(const std::string& name);
   bool has(const std::string& name) const { return bindings_.contains(name); }
 
+  /// The current ranks on which `name` stands for `value`, or if that is null for anything.
+  Ranks holders(const std::string& name, const Value& value = nullptr) const;
+  void forget(const std::string& name);
+
   /// The registers that `name` stands for, on any ranks.
   Locals registers_of(const std::string& name) const;
   /// Cuts every tensor off from its history.
@@ -31,6 +35,7 @@ class Names {
     std::map<int, Value> narrow;
   };
 
+  void take_ranks_from(Binding& binding) const;
   /// No two share a rank.
   Versions versions_on(Ranks ranks, const Binding& binding) const;
 

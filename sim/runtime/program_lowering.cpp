@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "core/base/text.hpp"
-#include "sim/runtime/written_forms.hpp"
 
 namespace shardsim::internal {
 
@@ -21,7 +20,7 @@ void ProgramLowering::cut_history() {
 
 void ProgramLowering::renew_leaf(size_t number) {
   const std::string& name = leaf_names_[number];
-  leaves_[number] = Lowering::leaf(read(Operand{name}, std::nullopt), true);
+  leaves_[number] = Lowering::leaf(read(Operand{name}), true);
   names_.bind(name, leaves_[number]);
 }
 
@@ -30,8 +29,8 @@ void ProgramLowering::bind(const std::string& name, const Value& value) {
   on_named_(value);
 }
 
-Value ProgramLowering::read(const Operand& operand, std::optional<int> index) {
-  const std::string name = with_index(operand.name, index);
+Value ProgramLowering::read(const Operand& operand) {
+  const std::string& name = operand.name;
   if (const HeldMessages::Held* held = held_.still_filling(name, code_.ranks)) {
     const auto* running = std::get_if<Running>(&held->call);
     throw Fault(
@@ -43,40 +42,43 @@ Value ProgramLowering::read(const Operand& operand, std::optional<int> index) {
   return operand.origin.blame([&] { return names_.read(name); });
 }
 
-Values ProgramLowering::read(const std::vector<Operand>& operands, std::optional<int> index) {
+Values ProgramLowering::read(const std::vector<Operand>& operands) {
   Values values;
   values.reserve(operands.size());
-  for (const Operand& operand : operands) values.push_back(read(operand, index));
+  for (const Operand& operand : operands) values.push_back(read(operand));
   return values;
 }
 
-Values ProgramLowering::lower(const Step& step, std::optional<int> index) {
-  const std::string first_output = step.outputs.empty() ? "" : with_index(step.outputs[0], index);
-  const std::optional<Operation> settled = indexed(step.operation, index);
-  const Operation& operation = settled ? *settled : step.operation;
+Values ProgramLowering::lower(const Step& step) {
+  const std::string first_output = step.outputs.empty() ? "" : step.outputs[0];
+  const Operation& operation = step.operation;
   if (const auto* end = std::get_if<operation::MessageEnd>(&operation); end != nullptr && !end->blocks) {
-    held_.hold(first_output, code_.ranks, steps_.post(*end, read(step.operands, index), first_output));
+    held_.hold(first_output, code_.ranks, steps_.post(*end, read(step.operands), first_output));
     return {};
   }
   if (const auto* one = std::get_if<operation::Collective>(&operation); one != nullptr && one->call.is_async) {
-    const Values result = steps_.lower(operation, read(step.operands, index), first_output);
+    const Values result = steps_.lower(operation, read(step.operands), first_output);
     const auto last = static_cast<int>(code_.instructions.size()) - 1;
     held_.hold(first_output, code_.ranks, Running{last, result.empty() ? nullptr : result[0]});
     return {};
   }
   Values results;
   if (std::holds_alternative<operation::Wait>(operation)) {
-    results = wait(step, index);
-  } else if (std::holds_alternative<operation::Backward>(operation)) {
-    backward(step.operands[0], index);
+    results = wait(step);
+  } else if (const auto* pass = std::get_if<operation::Backward>(&operation)) {
+    backward(step, pass->accumulates);
+  } else if (std::holds_alternative<operation::Leaf>(operation)) {
+    results = {lowering_.local_leaf(read(step.operands[0]))};
+    local_leaves_.bind(first_output, results[0]);
+    names_.forget(first_output + ".grad");
   } else {
-    results = steps_.lower(operation, read(step.operands, index), first_output);
+    results = steps_.lower(operation, read(step.operands), first_output);
   }
   if (std::holds_alternative<operation::Check>(operation)) return results;
   if (step.outputs.size() != results.size()) {
     refuse(R"({} gives {} result(s) here, but "out" names {})", step.op, results.size(), step.outputs.size());
   }
-  for (size_t i = 0; i < results.size(); ++i) bind(with_index(step.outputs[i], index), results[i]);
+  for (size_t i = 0; i < results.size(); ++i) bind(step.outputs[i], results[i]);
   return results;
 }
 
@@ -96,32 +98,51 @@ bool ProgramLowering::wait_for(const std::string& name) {
   return !released.empty();
 }
 
-Values ProgramLowering::wait(const Step& step, std::optional<int> index) {
+Values ProgramLowering::wait(const Step& step) {
   if (step.operands.empty()) {
     for (const std::string& name : held_.names_on(code_.ranks)) wait_for(name);
   }
   Values results;
   for (const Operand& handle : step.operands) {
-    if (!wait_for(with_index(handle.name, index))) {
+    if (!wait_for(handle.name)) {
       handle.origin.fail(
           fmt::format("no isend, irecv or async collective of {} is pending on these ranks", in_quotes(handle.name)));
     }
-    if (!step.outputs.empty())
-      results.push_back(lowering_.identity(read(handle, index), nullptr, BackwardAs::Identity));
+    if (!step.outputs.empty()) results.push_back(lowering_.identity(read(handle), nullptr, BackwardAs::Identity));
   }
   return results;
 }
 
-void ProgramLowering::backward(const Operand& loss, std::optional<int> index) {
+void ProgramLowering::backward(const Step& step, bool accumulates) {
   // The earlier stages of a pipeline have no loss, and start from the gradients that they are sent.
-  std::vector<Ranks> owners;
-  for (const Local& local : names_.registers_of(with_index(loss.name, index))) owners.push_back(local->ranks);
-  const Ranks holders = code_.world.overlap(code_.world.unite(owners), code_.ranks);
-  const Value value = [&] {
+  const Ranks holders = names_.holders(step.operands[0].name);
+  const Values operands = [&] {
     const OnRanks seeded(code_, holders->empty() ? code_.ranks : holders);
-    return read(loss, index);
+    return read(step.operands);
   }();
-  for (const Value& gradient : lowering_.backward(value, leaves_)) bind(std::string(gradient->name), gradient);
+  left_gradients_unchecked_ = false;
+  for (const auto& [leaf, gradient] :
+       lowering_.backward(operands[0], operands.size() > 1 ? operands[1] : nullptr, leaves_)) {
+    const OnRanks owners(code_, leaf->is_placed() ? code_.ranks : local_leaves_.holders(leaf->name, leaf));
+    if (code_.ranks->empty()) continue;
+    left_gradients_unchecked_ = left_gradients_unchecked_ || !leaf->is_placed() || !operands[0]->is_placed();
+    store_gradient(std::string(gradient->name), gradient, accumulates);
+  }
+}
+
+void ProgramLowering::store_gradient(const std::string& name, const Value& gradient, bool accumulates) {
+  const Ranks adding = accumulates ? names_.holders(name) : code_.world.nobody();
+  if (const OnRanks fresh(code_, code_.world.minus(code_.ranks, adding)); !code_.ranks->empty()) bind(name, gradient);
+  if (adding->empty()) return;
+  const OnRanks others(code_, adding);
+  bind(name, lowering_.accumulated(read(Operand{name}), gradient));
+}
+
+size_t ProgramLowering::leaf_number(const Operand& name) const {
+  const auto found = std::ranges::find(leaf_names_, name.name);
+  if (found != leaf_names_.end()) return found - leaf_names_.begin();
+  name.origin.fail(
+      fmt::format(R"(a gradient is by a floating tensor of "tensors", and {} is none)", in_quotes(name.name)));
 }
 
 }  // namespace shardsim::internal

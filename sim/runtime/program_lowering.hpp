@@ -18,6 +18,7 @@ class ProgramLowering {
         steps_(steps),
         on_named_(std::move(on_named)),
         names_(code, lowering),
+        local_leaves_(code, lowering),
         held_(code.world) {}
 
   void declare(const std::string& name, const Value& value);
@@ -27,19 +28,24 @@ class ProgramLowering {
   /// This iteration's tensors that require a gradient, in the order of their declaration.
   const Values& leaves() const { return leaves_; }
 
-  /// Gives the step's results, or the tensors that it checks. `index` is what `{i}` stands for.
-  Values lower(const Step& step, std::optional<int> index);
+  /// Gives the step's results, or the tensors that it checks.
+  Values lower(const Step& step);
+  /// Whether the last backward gave gradients that nothing has compared.
+  bool left_gradients_unchecked() const { return left_gradients_unchecked_; }
+  /// The place among `leaves` of the one that was declared under this name. Throws InputError if there is none.
+  size_t leaf_number(const Operand& name) const;
 
   /// Throws InputError if some rank has no such tensor, and Fault if it is still on its way.
-  Value read(const Operand& operand, std::optional<int> index);
+  Value read(const Operand& operand);
   const Names& names() const { return names_; }
 
  private:
-  Values read(const std::vector<Operand>& operands, std::optional<int> index);
-  Values wait(const Step& step, std::optional<int> index);
+  Values read(const std::vector<Operand>& operands);
+  Values wait(const Step& step);
   /// False if nothing is held under the name.
   bool wait_for(const std::string& name);
-  void backward(const Operand& loss, std::optional<int> index);
+  void backward(const Step& step, bool accumulates);
+  void store_gradient(const std::string& name, const Value& gradient, bool accumulates);
   void bind(const std::string& name, const Value& value);
 
   Code& code_;
@@ -47,9 +53,12 @@ class ProgramLowering {
   StepLowering& steps_;
   std::function<void(const Value&)> on_named_;
   Names names_;
+  /// Each name's latest `leaf` step, even if the name has since gone to another tensor. Only that sets NAME.grad.
+  Names local_leaves_;
   HeldMessages held_;
   Values leaves_;
   std::vector<std::string> leaf_names_;
+  bool left_gradients_unchecked_ = false;
 };
 
 }  // namespace shardsim::internal

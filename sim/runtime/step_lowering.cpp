@@ -1,6 +1,7 @@
 #include "sim/runtime/step_lowering.hpp"
 
 #include "core/base/text.hpp"
+#include "core/ops/draws.hpp"
 #include "core/tensor/scratch_meter.hpp"
 #include "sim/runtime/leaf_source.hpp"
 #include "sim/runtime/written_forms.hpp"
@@ -70,6 +71,10 @@ Values StepLowering::lower(const Operation& operation, const Values& operands, c
 }
 
 Values StepLowering::apply(const operation::Call& call, const Values& operands) {
+  if (call.op->draws_for(operands.size())) {
+    const std::optional<Rule> rule = call.forced_rule ? std::optional(with_draw(*call.forced_rule)) : std::nullopt;
+    return apply(operation::Call{call.op, call.args, rule}, {operands[0], draw(call, operands[0])});
+  }
   const ScratchMeter meter;
   Values results = lowering_.call(*call.op, operands, call.args, call.forced_rule ? &*call.forced_rule : nullptr);
   // The estimate of memory already allows for operands and results, and for widening them.

@@ -35,8 +35,10 @@ class StepLowering {
       : engine_(engine), code_(engine.code()), lowering_(lowering), supervisor_(supervisor), has_data_(has_data) {}
 
   Value load(const TensorDeclaration& tensor, uint64_t seed);
-  /// Gives the results. `name` is what a receive calls its tensor. A wait, a backward and a call that does not block
-  /// need a program's names, and are for ProgramLowering.
+  /// For the random numbers of the next step.
+  void set_seed(uint64_t seed) { seed_ = seed; }
+  /// Gives the results. `name` is what a receive calls its tensor. A wait, a leaf, a backward and a call that does not
+  /// block need a program's names, and are for ProgramLowering.
   Values lower(const Operation& operation, const Values& operands, const std::string& name);
   Pending post(const operation::MessageEnd& end, const Values& operands, const std::string& name);
 
@@ -56,6 +58,7 @@ class StepLowering {
   Values apply(const operation::GroupSize& size, const Values& operands);
   Values apply(const operation::OnTrust& trust, const Values& operands);
 
+  Value draw(const operation::Call& call, const Value& like);
   void emit_outline(const RankCollective& call, const operation::Collective::Outline& outline);
   SplitSizes split_sizes(const RankCollective& call, const Value& data, const Value& sizes);
   SplitSizes computed_split_sizes(const Value& sizes, int count);
@@ -65,6 +68,7 @@ class StepLowering {
   Lowering& lowering_;
   Supervisor& supervisor_;
   bool has_data_;
+  uint64_t seed_ = 0;
 };
 
 }  // namespace shardsim::internal

@@ -2,30 +2,9 @@
 
 #include <algorithm>
 
-#include "core/base/text.hpp"
 #include "core/exec/folding.hpp"
 
 namespace shardsim::internal {
-
-std::string with_index(const std::string& name, std::optional<int> index) {
-  return index ? replaced(name, index_marker, std::to_string(*index)) : name;
-}
-
-std::optional<Operation> indexed(const Operation& operation, std::optional<int> index) {
-  if (!index) return std::nullopt;
-  const auto texts_of = [](auto& one) {
-    std::vector<decltype(&std::get<operation::Unshard>(one).tag)> texts;
-    if (auto* unshard = std::get_if<operation::Unshard>(&one)) texts = {&unshard->tag};
-    if (auto* collective = std::get_if<operation::Collective>(&one)) texts = {&collective->call.tag};
-    if (auto* end = std::get_if<operation::MessageEnd>(&one)) texts = {&end->tag, &end->batch};
-    return texts;
-  };
-  const auto has_marker = [](const std::string* text) { return text->find(index_marker) != std::string::npos; };
-  if (std::ranges::none_of(texts_of(operation), has_marker)) return std::nullopt;
-  Operation settled = operation;
-  for (std::string* text : texts_of(settled)) *text = with_index(*text, index);
-  return settled;
-}
 
 Placements placements_on(const Mesh& mesh, const WrittenPlacements& written) {
   Placements placements(mesh.ndim());

@@ -1,20 +1,11 @@
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "core/exec/world.hpp"
 #include "sim/model/moves.hpp"
 #include "sim/model/operations.hpp"
 
-// What the model leaves open as it was written, settled for the index, mesh or source that it meets.
+// What the model leaves open as it was written, settled for the mesh or source that it meets.
 namespace shardsim::internal {
-
-/// `name`, with `index` for each `{i}`.
-std::string with_index(const std::string& name, std::optional<int> index);
-inline constexpr std::string_view index_marker = "{i}";
-/// `operation`, with `index` for each `{i}` in its tag and batch. Nothing if that would leave it as it is.
-std::optional<Operation> indexed(const Operation& operation, std::optional<int> index);
 
 /// Throws InputError unless they fit the mesh. Whether their shards fit a tensor is for its Spec to say.
 Placements placements_on(const Mesh& mesh, const WrittenPlacements& written);

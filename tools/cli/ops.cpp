@@ -12,7 +12,7 @@ namespace {
 
 std::string describe_operands(const Op& op) {
   std::vector<std::string> names = op.operands;
-  for (size_t i = op.least_operands; i < names.size(); ++i) names[i] = fmt::format("[{}]", names[i]);
+  for (size_t i = op.draw != Draw::None ? 1 : op.least_operands; i < names.size(); ++i) names[i] = fmt::format("[{}]", names[i]);
   if (op.most_operands > std::ssize(names)) names[names.size() - 1 - op.operands_after_repeat] += "...";
   return fmt::to_string(fmt::join(names, ", "));
 }
@@ -38,6 +38,7 @@ std::string describe_op_or_step(const Registry& registry, const std::string& nam
   const std::shared_ptr<const Op> op = registry.get(name);
   std::vector<std::string> args;
   std::ranges::transform(op->params, std::back_inserter(args), describe_param);
+  if (op->draw != Draw::None) args.emplace_back("[same_on]");
   return describe(op->name, describe_operands(*op), args);
 }
 

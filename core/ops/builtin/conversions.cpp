@@ -43,7 +43,7 @@ void declare_conversions(Catalog& catalog) {
     declaration.op().pointwise = true;
     return declaration;
   };
-  add("clone(Tensor self)").forward(unchanged).gradient(passed_back).formula(same_elements);
+  add("clone(Tensor self)").forward(unchanged).gradient(passed_back).formula(same_elements).op().always_copies = true;
   add("detach(Tensor self)").forward(unchanged).formula(same_elements);
   add("to(Tensor self, dtype dtype) like dtype=float64")
       .forward([](Operands in, const Args& args) { return cast(in[0], args.dtype("dtype")); })

@@ -292,7 +292,9 @@ void declare_views(Catalog& catalog) {
   catalog.add("flip(Tensor self, int[] dims) like dims=[0]")
       .forward([](Operands in, const Args& args) { return flip_all(in[0], args); })
       .formula(flip_formula)
-      .gradient([](const Tensor& /*x*/, const Tensor& grad, const Args& args) { return flip_all(grad, args); });
+      .gradient([](const Tensor& /*x*/, const Tensor& grad, const Args& args) { return flip_all(grad, args); })
+      .op()
+      .always_copies = true;
 }
 
 }  // namespace shardsim::internal

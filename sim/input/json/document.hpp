@@ -57,6 +57,9 @@ struct Node::Document final : Origin::File {
   std::vector<uint32_t> line_starts{0};
   std::vector<Entry> values;
   std::vector<std::string> strings;
+  /// Of a rewritten copy: what it was made from, value for value, and what its errors add.
+  std::optional<Node> original;
+  std::string remark;
 };
 
 }  // namespace shardsim::internal

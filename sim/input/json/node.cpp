@@ -168,13 +168,48 @@ Node Node::at(std::string_view key) const {
 void Node::allow_keys(const std::vector<std::string_view>& keys) const {
   for (const auto& [key, value] : members()) {
     if (std::ranges::find(keys, key) != keys.end()) continue;
+    if (const std::optional<Node>& original = document_->original)
+      Node(original->document_, original->index_ + index_).allow_keys(keys);
     document_->fail(document_->values[value.index_].key_offset, document_->path_of(index_),
                     unknown_name("key", key, {keys.begin(), keys.end()}));
   }
 }
 
 const std::string& Node::file() const { return document_->file; }
-Origin Node::origin() const { return {document_, index_}; }
+size_t Node::size() const { return document_->values[index_].end - index_; }
+
+Origin Node::origin() const {
+  const std::optional<Node>& original = document_->original;
+  return original ? Origin(original->document_, original->index_ + index_) : Origin(document_, index_);
+}
+
+Node Node::rewritten(const Rewrite& rewrite, std::string remark) const {
+  const auto copy = std::make_shared<Document>();
+  copy->append(*this, "");
+  copy->file = document_->file;
+  copy->original = *this;
+  copy->remark = std::move(remark);
+  std::vector<std::string_view> keys;
+  for (size_t i = 0; i < copy->values.size(); ++i) {
+    Document::Entry& entry = copy->values[i];
+    if (entry.type != Type::String) continue;
+    keys.clear();
+    for (size_t place = i; place != 0; place = copy->values[place].parent) {
+      if (copy->values[copy->values[place].parent].type == Type::Object)
+        keys.insert(keys.begin(), copy->strings[copy->values[place].key]);
+    }
+    std::string& text = copy->strings[entry.payload];
+    ArgValue value = Node(copy, i).blame([&] { return rewrite(text, keys); });
+    if (const auto* number = std::get_if<Scalar>(&value)) {
+      entry.type = Type::Integer;
+      entry.payload = number->integer();
+    } else {
+      text = std::get<std::string>(std::move(value));
+    }
+  }
+  return {copy, 0};
+}
+
 std::string Node::dump() const { return on_one_line(json_of(*this)); }
 
 uint64_t Node::hash() const {
@@ -189,6 +224,6 @@ uint64_t Node::hash() const {
   return hash;
 }
 
-void Node::fail(std::string_view cause) const { throw document_->error_at(index_, cause); }
+void Node::fail(std::string_view cause) const { origin().fail(std::string(cause) + document_->remark); }
 
 }  // namespace shardsim::internal

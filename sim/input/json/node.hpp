@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -53,6 +54,13 @@ class Node {
   Node at(std::string_view key) const;
   /// Refuses anything but an object with no other keys than these, and suggests the nearest.
   void allow_keys(const std::vector<std::string_view>& keys) const;
+
+  /// Is given a string and the keys that lead to it, and gives a string or an integer in its place.
+  using Rewrite = std::function<ArgValue(const std::string& text, const std::vector<std::string_view>& keys)>;
+  /// A copy with every string rewritten, whose parts are still reported at their places here, with `remark` added.
+  Node rewritten(const Rewrite& rewrite, std::string remark) const;
+  /// The number of values in it, itself included.
+  size_t size() const;
 
   const std::string& file() const;
   Origin origin() const;

@@ -17,6 +17,9 @@ class Advisor final : public Observer {
   void moved(const Value& from, const Value& to, double bytes) override;
   void declared(const Value& value) override { next_.declared(value); }
   void differentiated(std::shared_ptr<TrueGradients> gradients) override { next_.differentiated(std::move(gradients)); }
+  void dropped_gradient(const std::string& name, int receiver, int sender) override {
+    next_.dropped_gradient(name, receiver, sender);
+  }
 
  private:
   struct Move {

@@ -11,6 +11,8 @@
 
 namespace shardsim::internal {
 
+class GradientReference;
+
 /// Compares each placed result with one device's. The reference is given the reassembled operands of the sharded
 /// run, so rounding does not pile up or flip a mask; it reads no rule and no plan.
 class Checker final : public Observer {
@@ -33,6 +35,13 @@ class Checker final : public Observer {
   void declared(const Value& value) override;
   void differentiated(std::shared_ptr<TrueGradients> gradients) override;
 
+  void dropped_gradient(const std::string& name, int receiver, int sender) override;
+
+  /// Has the true gradients worked out once, for any number of calls of `expect_gradient`.
+  std::shared_ptr<GradientReference> refer_to(std::shared_ptr<TrueGradients> gradients);
+  /// `value` must be the gradient of leaf number `leaf`: all of it, or if it is per-rank that rank's shard.
+  void expect_gradient(const Value& value, const std::shared_ptr<GradientReference>& reference, size_t leaf,
+                       const Expectation::Gradient& names, StatedTolerance tolerance);
   void loaded(const Value& value, const Fill& fill);
 
   /// Emits a check of `values` for the current ranks, unless the settings leave it out.
@@ -67,7 +76,12 @@ class Checker final : public Observer {
   std::string repeated_operand(const Recorded& call, const Tensors& operands, size_t output, const Tensor& got) const;
   void check_call(const Recorded& call, bool rule_was_forced, const std::vector<Observed>& values, Place place,
                   Ranks ranks);
-  void check_gradients(TrueGradients& truth, const std::vector<Observed>& values, Place place, Ranks ranks);
+  Question true_gradient(GradientReference& reference, size_t leaf, int rank, const Tensor& got, Ranks ranks);
+  std::optional<Mismatch> judge_gradient(const Subject& subject, const Observed& gradient, GradientReference& reference,
+                                         size_t leaf, Ranks ranks, StatedTolerance tolerance);
+  std::optional<Mismatch> judge_own_gradient(const Subject& subject, const Observed& gradient, const Spec& leaf,
+                                             int rank, Question question, StatedTolerance tolerance);
+  bool is_within(const Subject& subject, const Tensor& got, const Tensor& wanted, StatedTolerance tolerance);
 
   Engine& engine_;
   Code& code_;

@@ -81,14 +81,18 @@ void ExpectationCheck::weaken(const std::string& reason) { checker_.comparer().w
 
 void ExpectationCheck::prepare(const StepTaken& taken) {
   const std::optional<Expectations>& expect = taken.step->expect;
-  const std::optional<int> index = taken.index;
   taken_ = taken;
   earlier_.clear();
+  loss_of_.clear();
   checker_.set_expected_result(nullptr);
   if (!expect) return;
   for (const Expectation& item : expect->items) {
-    if (!item.equals || !program_.names().has(with_index(item.equals->name, index))) continue;
-    checker_.set_expected_result(earlier_[item.equals->name] = program_.read(*item.equals, index));
+    if (item.gradient) {
+      const OnRanks all(code_, code_.world.everyone());
+      loss_of_[item.gradient->of.name] = program_.read(item.gradient->of);
+    }
+    if (!item.equals || !program_.names().has(item.equals->name)) continue;
+    checker_.set_expected_result(earlier_[item.equals->name] = program_.read(*item.equals));
   }
   first_instruction_ = code_.instructions.size();
 }
@@ -98,7 +102,15 @@ void ExpectationCheck::add(const Values& values) {
   if (step.expect) add_stated(*step.expect, values);
   if (std::holds_alternative<operation::Check>(step.operation) && !step.expect)
     weaken(R"(this check has no "expect", so it cannot fail)");
-  if (flow_.needs_twin(step, taken_.index)) check_against_twin(checker_, twin_, taken_, 0, values[0], false);
+  if (flow_.needs_twin(taken_.position)) {
+    const TwinRole role = flow_.is_differentiated(taken_.position) ? TwinRole::SecondOpinion : TwinRole::OnlyCheck;
+    check_against_twin(checker_, twin_, taken_, 0, values[0], role);
+  }
+  if (std::holds_alternative<operation::Backward>(step.operation) && flow_.is_dead_end(step) &&
+      program_.left_gradients_unchecked()) {
+    weaken(R"(the gradients that this backward leaves on each rank are compared with nothing
+give them, or what is made of them, an "expect" with "gradient")");
+  }
   if (flow_.is_dead_end(step) && !values.empty() && !values[0]->is_placed()) {
     weaken(R"(this result of per-rank code is compared with nothing
 pass it to from_local, or give it an "expect" with "equals", "data" or "shards")");
@@ -124,7 +136,7 @@ expect them of the step that makes the tensor)");
     const Expectation& item = expect.items[expect.is_by_result ? i : 0];
     if (!values.empty()) {
       add_for(item, values[i]);
-      if (item.as_one_rank) check_against_twin(checker_, twin_, taken_, i, values[i], true);
+      if (item.as_one_rank) check_against_twin(checker_, twin_, taken_, i, values[i], TwinRole::Expected);
     } else if (item != Expectation{.calls = item.calls}) {
       item.origin.fail(R"(this step has no result, so only its "collectives" can be expected)");
     }
@@ -197,15 +209,27 @@ void ExpectationCheck::add_for(const Expectation& expect, const Value& value) {
   }
   if (expect.equals) {
     const auto earlier = earlier_.find(expect.equals->name);
-    const Value other = earlier != earlier_.end() ? earlier->second : program_.read(*expect.equals, taken_.index);
+    const Value other = earlier != earlier_.end() ? earlier->second : program_.read(*expect.equals);
     if (other == value) expect.equals->origin.fail("a tensor always equals itself; name another");
     compare_whole(value, other, {});
   }
   if (!expect.shards.empty()) compare_shards(expect.shards, value);
+  if (expect.gradient) compare_gradient(*expect.gradient, value);
+}
+
+void ExpectationCheck::compare_gradient(const Expectation::Gradient& gradient, const Value& value) {
+  const size_t leaf = program_.leaf_number(gradient.by);
+  if (!is_floating(value->dtype())) gradient.by.origin.fail(fmt::format("{} is no floating tensor", value->name));
+  std::shared_ptr<GradientReference>& reference = references_[loss_of_.at(gradient.of.name)];
+  if (!reference) {
+    reference = checker_.refer_to(gradient.of.origin.blame(
+        [&] { return lowering_.true_derivatives(loss_of_.at(gradient.of.name), program_.leaves()); }));
+  }
+  checker_.expect_gradient(value, reference, leaf, gradient, tolerance_);
 }
 
 void ExpectationCheck::compare_whole(const Value& value, const Value& other, const Tensor& data) {
-  const Basis basis = other && !flow_.equals_recorded(*taken_.step, taken_.index) ? Basis::SameInputs : Basis::Recorded;
+  const Basis basis = other && !flow_.equals_recorded(taken_.position) ? Basis::SameInputs : Basis::Recorded;
   const std::string source = other ? other->name + " has" : "expected";
   auto look = [yardstick = Yardstick{checker_, tolerance_}, basis, source, data, name = value->name](
                   const std::vector<Observed>& seen, Checker::Place place, Ranks ranks) {

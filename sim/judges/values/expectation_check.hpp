@@ -9,9 +9,10 @@ namespace shardsim::internal {
 /// Sets up the checks that a step's expectations ask for, and notes a result that nothing checks.
 class ExpectationCheck {
  public:
-  ExpectationCheck(Code& code, ProgramLowering& program, Checker& checker, StatedTolerance tolerance, const Flow& flow,
-                   Twin& twin)
+  ExpectationCheck(Code& code, Lowering& lowering, ProgramLowering& program, Checker& checker,
+                   StatedTolerance tolerance, const Flow& flow, Twin& twin)
       : code_(code),
+        lowering_(lowering),
         program_(program),
         checker_(checker),
         log_(checker.log()),
@@ -19,7 +20,8 @@ class ExpectationCheck {
         flow_(flow),
         twin_(twin) {}
 
-  /// Before a step is lowered. It looks up the tensors that "equals" names, as the step may assign those names again.
+  /// Before a step is lowered. It looks up the tensors that "equals" and "of" name, as the step may assign those names
+  /// again.
   void prepare(const StepTaken& taken);
   /// After it. `values` are its results, or the tensors that it checks.
   void add(const Values& values);
@@ -42,20 +44,25 @@ class ExpectationCheck {
   void check_shapes(const Expectation& expect, const Value& value);
   void compare_whole(const Value& value, const Value& other, const Tensor& data);
   void compare_shards(const std::vector<Literal>& expected, const Value& value);
+  void compare_gradient(const Expectation::Gradient& gradient, const Value& value);
   void weaken(const std::string& reason);
   void fail(const std::string& at, std::string message);
 
   Code& code_;
+  Lowering& lowering_;
   ProgramLowering& program_;
   Checker& checker_;
   FindingsLog& log_;
   StatedTolerance tolerance_;
   const Flow& flow_;
   Twin& twin_;
+  /// By loss.
+  std::map<Value, std::shared_ptr<GradientReference>> references_;
   /// Of the current step.
   StepTaken taken_{};
   size_t first_instruction_ = 0;
   std::map<std::string, Value> earlier_;
+  std::map<std::string, Value> loss_of_;
 };
 
 }  // namespace shardsim::internal

@@ -8,7 +8,6 @@
 
 #include "core/base/random.hpp"
 #include "core/ops/composition.hpp"
-#include "sim/runtime/written_forms.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -49,7 +48,7 @@ Sources rounded_numbers_in(const Step& step) {
 }
 
 bool compares_values(const Expectation& item) {
-  return item.data || item.equals || !item.shards.empty() || item.as_one_rank;
+  return item.data || item.equals || item.gradient || !item.shards.empty() || item.as_one_rank;
 }
 
 /// A node for each tensor and each step taken. Two iterations show all the ways in which one can feed the next.
@@ -59,7 +58,7 @@ class FlowGraph {
     std::vector<int> parents;
     Sources sources;
     const Step* step = nullptr;
-    std::optional<int> index;
+    size_t position = 0;
   };
   struct Equality {
     int step;
@@ -79,7 +78,10 @@ class FlowGraph {
     std::vector<Sources> numbers(program.steps.size());
     std::ranges::transform(program.steps, numbers.begin(), rounded_numbers_in);
     for (int pass = 0; pass < std::min(program.iterations, 2); ++pass) {
-      for (const auto& [step, index] : program.order) add(program.steps[step], index, numbers[step]);
+      for (size_t position = 0; position < program.order.size(); ++position) {
+        const size_t step = program.order[position].step;
+        add(program.steps[step], position, numbers[step]);
+      }
     }
     // A receive may be written before its send, so one pass forward is not always enough.
     for (bool has_grown = true; has_grown;) {
@@ -107,37 +109,41 @@ class FlowGraph {
 
   std::vector<Node> nodes;
   std::vector<int> compared;
+  std::vector<int> losses;
   std::vector<Equality> equalities;
-
- private:
   /// Every send leads to this node, and it to every receive.
   static constexpr int post_office = 0;
 
+ private:
   int last() const { return static_cast<int>(nodes.size()) - 1; }
 
   /// -1 for a name that nothing has.
-  int node_named(const Operand& operand, std::optional<int> index) const {
-    const std::string name = with_index(operand.name, index);
+  int node_named(const Operand& operand) const {
+    const std::string& name = operand.name;
     const auto found = named_.find(name);
     return std::max(found != named_.end() ? found->second : -1, name.ends_with(".grad") ? backward_ : -1);
   }
 
-  void add(const Step& step, std::optional<int> index, const Sources& numbers) {
+  void add(const Step& step, size_t position, const Sources& numbers) {
     std::vector<int> operands;
     operands.reserve(step.operands.size());
-    for (const Operand& operand : step.operands) operands.push_back(node_named(operand, index));
-    Node node{operands, numbers, &step, index};
+    for (const Operand& operand : step.operands) operands.push_back(node_named(operand));
+    Node node{operands, numbers, &step, position};
     std::erase(node.parents, -1);
     const int own = last() + 1;
     if (const auto* end = std::get_if<operation::MessageEnd>(&step.operation)) {
       (end->is_send ? nodes[post_office] : node).parents.push_back(end->is_send ? own : post_office);
     }
-    if (is_a<operation::Backward>(step)) node.parents.push_back(post_office);
+    has_leaves_ = has_leaves_ || is_a<operation::Leaf>(step);
+    if (const auto* backward = std::get_if<operation::Backward>(&step.operation)) {
+      node.parents.push_back(post_office);
+      if (backward_ >= 0 && (backward->accumulates || has_leaves_)) node.parents.push_back(backward_);
+    }
     nodes.push_back(std::move(node));
-    if (step.expect) add_comparisons(step, index, operands);
+    if (step.expect) add_comparisons(step, operands);
     if (is_a<operation::Backward>(step)) backward_ = assigned(step, own, backward_);
     for (const std::string& output : step.outputs) {
-      int& latest = named_.try_emplace(with_index(output, index), -1).first->second;
+      int& latest = named_.try_emplace(output, -1).first->second;
       latest = assigned(step, own, latest);
     }
   }
@@ -150,7 +156,7 @@ class FlowGraph {
     return last();
   }
 
-  void add_comparisons(const Step& step, std::optional<int> index, const std::vector<int>& operands) {
+  void add_comparisons(const Step& step, const std::vector<int>& operands) {
     const int own = last();
     const std::vector<int> values =
         is_a<operation::Check>(step) ? operands : std::vector(step.expect->items.size(), own);
@@ -159,7 +165,8 @@ class FlowGraph {
       if (position >= step.expect->items.size() || values[i] < 0) continue;
       const Expectation& item = step.expect->items[position];
       if (compares_values(item)) compared.push_back(values[i]);
-      const int other = item.equals ? node_named(*item.equals, index) : -1;
+      if (const int loss = item.gradient ? node_named(item.gradient->of) : -1; loss >= 0) losses.push_back(loss);
+      const int other = item.equals ? node_named(*item.equals) : -1;
       if (other < 0) continue;
       compared.push_back(other);
       equalities.push_back({own, values[i], other});
@@ -168,43 +175,51 @@ class FlowGraph {
 
   std::unordered_map<std::string, int> named_;
   int backward_ = -1;
+  /// Whether a backward may leave some gradients as they were.
+  bool has_leaves_ = false;
 };
 
 }  // namespace
 
 Flow::Flow(const Program& program) {
   const auto matters = [](const Step& step) {
-    return is_a<operation::ToLocal, operation::Coordinate, operation::GroupSize, operation::MessageEnd>(step) ||
+    return is_a<operation::ToLocal, operation::Leaf, operation::Coordinate, operation::GroupSize,
+                operation::MessageEnd>(step) ||
            (step.expect &&
             std::ranges::any_of(step.expect->items, [](const auto& item) { return item.equals.has_value(); }));
   };
   if (std::ranges::none_of(program.steps, matters)) return;
   const FlowGraph graph(program);
   for (const auto& [step, value, other] : graph.equalities) {
-    if (graph.nodes[value].sources != graph.nodes[other].sources)
-      recorded_.emplace(graph.nodes[step].step, graph.nodes[step].index);
+    if (graph.nodes[value].sources != graph.nodes[other].sources) recorded_.insert(graph.nodes[step].position);
   }
 
   const std::vector<bool> is_compared = graph.reaching(graph.compared);
-  std::vector<int> uses = graph.compared;
+  const std::vector<bool> is_loss = graph.reaching(graph.losses);
+  std::vector<int> checks = graph.compared;
+  std::vector<int> uses;
   const auto each_node = [&](const auto& visit) {
     for (int number = 0; number < std::ssize(graph.nodes); ++number) {
       if (const FlowGraph::Node& node = graph.nodes[number]; node.step != nullptr) visit(number, node);
     }
   };
   each_node([&](int number, const FlowGraph::Node& node) {
-    if (is_a<operation::Call, operation::ForEach>(*node.step)) {
-      dead_ends_.insert(node.step);
-      uses.insert(uses.end(), node.parents.begin(), node.parents.end());
+    if (is_a<operation::Call, operation::ForEach, operation::Backward>(*node.step)) {
+      dead_ends_.insert(node.step->written);
+      std::ranges::remove_copy(node.parents, std::back_inserter(uses), FlowGraph::post_office);
     } else if (is_a<operation::FromLocal>(*node.step)) {
-      uncompared_.emplace(node.step, node.index);
-      uses.push_back(number);
+      uncompared_.insert(node.position);
+      checks.push_back(number);
     }
   });
+  const std::vector<bool> is_checked = graph.reaching(std::move(checks));
   const std::vector<bool> is_used = graph.reaching(std::move(uses));
   each_node([&](int number, const FlowGraph::Node& node) {
-    if (is_compared[number]) uncompared_.erase({node.step, node.index});
-    if (is_used[number]) dead_ends_.erase(node.step);
+    if (is_compared[number]) uncompared_.erase(node.position);
+    if (is_loss[number] && is_a<operation::FromLocal>(*node.step)) differentiated_.insert(node.position);
+    // Placed ops on a gradient are checked one by one, which says nothing of the gradient.
+    if (is_checked[number] || (is_used[number] && !is_a<operation::Backward>(*node.step)))
+      dead_ends_.erase(node.step->written);
   });
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <set>
 
 #include "sim/model/program.hpp"
@@ -16,19 +15,22 @@ class Flow {
   explicit Flow(const Program& program);
 
   /// Whether it is a `from_local` whose result reaches no expectation of values.
-  bool needs_twin(const Step& step, std::optional<int> index) const { return uncompared_.contains({&step, index}); }
-  /// Whether it is the last op of some code that reaches neither a `from_local` nor an expectation of values.
-  bool is_dead_end(const Step& step) const { return dead_ends_.contains(&step); }
+  bool needs_twin(size_t position) const { return uncompared_.contains(position); }
+  /// Whether it is a `from_local` whose result reaches the loss of an expected gradient.
+  bool is_differentiated(size_t position) const { return differentiated_.contains(position); }
+  /// Whether it is a backward, or the last op of some code, that reaches neither a `from_local` nor an expectation of
+  /// values.
+  bool is_dead_end(const Step& step) const { return dead_ends_.contains(step.written); }
   /// Whether just one side of its `equals` rests on some given data, or on a number that looks rounded. Those stand for
   /// values that they only come near, and no precision closes that gap.
-  bool equals_recorded(const Step& step, std::optional<int> index) const { return recorded_.contains({&step, index}); }
+  bool equals_recorded(size_t position) const { return recorded_.contains(position); }
 
  private:
-  using Taken = std::pair<const Step*, std::optional<int>>;
-
-  std::set<Taken> uncompared_;
-  std::set<const Step*> dead_ends_;
-  std::set<Taken> recorded_;
+  /// These three hold positions in the program's order.
+  std::set<size_t> uncompared_;
+  std::set<size_t> differentiated_;
+  std::set<size_t> recorded_;
+  std::set<size_t> dead_ends_;
 };
 
 }  // namespace shardsim::internal

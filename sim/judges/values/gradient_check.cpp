@@ -1,78 +1,14 @@
 // The checker's comparison of the sharded gradients with the true ones.
-#include "core/exec/executor.hpp"
+#include <fmt/format.h>
+
+#include "core/layout/pieces.hpp"
 #include "core/tensor/math.hpp"
+#include "sim/judges/values/assembly.hpp"
 #include "sim/judges/values/checker.hpp"
+#include "sim/judges/values/gradient_reference.hpp"
 
 namespace shardsim::internal {
 namespace {
-
-/// Runs the code for the true gradients on the host, once for their values and again for their errors.
-class TrueRun {
- public:
-  TrueRun(TrueGradients& truth, std::span<const Observed> saved, const Machine& host)
-      : truth_(truth),
-        saved_(saved),
-        world_(host.world),
-        maps_(host.maps),
-        scheduler_(truth.code),
-        actions_(scheduler_.advance()) {}
-
-  /// False if some ranks that it needs are not in this backward, or lack a whole value.
-  bool is_possible() const {
-    for (size_t i = 0; i < saved_.size(); ++i) {
-      if (!world_.covers(world_.support(saved_[i].classes()), truth_.saved[i].copy->ranks)) return false;
-    }
-    return scheduler_.is_finished();
-  }
-
-  /// The gradient of each leaf, on `device`, from what `lift` makes of the saved values.
-  std::vector<Shards> run(const Lift& lift, Device* device) {
-    HostBackend backend(device);
-    const Machine machine(world_, maps_, backend);
-    forget_results();
-    for (size_t i = 0; i < saved_.size(); ++i) truth_.saved[i].copy->data = copy_of(saved_[i], lift);
-    Executor executor(truth_.code, machine);
-    executor.keeps_instructions = true;
-    for (const Action& action : actions_) executor.run(action);
-    executor.settle();
-    if (executor.refusal) throw Refusal(executor.refusal->cause);
-    std::vector<Shards> gradients;
-    gradients.reserve(truth_.leaves.size());
-    for (const TrueGradients::Leaf& leaf : truth_.leaves) gradients.push_back(leaf.truth->data);
-    forget_results();
-    return gradients;
-  }
-
- private:
-  void forget_results() {
-    for (const TrueGradients::Saved& saved : truth_.saved) saved.copy->data = {};
-    for (const Instruction& instruction : truth_.code.instructions) {
-      for (const Local& output : instruction.outputs) output->data = {};
-    }
-  }
-
-  /// The sharded run reads its own results where this one computes them again, so each counts as rounded once.
-  Shards copy_of(const Observed& value, const Lift& lift) const {
-    Shards copy = value.shards;
-    if (!value.value->is_placed()) {
-      for (Tensor& block : copy.blocks) block = lift(block, block);
-      return copy;
-    }
-    copy = {maps_.get(value.classes(), value.classes())};
-    for (const int rank : value.classes()->first_rank) {
-      const Whole whole = value.on(rank);
-      copy.blocks.push_back(lift(whole.value, whole.spread.defined() ? whole.spread : whole.value));
-    }
-    return copy;
-  }
-
-  TrueGradients& truth_;
-  std::span<const Observed> saved_;
-  World& world_;
-  SlotMaps& maps_;
-  Scheduler scheduler_;
-  std::vector<Action> actions_;
-};
 
 Tensor sum_of_copies(World& world, const Mesh& mesh, const Shards& wholes) {
   Tensor sum;
@@ -91,85 +27,157 @@ bool is_nearer(const Tensor& got, const Tensor& one, const Tensor& other) {
          std::ranges::count_if(leads, [](double x) { return x < 0; });
 }
 
-/// The longest dimension stands for the longest sum in the backward, and the ranks for the longest across them.
-int64_t longest_sum(const TrueGradients& truth) {
-  int64_t longest = truth.code.world.size();
-  for (const TrueGradients::Saved& saved : truth.saved) {
-    for (const Dims& shape : saved.copy->shapes->shapes) {
-      for (const int64_t size : shape) longest = std::max(longest, size);
-    }
-  }
-  return longest;
+Values saved_values(const TrueGradients& truth) {
+  Values values;
+  values.reserve(truth.saved.size());
+  for (const TrueGradients::Saved& saved : truth.saved) values.push_back(saved.value);
+  return values;
 }
 
 }  // namespace
 
 void Checker::differentiated(std::shared_ptr<TrueGradients> gradients) {
-  Values values;
-  for (const TrueGradients::Saved& saved : gradients->saved) values.push_back(saved.value);
+  Values values = saved_values(*gradients);
   for (const TrueGradients::Leaf& leaf : gradients->leaves) values.push_back(leaf.sharded);
-  observe(std::move(values), true,
-          [this, truth = std::move(gradients)](const std::vector<Observed>& seen, Place place, Ranks ranks) {
-            check_gradients(*truth, seen, place, ranks);
-          });
+  auto look = [this, truth = std::move(gradients)](const std::vector<Observed>& seen, Place place, Ranks ranks) {
+    GradientReference reference(truth);
+    reference.work_out(std::span(seen).first(truth->saved.size()), engine_.host_machine());
+    if (!reference.is_known()) return note_unchecked(ranks, code_.world.nobody(), place);
+    for (size_t leaf = 0; leaf < truth->leaves.size(); ++leaf) {
+      const Observed& gradient = seen[truth->saved.size() + leaf];
+      const Subject subject{place, gradient.value->name};
+      if (const std::optional<Mismatch> mismatch = judge_gradient(subject, gradient, reference, leaf, ranks, {}))
+        log_.fail(place, FailureKind::GradientMismatch, mismatch->message, true, subject.at);
+    }
+  };
+  observe(std::move(values), true, std::move(look));
 }
 
-void Checker::check_gradients(TrueGradients& truth, const std::vector<Observed>& values, Place place, Ranks ranks) {
-  World& world = code_.world;
-  const std::span<const Observed> saved = std::span(values).first(truth.saved.size());
-  const std::span<const Observed> sharded = std::span(values).subspan(truth.saved.size());
-  TrueRun true_run(truth, saved, engine_.host_machine());
-  if (!true_run.is_possible()) return note_unchecked(ranks, world.nobody(), place);
-  const std::vector<Shards> wanted =
-      true_run.run([](const Tensor& value, const Tensor&) { return value; }, engine_.host_machine().backend.host());
+void Checker::dropped_gradient(const std::string& name, int receiver, int sender) {
+  log_.warn_of_weak_check(
+      log_.next_place(),
+      fmt::format("a backward on rank {} drops the gradient of {}, as its sender, rank {}, takes no part in it\n"
+                  "make what is received a leaf and send its gradient back, or detach it if it is meant as a constant",
+                  receiver, name, sender));
+}
 
-  // One entry for each leaf and each copy of its mesh that differs.
-  std::vector<std::pair<size_t, int>> cases;
-  for (size_t leaf = 0; leaf < sharded.size(); ++leaf) {
-    const Partition* classes = world.overlap(world.overlap(sharded[leaf].classes(), wanted[leaf].map->slots), ranks);
-    note_unchecked(world.overlap(ranks, sharded[leaf].value->ranks), classes, place);
-    for (const int rank : classes->first_rank) cases.emplace_back(leaf, rank);
+std::shared_ptr<GradientReference> Checker::refer_to(std::shared_ptr<TrueGradients> gradients) {
+  auto reference = std::make_shared<GradientReference>(std::move(gradients));
+  const OnRanks all(code_, code_.world.everyone());
+  observe(saved_values(reference->truth()), true, [this, reference](const std::vector<Observed>& seen, Place, Ranks) {
+    reference->work_out(seen, engine_.host_machine());
+  });
+  return reference;
+}
+
+void Checker::expect_gradient(const Value& value, const std::shared_ptr<GradientReference>& reference, size_t leaf,
+                              const Expectation::Gradient& names, StatedTolerance tolerance) {
+  has_claims_ = true;
+  const std::string heading = fmt::format("this is not the gradient of {} by {}: ", names.of.name, names.by.name);
+  const TrueGradients::Leaf& by = reference->truth().leaves[leaf];
+  const Spec& spec = by.sharded->spec();
+  for (const int rank : value->is_placed() ? std::vector{0} : code_.ranks->ranks()) {
+    const Dims& shape = value->is_placed() ? value->spec().shape() : value->local->shape_on(rank);
+    if (shape == spec.shape() || (!value->is_placed() && shape == spec.local_shape(rank))) continue;
+    const std::string where = value->is_placed() ? "" : fmt::format(" on rank {}", rank);
+    return log_.fail(log_.next_place(), FailureKind::GradientMismatch,
+                     fmt::format("{}its shape{} is {}, and that of {} is {}", heading, where, to_string(shape),
+                                 names.by.name, to_string(spec.shape())),
+                     true, value->name);
   }
-  const int64_t terms = longest_sum(truth);
-  const Computation again = [&](const Lift& lift, Device* device) {
-    const std::vector<Shards> gradients = true_run.run(lift, device);
-    Tensors results;
-    for (const auto& [leaf, rank] : cases) results.push_back(gradients[leaf].on(rank));
-    return results;
+  const std::string hint = by.is_reached ? ""
+                                         : fmt::format("\nno gradient reaches {} from {}; none passes a detach",
+                                                       names.by.name, names.of.name);
+  auto look = [=, this, takers = code_.ranks, name = value->name](const std::vector<Observed>& seen, Place place,
+                                                                  Ranks) {
+    if (!reference->is_known()) return note_unchecked(takers, code_.world.nobody(), place);
+    if (const auto mismatch = judge_gradient({place, name}, seen[0], *reference, leaf, takers, tolerance))
+      log_.fail(place, FailureKind::GradientMismatch, heading + mismatch->message + hint, true, name);
   };
-  std::optional<Tensors> errors;
-  bool has_tried = false;
+  // It must come after the reference has been worked out, which waits for every rank.
+  const OnRanks all(code_, code_.world.everyone());
+  observe({value}, true, std::move(look));
+}
 
-  for (size_t leaf = 0, next = 0; leaf < sharded.size(); ++leaf) {
-    const Subject subject{place, sharded[leaf].value->name};
-    std::optional<Mismatch> mismatch =
-        judge_replicas(subject, sharded[leaf], [&](int rank) { return wanted[leaf].on(rank); });
-    const Mesh& mesh = sharded[leaf].value->spec().mesh();
-    const int copies = mesh.copies();
-    const bool may_be_tied = copies != truth.loss_copies && ranks == world.everyone();
-    for (; next < cases.size() && cases[next].first == leaf; ++next) {
-      if (mismatch) continue;
-      const int rank = cases[next].second;
-      Question reference{Basis::OneStep, {}, wanted[leaf].on(rank), terms, has_claims_, true, {}, !has_claims_};
-      int scale = 1;
-      reference.errors = [&]() -> std::optional<Tensor> {
-        if (!std::exchange(has_tried, true)) errors = errors_of(again, terms);
-        if (!errors) return std::nullopt;
-        return (*errors)[next].defined() ? (*errors)[next] * scale : Tensor{};
-      };
-      // With the leaf and the loss on different meshes, the program may as well mean the copies of each as one.
-      if (may_be_tied && sharded[leaf].classes()->has(rank)) {
-        const Tensor tied = sum_of_copies(world, mesh, wanted[leaf]) / Scalar(truth.loss_copies);
-        if (is_nearer(comparer_.on_host(sharded[leaf].on(rank).value), comparer_.on_host(tied),
-                      comparer_.on_host(reference.wanted))) {
-          reference.wanted = cast(tied, reference.wanted.dtype());
-          scale = copies;
-        }
-      }
-      mismatch = judge(subject, sharded[leaf], rank, ranks, reference);
+Question Checker::true_gradient(GradientReference& reference, size_t leaf, int rank, const Tensor& got, Ranks ranks) {
+  World& world = code_.world;
+  const TrueGradients& truth = reference.truth();
+  Question question{Basis::OneStep, {}, reference.gradient(leaf).on(rank), reference.terms(), has_claims_, true, {},
+                    !has_claims_};
+  // With the leaf and the loss on different meshes, the program may as well mean the copies of each as one.
+  const Mesh& mesh = truth.leaves[leaf].sharded->spec().mesh();
+  const int copies = mesh.copies();
+  int scale = 1;
+  if (copies != truth.loss_copies && ranks == world.everyone() && got.defined() &&
+      got.shape() == question.wanted.shape()) {
+    const Tensor tied = sum_of_copies(world, mesh, reference.gradient(leaf)) / Scalar(truth.loss_copies);
+    if (is_nearer(comparer_.on_host(got), comparer_.on_host(tied), comparer_.on_host(question.wanted))) {
+      question.wanted = cast(tied, question.wanted.dtype());
+      scale = copies;
     }
-    if (mismatch) log_.fail(place, FailureKind::GradientMismatch, mismatch->message, true, subject.at);
   }
+  question.errors = [this, &reference, leaf, rank, scale]() -> std::optional<Tensor> {
+    std::optional<Tensor> errors = reference.errors(leaf, rank, std::bind_front(&Checker::errors_of, this));
+    return errors && errors->defined() ? *errors * scale : errors;
+  };
+  return question;
+}
+
+bool Checker::is_within(const Subject& subject, const Tensor& got, const Tensor& wanted, StatedTolerance tolerance) {
+  if ((!tolerance.relative && !tolerance.absolute) || !got.defined()) return false;
+  const Tolerance stated = usual_tolerance(coarser(got.dtype(), wanted.dtype()), tolerance);
+  if (comparer_.hearing().tracker == nullptr) return !comparer_.compare_within(subject, got, wanted, stated);
+  return !first_difference(comparer_.on_host(got), comparer_.on_host(wanted), stated);
+}
+
+std::optional<Checker::Mismatch> Checker::judge_gradient(const Subject& subject, const Observed& gradient,
+                                                         GradientReference& reference, size_t leaf, Ranks ranks,
+                                                         StatedTolerance tolerance) {
+  World& world = code_.world;
+  const Shards& wanted = reference.gradient(leaf);
+  const Spec& spec = reference.truth().leaves[leaf].sharded->spec();
+  const bool is_placed = gradient.value->is_placed();
+  const Partition* classes = world.overlap(world.overlap(gradient.classes(), wanted.map->slots), ranks);
+  note_unchecked(world.overlap(ranks, gradient.value->ranks), classes, subject.place);
+  std::optional<Mismatch> mismatch;
+  if (is_placed) {
+    mismatch = judge_replicas(subject, gradient, [&](int rank) { return wanted.on(rank); });
+  } else {
+    classes = world.overlap(classes, world.by_coordinates(spec.mesh(), splitting_dims(spec.layout())));
+  }
+  for (const int rank : classes->first_rank) {
+    if (mismatch) break;
+    const Tensor got = gradient.on(rank).value;
+    const Question question = true_gradient(reference, leaf, rank, got, ranks);
+    if (!is_placed) {
+      mismatch = judge_own_gradient(subject, gradient, spec, rank, question, tolerance);
+    } else if (!is_within(subject, got, question.wanted, tolerance)) {
+      mismatch = judge(subject, gradient, rank, ranks, question);
+    }
+  }
+  return mismatch;
+}
+
+std::optional<Checker::Mismatch> Checker::judge_own_gradient(const Subject& subject, const Observed& gradient,
+                                                             const Spec& leaf, int rank, Question question,
+                                                             StatedTolerance tolerance) {
+  question.got = gradient.on(rank);
+  if (!(question.got.value.shape() == leaf.shape())) {
+    const Region region = leaf.layout().region(leaf.mesh().coordinates(rank));
+    question.wanted = shard_of(question.wanted, region);
+    question.errors = [whole = question.errors, region]() -> std::optional<Tensor> {
+      std::optional<Tensor> errors = whole();
+      return errors && errors->defined() ? shard_of(*errors, region) : errors;
+    };
+  }
+  if (is_within(subject, question.got.value, question.wanted, tolerance)) return std::nullopt;
+  const std::optional<Difference> difference = comparer_.compare(subject, question);
+  if (!difference) return std::nullopt;
+  const DType dtype = gradient.value->dtype();
+  return Mismatch{FailureKind::GradientMismatch,
+                  fmt::format("element {} is {} on rank {}; one device gives {}\n{}{}", to_string(difference->element),
+                              spelt(difference->got, dtype), rank, spelt(difference->wanted, dtype),
+                              describe_extent(*difference), comparer_.remark())};
 }
 
 }  // namespace shardsim::internal

@@ -27,7 +27,9 @@ std::string difference_from_twin(Checker& checker, const Subject& subject, const
 }  // namespace
 
 void check_against_twin(Checker& checker, Twin& twin, const StepTaken& taken, size_t position, const Value& value,
-                        bool expected) {
+                        TwinRole role) {
+  const bool expected = role == TwinRole::Expected;
+  const bool is_needed = role != TwinRole::SecondOpinion;
   constexpr std::string_view alone = "this result of per-rank code is compared with nothing";
   constexpr std::string_view advice = R"(give it an "expect" with "equals" or "data")";
   const TwinResult& result = twin[taken];
@@ -36,9 +38,12 @@ void check_against_twin(Checker& checker, Twin& twin, const StepTaken& taken, si
         Comparer& comparer = checker.comparer();
         const Subject subject{place, seen[0].value->name};
         const std::string_view start = expected ? R"("as_one_rank" was not checked)" : alone;
-        if (!comparer.hearing().is_in_float64) return comparer.doubt(subject, Doubt::Need::Always, std::string(start));
+        if (!comparer.hearing().is_in_float64)
+          return comparer.doubt(subject, is_needed ? Doubt::Need::Always : Doubt::Need::IfSmall, std::string(start));
         std::string& weakness = comparer.rulings.by_subject[subject].weakness;
+        comparer.rulings.by_subject[subject].is_weak_for_certain = !is_needed;
         if (position >= result.values.size()) {
+          if (!is_needed) return;
           weakness = fmt::format("{}, and the program cannot run on one rank\n{}\n{}", start, result.obstacle, advice);
           return;
         }

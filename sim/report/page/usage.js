@@ -31,14 +31,20 @@ function describeTraffic(entry) {
   return `${entry.name}: ${counted(entry.calls, 'call')}, ${describeBytes(entry.bytes)}${time}`;
 }
 
+function describePeak(set) {
+  const held = Object.entries(set.at_peak).filter(([, bytes]) => bytes > 0);
+  return held.map(([use, bytes]) => `${use.replace('_', ' ')}: ${describeBytes(bytes)}`);
+}
+
 function drawUsage(sets, shown) {
   const cell = (set, measure) => element(
       'td', {}, describeBytes(measure.of(set)),
       element('meter', {max: Math.max(1, greatest(sets.map(measure.of))), value: measure.of(set)}));
   const row = (set) => element(
       'tr', {}, element('th', {}, set.name), measures.map((measure) => cell(set, measure)),
-      element('td', {}, set.traffic.map((entry) => element('div', {}, describeTraffic(entry)))));
-  const headings = ['', ...measures.map((measure) => measure.name), 'by collective'];
+      element('td', {}, set.traffic.map((entry) => element('div', {}, describeTraffic(entry)))),
+      element('td', {}, describePeak(set).map((part) => element('div', {}, part))));
+  const headings = ['', ...measures.map((measure) => measure.name), 'by collective', 'at the peak'];
   return element('table.usage', {}, element('tr', {}, headings.map((name) => element('th', {}, name))), shown.map(row));
 }
 
@@ -61,7 +67,7 @@ function usageSection(scenario) {
   list(-1);
   return section(
       'usage', 'Memory and traffic by rank',
-      note('Counted from shapes. Views count as copies, and a collective as its largest member.'),
+      note('Counted from shapes. Views are free, and a collective counts as its largest member.'),
       chooser('measure', measures, (measure) => measure.name, (measure) => drawHeat(sets, measure, choose)),
       element('div.controls', {}, finder), rows);
 }
