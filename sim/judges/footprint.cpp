@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 namespace shardsim::internal {
@@ -20,6 +21,7 @@ class Footprint {
   Footprint(int rank, const Roles& roles, DataUses& uses) : rank_(rank), roles_(roles), uses_(uses) {}
 
   void follow(const Instruction& instruction) {
+    if (std::exchange(step_, instruction.step) != instruction.step) release(reduce_buffer_);
     const auto* compute = instruction.as<Compute>();
     const Kernel* kernel = compute != nullptr ? compute->kernel.get() : nullptr;
     if (kernel != nullptr && (std::holds_alternative<Kernel::Forward>(kernel->work) ||
@@ -34,7 +36,16 @@ class Footprint {
     ++now_;
   }
 
-  void keep_to_the_end(const Local& local) { read(local); }
+  void finish(const Locals& kept) {
+    release(gather_buffer_);
+    release(reduce_buffer_);
+    for (const Local& local : kept) read(local);
+    for (const std::vector<int>& unit : units_) {
+      int last = 0;
+      for (const int storage : unit) last = std::max(last, storages_[storage].last);
+      for (const int storage : unit) storages_[storage].last = last;
+    }
+  }
 
   BytesByUse at_peak() const {
     std::vector<BytesByUse> changes(now_ + 2);
@@ -141,6 +152,8 @@ class Footprint {
       if (use.reads[i]) read(inputs[i]);
     }
     const auto* gradient = std::get_if<Kernel::Gradient>(&kernel.work);
+    if (gradient != nullptr) release(gather_buffer_);
+    if (gradient != nullptr && gradient->op->name == "rms_norm") keep_inside_of_norm(*gradient, inputs);
     size_t differentiated = 0;
     for (size_t i = 0; i < instruction.outputs.size(); ++i, ++differentiated) {
       while (gradient != nullptr && !gradient->wanted[differentiated]) ++differentiated;
@@ -157,6 +170,17 @@ class Footprint {
           overwrite(storage, inputs[0]);
       }
     }
+  }
+
+  /// PyTorch fuses this op only on some devices. Unfused, it keeps its widened input, and what the weight multiplies.
+  void keep_inside_of_norm(const Kernel::Gradient& call, const Locals& operands) {
+    const Register& input = *operands[0];
+    const DType wide = compute_type(input.dtype);
+    const double widening = static_cast<double>(size_of(wide)) / size_of(input.dtype);
+    // The widened input takes the place of the input, which is counted already.
+    const double copies = widening - 1 + (call.wanted.size() > 1 && call.wanted[1] ? widening : 0);
+    const int result = view_of(operands[call.wanted.size()]).storage;
+    allocate(copies * bytes_of(input), Role::Activation, storages_[result].first);
   }
 
   void overwrite(int storage, const Local& input) {
@@ -182,11 +206,36 @@ class Footprint {
       if (const auto old = views_.find(output->refills); old != views_.end())
         storages_[old->second.storage].successor = storage;
     }
-    if (collective == nullptr || !collective->is_flat) return;
-    double flat = 0;
-    for (const Local& whole : collective->reduces() ? instruction.inputs : instruction.outputs)
-      flat += bytes_of(*whole);
-    allocate(flat, Role::Copy, now_);
+    if (collective != nullptr && collective->is_flat) follow_flat(instruction, collective->reduces());
+  }
+
+  /// FSDP2 overlaps a unit's collectives with its neighbour's work, and holds their flat buffers meanwhile.
+  void follow_flat(const Instruction& instruction, bool reduces) {
+    double bytes = 0;
+    for (const Local& whole : reduces ? instruction.inputs : instruction.outputs) bytes += bytes_of(*whole);
+    const int flat = allocate(bytes, Role::Copy, now_);
+    if (reduces) {
+      // The gradients are copied in and freed before the shards are made.
+      for (const Local& shard : instruction.outputs) ++storages_[view_of(shard).storage].first;
+      release(reduce_buffer_);
+      reduce_buffer_ = flat;
+      return;
+    }
+    std::vector<int>& unit = units_.emplace_back();
+    for (const Local& output : instruction.outputs) unit.push_back(view_of(output).storage);
+    release(gather_buffer_);
+    if (instruction.outputs[0]->refills == nullptr) {
+      gather_buffer_ = flat;
+      return;
+    }
+    // In a backward, each unit's gather starts when the one before it has arrived.
+    if (last_regather_.first == instruction.step) storages_[flat].first = last_regather_.second + 1;
+    last_regather_ = {instruction.step, now_};
+  }
+
+  void release(int& buffer) {
+    if (buffer >= 0) storages_[buffer].last = now_ - 1;
+    buffer = -1;
   }
 
   int rank_;
@@ -196,6 +245,14 @@ class Footprint {
   std::vector<Storage> storages_;
   std::unordered_map<const Register*, View> views_;
   std::unordered_map<const Message*, Local> sent_;
+  /// The storages that were gathered together, and so are freed together.
+  std::vector<std::vector<int>> units_;
+  /// The flat buffers that are still held, or -1.
+  int gather_buffer_ = -1;
+  int reduce_buffer_ = -1;
+  int step_ = -1;
+  /// Its step and its moment.
+  std::pair<int, int> last_regather_{-1, 0};
 };
 
 }  // namespace
@@ -204,7 +261,7 @@ BytesByUse memory_at_peak(int rank, std::span<const Instruction* const> work, co
                           DataUses& uses) {
   Footprint footprint(rank, roles, uses);
   for (const Instruction* instruction : work) footprint.follow(*instruction);
-  for (const Local& local : kept) footprint.keep_to_the_end(local);
+  footprint.finish(kept);
   return footprint.at_peak();
 }
 

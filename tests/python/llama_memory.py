@@ -6,7 +6,6 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.distributed._tools.fsdp2_mem_tracker import FSDPMemTracker
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import init_device_mesh
@@ -24,15 +23,17 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 @dataclass(frozen=True)
 class Sizes:
+    """By default, the proportions of Llama 3 8B on a sequence of 8,192."""
+
     dp: int = 4
     tp: int = 2
     layers: int = 1
     batch: int = 1
-    length: int = 8192
-    width: int = 4096
-    hidden: int = 14336
-    heads: int = 32
-    kv_heads: int = 8
+    length: int = 256
+    width: int = 128
+    hidden: int = 448
+    heads: int = 8
+    kv_heads: int = 2
     dtype: str = "bfloat16"
 
     @property
@@ -41,11 +42,11 @@ class Sizes:
 
 
 class Attention(nn.Module):
-    def __init__(self, sizes):
+    def __init__(self, sizes, dtype):
         super().__init__()
         self.head = sizes.head
-        self.wq, self.wo = (nn.Linear(sizes.width, sizes.width, bias=False) for _ in range(2))
-        self.wk, self.wv = (nn.Linear(sizes.width, sizes.kv_heads * sizes.head, bias=False) for _ in range(2))
+        self.wq, self.wo = (nn.Linear(sizes.width, sizes.width, bias=False, dtype=dtype) for _ in range(2))
+        self.wk, self.wv = (nn.Linear(sizes.width, sizes.kv_heads * sizes.head, bias=False, dtype=dtype) for _ in range(2))
 
     def forward(self, x, cos, sin):
         q, k, v = (w(x).unflatten(-1, (-1, self.head)).transpose(1, 2) for w in (self.wq, self.wk, self.wv))
@@ -55,20 +56,20 @@ class Attention(nn.Module):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, sizes):
+    def __init__(self, sizes, dtype):
         super().__init__()
-        self.gate, self.up = (nn.Linear(sizes.width, sizes.hidden, bias=False) for _ in range(2))
-        self.down = nn.Linear(sizes.hidden, sizes.width, bias=False)
+        self.gate, self.up = (nn.Linear(sizes.width, sizes.hidden, bias=False, dtype=dtype) for _ in range(2))
+        self.down = nn.Linear(sizes.hidden, sizes.width, bias=False, dtype=dtype)
 
     def forward(self, x):
         return self.down(F.silu(self.gate(x)) * self.up(x))
 
 
 class Block(nn.Module):
-    def __init__(self, sizes):
+    def __init__(self, sizes, dtype):
         super().__init__()
-        self.norm1, self.norm2 = (nn.RMSNorm(sizes.width, eps=1e-5) for _ in range(2))
-        self.attention, self.mlp = Attention(sizes), FeedForward(sizes)
+        self.norm1, self.norm2 = (nn.RMSNorm(sizes.width, eps=1e-5, dtype=dtype) for _ in range(2))
+        self.attention, self.mlp = Attention(sizes, dtype), FeedForward(sizes, dtype)
 
     def forward(self, h, cos, sin):
         h = h + self.attention(self.norm1(h), cos, sin)
@@ -76,9 +77,9 @@ class Block(nn.Module):
 
 
 class Model(nn.Module):
-    def __init__(self, sizes):
+    def __init__(self, sizes, dtype):
         super().__init__()
-        self.blocks = nn.ModuleList(Block(sizes) for _ in range(sizes.layers))
+        self.blocks = nn.ModuleList(Block(sizes, dtype) for _ in range(sizes.layers))
 
     def forward(self, h, cos, sin):
         for block in self.blocks:
@@ -102,30 +103,29 @@ def tensor_parallel_plan():
 
 
 def tracked_peak(sizes, recompute):
-    """PyTorch's own count at the peak of the second step, by its kinds of memory. It runs on tensors with no data."""
+    """PyTorch's own count at the peak of the second step, by its kinds of memory. The group moves no data."""
     dist.init_process_group("fake", rank=0, world_size=sizes.dp * sizes.tp, store=FakeStore())
     try:
         mesh = init_device_mesh("cpu", (sizes.dp, sizes.tp), mesh_dim_names=("dp", "tp"))
         dp, tp = mesh["dp"], mesh["tp"]
         dtype = getattr(torch, sizes.dtype)
-        with FakeTensorMode(allow_non_fake_inputs=True):
-            model = Model(sizes).to(dtype)
-            for number, block in enumerate(model.blocks):
-                parallelize_module(block, tp, tensor_parallel_plan())
-                model.blocks[number] = checkpoint_wrapper(block) if recompute else block
-                fully_shard(model.blocks[number], mesh=dp)
-            fully_shard(model, mesh=dp)
-            optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
-            x = torch.randn(sizes.batch, sizes.length // sizes.tp, sizes.width, dtype=dtype)
-            inputs = (x, *(torch.randn(sizes.length, sizes.head, dtype=dtype) for _ in range(2)))
-            tracker = FSDPMemTracker(model, optimizer)
-            tracker.track_inputs(inputs)
-            with tracker:
-                for _ in range(2):
-                    tracker.reset_mod_stats()
-                    model(*inputs).sum().backward()
-                    optimizer.step()
-                    optimizer.zero_grad()
+        model = Model(sizes, dtype)
+        for number, block in enumerate(model.blocks):
+            parallelize_module(block, tp, tensor_parallel_plan())
+            model.blocks[number] = checkpoint_wrapper(block) if recompute else block
+            fully_shard(model.blocks[number], mesh=dp)
+        fully_shard(model, mesh=dp)
+        optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
+        x = torch.randn(sizes.batch, sizes.length // sizes.tp, sizes.width, dtype=dtype)
+        inputs = (x, *(torch.randn(sizes.length, sizes.head, dtype=dtype) for _ in range(2)))
+        tracker = FSDPMemTracker(model, optimizer)
+        tracker.track_inputs(inputs)
+        with tracker:
+            for _ in range(2):
+                tracker.reset_mod_stats()
+                model(*inputs).sum().backward()
+                optimizer.step()
+                optimizer.zero_grad()
         peak = tracker.get_tracker_snapshot("peak")[torch.device("cpu")]
         return {getattr(kind, "value", kind): count for kind, count in peak.items()}
     finally:
@@ -168,7 +168,7 @@ def scenario(sizes, recompute):
     for name in "qkv":
         block += [
             step("linear", f"x w{name}", name),
-            step("unflatten", name, name, dim=-1, sizes=[-1, sizes.head]),
+            step("view", name, name, size=[sizes.dp * sizes.batch, sizes.length, -1, sizes.head]),
             step("transpose", name, name, dim0=1, dim1=2),
         ]
     for name in "qk":
