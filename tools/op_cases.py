@@ -71,6 +71,16 @@ def at_dims(indices: Sequence[Tensor], dims: Sequence[int] | None) -> list[Tenso
     return [by_dim.get(dim) for dim in range(max(by_dim) + 1)]
 
 
+def seeded(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """PyTorch draws the same numbers in each call, and those are given to shardsim's op as its second operand."""
+
+    def call(x: Tensor, _draw: Tensor | None = None, **args: Any) -> Tensor:
+        torch.manual_seed(0)
+        return function(x, **args)
+
+    return call
+
+
 ADAPTERS: dict[str, Callable[..., Any]] = {
     "cat": lambda *xs, **args: torch.cat(xs, **args),
     "stack": lambda *xs, **args: torch.stack(xs, **args),
@@ -102,6 +112,9 @@ ADAPTERS: dict[str, Callable[..., Any]] = {
     "batch_norm": lambda x, *rest, **args: functional.batch_norm(x, None, None, *rest, training=True, **args),
     "max_pool2d": functional.max_pool2d,
     "kl_div": functional.kl_div,
+    "dropout": seeded(lambda x, p=0.5, train=True: torch.dropout(x, p, train)),
+    "rand_like": seeded(torch.rand_like),
+    "randn_like": seeded(torch.randn_like),
     "binary_cross_entropy_with_logits": lambda x, target, weight=None, pos_weight=None, **args: (
         functional.binary_cross_entropy_with_logits(x, target, weight, pos_weight=pos_weight, **args)
     ),
@@ -638,11 +651,24 @@ def elementwise_losses() -> None:
     sweep(binary, [*typed, [given([-200, 200, 0]), given([1, 1, 0.5])]], {"reduction": "none"})
 
 
+def draws() -> None:
+    for (x,) in [*each_dtype([2, 4]), shaped([]), shaped([0, 2]), [EDGES]]:
+        for p in (0.25, 0.0, 1.0, 1.5):
+            mask = ADAPTERS["dropout"](torch.ones(x.shape), p=min(p, 1)) != 0
+            # PyTorch's refusal of an integer depends on the path that p takes.
+            if x.is_floating_point() or p < 1:
+                case("dropout", x, mask, p=p)
+        case("dropout", x, torch.zeros(x.shape, dtype=torch.bool), train=False)
+        for op in ("rand_like", "randn_like"):
+            case(op, x, ADAPTERS[op](x) if x.is_floating_point() else x)
+            case(op, x, ADAPTERS[op](x, dtype=torch.float64), dtype="float64")
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     for family in (
         *(pointwise, bits, reductions, products, contractions, layers, channel_norms, elementwise_losses, windows),
-        *(shapes, repeats, indexing, advanced_indexing, scatters, histograms),
+        *(shapes, repeats, indexing, advanced_indexing, scatters, histograms, draws),
     ):
         family()
     lines = ",\n".join(json.dumps(entry, separators=(",", ":")) for entry in cases)

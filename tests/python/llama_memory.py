@@ -46,7 +46,9 @@ class Attention(nn.Module):
         super().__init__()
         self.head = sizes.head
         self.wq, self.wo = (nn.Linear(sizes.width, sizes.width, bias=False, dtype=dtype) for _ in range(2))
-        self.wk, self.wv = (nn.Linear(sizes.width, sizes.kv_heads * sizes.head, bias=False, dtype=dtype) for _ in range(2))
+        self.wk, self.wv = (
+            nn.Linear(sizes.width, sizes.kv_heads * sizes.head, bias=False, dtype=dtype) for _ in range(2)
+        )
 
     def forward(self, x, cos, sin):
         q, k, v = (w(x).unflatten(-1, (-1, self.head)).transpose(1, 2) for w in (self.wq, self.wk, self.wv))
@@ -162,7 +164,11 @@ def scenario(sizes, recompute):
         ]
 
     def added(weight):
-        return [step("linear", f"y {weight}", "y"), step("redistribute", "y", "y", placements=rows), step("add", "h y", "h")]
+        return [
+            step("linear", f"y {weight}", "y"),
+            step("redistribute", "y", "y", placements=rows),
+            step("add", "h y", "h"),
+        ]
 
     block = normed("norm1")
     for name in "qkv":

@@ -17,7 +17,7 @@ SIZES = {
 @pytest.mark.parametrize("sizes", SIZES.values(), ids=SIZES)
 def test_the_peak_is_within_15_percent_of_pytorchs(sizes, recompute):
     tracked = tracked_peak(sizes, recompute)
-    memory = shardsim.run(scenario(sizes, recompute)).data["scenarios"][0]["memory"][0]
+    memory = shardsim.run(scenario(sizes, recompute)).json["scenarios"][0]["memory"][0]
     parts = memory["bytes_at_peak"]
     print(f"ratio {memory['peak_bytes'] / tracked['Total']:.3f}")
     assert memory["peak_bytes"] == pytest.approx(tracked["Total"], rel=0.15)

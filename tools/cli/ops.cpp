@@ -12,7 +12,8 @@ namespace {
 
 std::string describe_operands(const Op& op) {
   std::vector<std::string> names = op.operands;
-  for (size_t i = op.draw != Draw::None ? 1 : op.least_operands; i < names.size(); ++i) names[i] = fmt::format("[{}]", names[i]);
+  for (size_t i = op.draw != Draw::None ? 1 : op.least_operands; i < names.size(); ++i)
+    names[i] = fmt::format("[{}]", names[i]);
   if (op.most_operands > std::ssize(names)) names[names.size() - 1 - op.operands_after_repeat] += "...";
   return fmt::to_string(fmt::join(names, ", "));
 }

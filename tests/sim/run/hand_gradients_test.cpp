@@ -10,7 +10,9 @@ std::string by_hand(const std::string& steps, std::string_view more = "") {
       2, "'X': {'shape': [4], 'placements': 'S(0)', 'data': [1, 2, 3, 4]}, 'W': {'shape': [2], 'data': [5, 6]}",
       R"({'op': 'to_local', 'in': 'X', 'out': 'x'}, {'op': 'leaf', 'in': 'W', 'out': 'w'},
          {'op': 'square', 'in': 'w', 'out': 'ww'}, {'op': 'mul', 'in': ['x', 'ww'], 'out': 'y'},
-         {'op': 'sum', 'in': 'y', 'out': 'own'}, )" + steps, {}, more));
+         {'op': 'sum', 'in': 'y', 'out': 'own'}, )" +
+          steps,
+      {}, more));
 }
 
 std::string expecting_w_grad(std::string_view shards) {
@@ -29,7 +31,8 @@ TEST_CASE("each rank's backward stops at its leaves", "[hand]") {
   CHECK(by_hand("{'op': 'backward', 'in': 'own', 'when': {'ranks': 1}}, " + adding_backward +
                 expecting_w_grad("[[10, 24], [60, 96]]")) == "clean");
   CHECK(by_hand("{'op': 'backward', 'in': ['y', 'x']}, " + expecting_w_grad("[[10, 48], [90, 192]]")) == "clean");
-  CHECK(by_hand(summed_loss + "{'op': 'backward', 'in': 'loss'}, " + expecting_w_grad("[[10, 24], [30, 48]]")) == "clean");
+  CHECK(by_hand(summed_loss + "{'op': 'backward', 'in': 'loss'}, " + expecting_w_grad("[[10, 24], [30, 48]]")) ==
+        "clean");
 }
 
 TEST_CASE("a new leaf starts with no gradient, and takes the name from the old one", "[hand]") {
@@ -45,44 +48,53 @@ TEST_CASE("an expected gradient is the true one", "[hand]") {
   CHECK_THAT(by_hand(start + "{'op': 'check', 'in': 'w.grad', " + is_gradient),
              mentions("gradient_mismatch at w.grad: this is not the gradient of loss by W: element [0] is 10"));
   const auto placed = [&](const std::string& placements) {
-    return by_hand(start + "{'op': 'from_local', 'in': 'w.grad', 'out': 'G', 'args': {'placements': '" + placements + "'}, " + is_gradient);
+    return by_hand(start + "{'op': 'from_local', 'in': 'w.grad', 'out': 'G', 'args': {'placements': '" + placements +
+                   "'}, " + is_gradient);
   };
   CHECK(placed("P(sum)") == "clean");
   CHECK_THAT(placed("P(avg)"), mentions("gradient_mismatch at G"));
   CHECK_THAT(placed("S(0)"), mentions("its shape is [4], and that of W is [2]"));
   // It needs no backward, so a gradient that is derived on paper can be judged too.
-  CHECK(by_hand(summed_loss + R"({'op': 'mul', 'in': ['x', 'w'], 'out': 'g'}, {'op': 'add', 'in': ['g', 'g'], 'out': 'g'},
-                                 {'op': 'all_reduce', 'in': 'g', 'out': 'g', )" + is_gradient) == "clean");
+  CHECK(by_hand(summed_loss +
+                R"({'op': 'mul', 'in': ['x', 'w'], 'out': 'g'}, {'op': 'add', 'in': ['g', 'g'], 'out': 'g'},
+                                 {'op': 'all_reduce', 'in': 'g', 'out': 'g', )" +
+                is_gradient) == "clean");
 }
 
 TEST_CASE("a fault below float32's usual tolerance fails, unless a tolerance is stated", "[hand]") {
   const std::string steps = own_backward + summed_loss + R"({'op': 'all_reduce', 'in': 'w.grad', 'out': 'g'},
-      {'op': 'mul', 'in': 'g', 'out': 'g', 'args': {'other': 1.000001}, )" + is_gradient;
+      {'op': 'mul', 'in': 'g', 'out': 'g', 'args': {'other': 1.000001}, )" +
+                            is_gradient;
   CHECK_THAT(by_hand(steps), mentions("gradient_mismatch at g"));
   CHECK(by_hand(steps, "'tolerance': {'rtol': 1e-4},") == "clean");
 }
 
 TEST_CASE("a per-rank gradient may be the rank's shard", "[hand]") {
   const auto of_shards = [](const std::string& change) {
-    return first_finding(run_on_line(3, "'W': {'shape': [5, 2], 'placements': 'S(0)'}",
+    return first_finding(run_on_line(
+        3, "'W': {'shape': [5, 2], 'placements': 'S(0)'}",
         R"({'op': 'leaf', 'in': 'W', 'out': 'w'}, {'op': 'square', 'in': 'w', 'out': 'y'}, {'op': 'sum', 'in': 'y', 'out': 'own'}, )" +
-        own_backward + summed_loss + change + "{'op': 'check', 'in': 'w.grad', " + is_gradient));
+            own_backward + summed_loss + change + "{'op': 'check', 'in': 'w.grad', " + is_gradient));
   };
   CHECK(of_shards("") == "clean");
-  CHECK_THAT(of_shards("{'op': 'neg', 'in': 'w.grad', 'out': 'w.grad', 'when': {'ranks': 2}}, "), mentions("on rank 2"));
+  CHECK_THAT(of_shards("{'op': 'neg', 'in': 'w.grad', 'out': 'w.grad', 'when': {'ranks': 2}}, "),
+             mentions("on rank 2"));
 }
 
 TEST_CASE("gradients that nothing judges are a weak check", "[hand]") {
-  CHECK_THAT(by_hand("{'op': 'backward', 'in': 'own'}"), mentions("weak_check own: the gradients that this backward leaves"));
+  CHECK_THAT(by_hand("{'op': 'backward', 'in': 'own'}"),
+             mentions("weak_check own: the gradients that this backward leaves"));
 }
 
 TEST_CASE("a loss that one rank would not give is a weak check, even if its gradient is right", "[hand]") {
   const auto with_rows = [](int rows) {
-    return first_finding(run_on_line(2, fmt::format("'X': {{'shape': [{}, 2], 'placements': 'S(0)'}}, 'W': {{'shape': [2]}}", rows),
-        R"json({'op': 'to_local', 'in': 'X', 'out': 'x'}, {'op': 'leaf', 'in': 'W', 'out': 'w'},
+    return first_finding(
+        run_on_line(2, fmt::format("'X': {{'shape': [{}, 2], 'placements': 'S(0)'}}, 'W': {{'shape': [2]}}", rows),
+                    R"json({'op': 'to_local', 'in': 'X', 'out': 'x'}, {'op': 'leaf', 'in': 'W', 'out': 'w'},
         {'op': 'mul', 'in': ['x', 'w'], 'out': 'y'}, {'op': 'mean', 'in': 'y', 'out': 'own'}, {'op': 'backward', 'in': 'own'},
         {'op': 'from_local', 'in': 'own', 'out': 'loss', 'args': {'placements': 'P(avg)'}},
-        {'op': 'all_reduce', 'in': 'w.grad', 'out': 'g', 'args': {'reduce_op': 'avg'}, )json" + is_gradient));
+        {'op': 'all_reduce', 'in': 'w.grad', 'out': 'g', 'args': {'reduce_op': 'avg'}, )json" +
+                        is_gradient));
   };
   CHECK(with_rows(4) == "clean");
   CHECK_THAT(with_rows(3), mentions("weak_check loss"));
@@ -91,10 +103,12 @@ TEST_CASE("a loss that one rank would not give is a weak check, even if its grad
 TEST_CASE("a backward that drops a received value's gradient is a weak check", "[hand]") {
   const std::string send = "{'op': 'send', 'in': 'y', 'args': {'dst': 1}, 'when': {'ranks': 0}}, ";
   const auto second_stage = [](const std::string& cut) {
-    return "{'when': {'ranks': 1}, 'steps': [{'op': 'recv', 'out': 'r', 'args': {'src': 0, 'shape': [2]}}, {'op': '" + cut +
+    return "{'when': {'ranks': 1}, 'steps': [{'op': 'recv', 'out': 'r', 'args': {'src': 0, 'shape': [2]}}, {'op': '" +
+           cut +
            R"(', 'in': 'r', 'out': 'r'}, {'op': 'mul', 'in': ['r', 'w'], 'out': 'z'}, {'op': 'backward', 'in': ['z', 'x']}]}, )";
   };
-  const std::string end = "{'op': 'backward', 'in': 'own', 'when': {'ranks': 0}}, " + expecting_w_grad("[[10, 24], [75, 288]]");
+  const std::string end =
+      "{'op': 'backward', 'in': 'own', 'when': {'ranks': 0}}, " + expecting_w_grad("[[10, 24], [75, 288]]");
   CHECK_THAT(by_hand(send + second_stage("clone") + end), mentions("drops the gradient of r, as its sender, rank 0"));
   CHECK_THAT(by_hand(second_stage("clone") + send + end), mentions("drops the gradient of y, as its sender, rank 0"));
   CHECK(by_hand(send + second_stage("leaf") + end) == "clean");
@@ -102,25 +116,28 @@ TEST_CASE("a backward that drops a received value's gradient is a weak check", "
 }
 
 TEST_CASE("a placed backward takes a gradient, and accumulates", "[hand]") {
-  CHECK(first_finding(run_on_line(2, R"json('W': {'shape': [3], 'placements': 'S(0)', 'data': [1, 2, 3], 'requires_grad': true},
+  CHECK(
+      first_finding(run_on_line(
+          2, R"json('W': {'shape': [3], 'placements': 'S(0)', 'data': [1, 2, 3], 'requires_grad': true},
       'G': {'shape': [3], 'placements': 'P(sum)', 'dtype': 'float64', 'data': [1, 10, 100]})json",
-      R"({'op': 'square', 'in': 'W', 'out': 'y'}, {'repeat': 2, 'steps': {'op': 'backward', 'in': ['y', 'G'], 'args': {'accumulate': true}}},
+          R"({'op': 'square', 'in': 'W', 'out': 'y'}, {'repeat': 2, 'steps': {'op': 'backward', 'in': ['y', 'G'], 'args': {'accumulate': true}}},
       {'op': 'check', 'in': 'W.grad', 'expect': {'data': [4, 80, 1200]}})")) == "clean");
 }
 
 TEST_CASE("a bad backward, leaf or expected gradient is refused", "[hand]") {
-  const auto [steps, cause] = GENERATE(table<std::string, std::string>({
-      {"{'op': 'backward', 'in': 'y'}", "needs a scalar, and y has shape [2]"},
-      {"{'op': 'backward', 'in': ['y', 'own']}", "y has shape [2], but its gradient own has shape []"},
-      {"{'op': 'backward', 'in': ['y', 'W']}", "must both be per-rank"},
-      {"{'op': 'backward', 'in': ['x', 'x']}", "x depends on no tensor"},
-      {"{'op': 'coordinate', 'out': 'c'}, {'op': 'leaf', 'in': 'c', 'out': 'c'}", "only a floating tensor"},
-      {"{'op': 'check', 'in': 'w', 'expect': {'gradient': {'of': 'own', 'by': 'W'}}}", "own is a per-rank tensor"},
-      {"{'op': 'check', 'in': 'w', 'expect': {'gradient': {'of': 'X', 'by': 'W'}}}", "is of a scalar"},
-      {"{'op': 'check', 'in': 'w', 'expect': {'gradient': {'of': 'X', 'by': 'w'}}}", R"(and "w" is none)"},
-      {"{'op': 'check', 'in': 'w', 'expect': {'gradient': {'of': 'X'}}}", R"("by" is missing)"},
-      {"{'op': 'detach', 'in': 'own', 'out': 'own'}, " + summed_loss + "{'op': 'check', 'in': 'w', " + is_gradient, "none passes a detach"},
-      {"{'recompute': true, 'steps': {'op': 'backward', 'in': 'own'}}", "cannot be in a block that is recomputed"}}));
+  const auto [steps, cause] = GENERATE(table<std::string, std::string>(
+      {{"{'op': 'backward', 'in': 'y'}", "needs a scalar, and y has shape [2]"},
+       {"{'op': 'backward', 'in': ['y', 'own']}", "y has shape [2], but its gradient own has shape []"},
+       {"{'op': 'backward', 'in': ['y', 'W']}", "must both be per-rank"},
+       {"{'op': 'backward', 'in': ['x', 'x']}", "x depends on no tensor"},
+       {"{'op': 'coordinate', 'out': 'c'}, {'op': 'leaf', 'in': 'c', 'out': 'c'}", "only a floating tensor"},
+       {"{'op': 'check', 'in': 'w', 'expect': {'gradient': {'of': 'own', 'by': 'W'}}}", "own is a per-rank tensor"},
+       {"{'op': 'check', 'in': 'w', 'expect': {'gradient': {'of': 'X', 'by': 'W'}}}", "is of a scalar"},
+       {"{'op': 'check', 'in': 'w', 'expect': {'gradient': {'of': 'X', 'by': 'w'}}}", R"(and "w" is none)"},
+       {"{'op': 'check', 'in': 'w', 'expect': {'gradient': {'of': 'X'}}}", R"("by" is missing)"},
+       {"{'op': 'detach', 'in': 'own', 'out': 'own'}, " + summed_loss + "{'op': 'check', 'in': 'w', " + is_gradient,
+        "none passes a detach"},
+       {"{'recompute': true, 'steps': {'op': 'backward', 'in': 'own'}}", "cannot be in a block that is recomputed"}}));
   CHECK_THROWS_WITH(by_hand(steps), mentions("test.json:") && mentions(cause));
 }
 

@@ -10,16 +10,19 @@ constexpr double square_bytes = 64 * 64 * 4;
 
 /// In units of one [64, 64] tensor, on one rank, where `x` and the parameter `w` are such tensors.
 BytesByUse held_at_peak(const std::string& steps, const std::string& more_tensors = "") {
-  const ScenarioResult result = run_on_line(1, "'x': {'shape': [64, 64]}, 'w': {'shape': [64, 64], 'requires_grad': true}" + more_tensors,
-                                            steps, {.shapes_only = true});
+  const ScenarioResult result =
+      run_on_line(1, "'x': {'shape': [64, 64]}, 'w': {'shape': [64, 64], 'requires_grad': true}" + more_tensors, steps,
+                  {.shapes_only = true});
   BytesByUse held = result.memory.at(0).at_peak;
   for (double& bytes : held) bytes = std::round(bytes / square_bytes);
   return held;
 }
 
 double activations_of(const std::string& layer, std::string_view block = "") {
-  return held_at_peak(fmt::format("{{'op': 'mul', 'in': ['x', 'w'], 'out': 'h'}}, {{'repeat': 20, {} 'steps': [{}]}},"
-      "{{'op': 'sum', 'in': 'h', 'out': 'loss'}}, {{'op': 'backward', 'in': 'loss'}}", block, layer))[static_cast<size_t>(MemoryUse::Activations)];
+  return held_at_peak(
+      fmt::format("{{'op': 'mul', 'in': ['x', 'w'], 'out': 'h'}}, {{'repeat': 20, {} 'steps': [{}]}},"
+                  "{{'op': 'sum', 'in': 'h', 'out': 'loss'}}, {{'op': 'backward', 'in': 'loss'}}",
+                  block, layer))[static_cast<size_t>(MemoryUse::Activations)];
 }
 
 std::string on_h(std::string_view op, std::string_view args = "") {
@@ -39,7 +42,8 @@ TEST_CASE("only what a gradient reads is kept", "[memory]") {
   CHECK(activations_of("{'op': 'add', 'in': ['h', 'w'], 'out': 'h'}") <= 2);
   CHECK(activations_of("{'op': 'mm', 'in': ['h', 'x'], 'out': 'h'}") <= 2);
   const std::string product = "{'op': 'mm', 'in': ['h', 'w'], 'out': 'h'}";
-  for (const std::string& layer : {product, on_h("gelu"), product + ", " + on_h("relu"), product + ", " + on_h("softmax", "'dim': 1")}) {
+  for (const std::string& layer :
+       {product, on_h("gelu"), product + ", " + on_h("relu"), product + ", " + on_h("softmax", "'dim': 1")}) {
     CHECK(activations_of(layer) >= 20);
     CHECK(activations_of(layer) <= 23);
   }
@@ -52,27 +56,39 @@ TEST_CASE("a recomputed block keeps only its input", "[memory]") {
 }
 
 TEST_CASE("the peak is split by use", "[memory]") {
-  CHECK(held_at_peak(R"({'op': 'sum', 'in': 'w', 'out': 'loss'}, {'op': 'backward', 'in': 'loss'}, {'op': 'clone', 'in': 'w.grad', 'out': 'w.grad'},
+  CHECK(
+      held_at_peak(
+          R"({'op': 'sum', 'in': 'w', 'out': 'loss'}, {'op': 'backward', 'in': 'loss'}, {'op': 'clone', 'in': 'w.grad', 'out': 'w.grad'},
       {'repeat': 2, 'steps': {'op': 'add', 'in': ['m{i}', 'w.grad'], 'out': 'm{i}'}}, {'op': 'sub', 'in': ['w', 'm0'], 'out': 'w'})",
-      ", 'm{i}': {'shape': [64, 64], 'repeat': 2}") == BytesByUse{1, 1, 2, 0, 1});
+          ", 'm{i}': {'shape': [64, 64], 'repeat': 2}") == BytesByUse{1, 1, 2, 0, 1});
 }
 
 ScenarioResult trained(std::string_view block, bool is_recomputed) {
-  return run_on_line(3, "'X': {'shape': [7, 6], 'placements': 'S(0)'}, 'W': {'shape': [6, 6], 'placements': 'S(0)', 'requires_grad': true}",
-      fmt::format(R"json({{'repeat': 2, 'index': 'batch', 'steps': [{{'op': 'clone', 'in': 'X', 'out': 'h'}}, {{'repeat': 2, 'recompute': {}, 'steps': [{}]}},
-      {{'op': 'sum', 'in': 'h', 'out': 'loss'}}, {{'op': 'backward', 'in': 'loss', 'args': {{'accumulate': true}}}}]}})json", is_recomputed, block));
+  return run_on_line(
+      3,
+      "'X': {'shape': [7, 6], 'placements': 'S(0)'}, 'W': {'shape': [6, 6], 'placements': 'S(0)', 'requires_grad': "
+      "true}",
+      fmt::format(
+          R"json({{'repeat': 2, 'index': 'batch', 'steps': [{{'op': 'clone', 'in': 'X', 'out': 'h'}}, {{'repeat': 2, 'recompute': {}, 'steps': [{}]}},
+      {{'op': 'sum', 'in': 'h', 'out': 'loss'}}, {{'op': 'backward', 'in': 'loss', 'args': {{'accumulate': true}}}}]}})json",
+          is_recomputed, block));
 }
 
 TEST_CASE("a recomputed block gives the true gradients, and repeats only the calls that they need", "[memory]") {
   const std::string layer = R"({'op': 'unshard', 'in': 'W', 'out': 'w'}, {'op': 'dropout', 'in': 'h', 'out': 'h'},
       {'op': 'mm', 'in': ['h', 'w'], 'out': 'h'}, {'op': 'gelu', 'in': 'h', 'out': 'h'})";
   const std::string regathered = layer + ", {'op': 'reshard', 'in': 'w'}";
-  const std::string moved_last = layer + ", {'op': 'redistribute', 'in': 'h', 'out': 'unused', 'args': {'placements': 'R'}}";
-  const std::string ring = R"json({'op': 'to_local', 'in': 'W', 'out': 'k'}, {'op': 'isend', 'in': 'k', 'out': 'sent', 'args': {'shift': 1, 'batch': 'b'}},
+  const std::string moved_last =
+      layer + ", {'op': 'redistribute', 'in': 'h', 'out': 'unused', 'args': {'placements': 'R'}}";
+  const std::string ring =
+      R"json({'op': 'to_local', 'in': 'W', 'out': 'k'}, {'op': 'isend', 'in': 'k', 'out': 'sent', 'args': {'shift': 1, 'batch': 'b'}},
       {'op': 'irecv', 'out': 'k', 'args': {'shift': 1, 'shape': [2, 6], 'batch': 'b'}}, {'op': 'wait'}, {'op': 'sin', 'in': 'k', 'out': 'k'},
       {'op': 'from_local', 'in': 'k', 'out': 'K', 'args': {'placements': 'S(0)'}}, {'op': 'mm', 'in': ['h', 'K'], 'out': 'h'})json";
-  const auto [block, call, plain, recomputed] = GENERATE_COPY(table<std::string, std::string, int, int>(
-      {{layer, "all_gather", 4, 8}, {regathered, "all_gather", 8, 8}, {moved_last, "all_gather", 8, 12}, {ring, "send", 8, 12}}));
+  const auto [block, call, plain, recomputed] =
+      GENERATE_COPY(table<std::string, std::string, int, int>({{layer, "all_gather", 4, 8},
+                                                               {regathered, "all_gather", 8, 8},
+                                                               {moved_last, "all_gather", 8, 12},
+                                                               {ring, "send", 8, 12}}));
   for (const bool is_recomputed : {false, true}) {
     const ScenarioResult result = trained(block, is_recomputed);
     CHECK(first_failure(result) == "none");

@@ -89,8 +89,9 @@ TEST_CASE("a bad repeat is refused") {
   CHECK_THROWS_WITH(run_text(on_four_ranks(R"("x": {"shape": [1], "repeat": 2})", step)), mentions("needs {i}"));
   CHECK_THROWS_WITH(run_text(on_four_ranks(R"("x1": {"shape": [1]}, "x{i}": {"shape": [1], "repeat": 2})", step)),
                     mentions("defined twice"));
-  CHECK_THROWS_WITH(run_text(on_four_ranks("", R"({"repeat": 2, "steps": [{"repeat": 2, "steps": {"op": "barrier"}}]})")),
-                    mentions(R"("i" is taken)"));
+  CHECK_THROWS_WITH(
+      run_text(on_four_ranks("", R"({"repeat": 2, "steps": [{"repeat": 2, "steps": {"op": "barrier"}}]})")),
+      mentions(R"("i" is taken)"));
 }
 
 }  // namespace
