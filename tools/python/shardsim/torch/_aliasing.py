@@ -77,7 +77,7 @@ class Aliasing:
         ]
         placing = None
         if isinstance(tensor, DTensor):
-            mesh = self._transcript.on_mesh(tensor.device_mesh)
+            mesh = self._transcript.meshes.key_of(tensor.device_mesh)
             placing = {"placements": placements_of(tensor), "shape": list(tensor.shape), **mesh}
         memory, known = self.memory_of(tensor), self._windows.get(id(tensor))
         if known is None or (known.memory, known.geometry, known.placing) != (memory, geometry, placing):
@@ -162,7 +162,7 @@ class Aliasing:
         if not isinstance(tensor, DTensor):
             return self._own_values(dtensors.plain_parts(dtensors.waited_for(tensor)), is_from_numbers)
         declaration = {"shape": list(tensor.shape), "dtype": dtype_name(tensor.dtype)}
-        declaration.update(placements=placements_of(tensor), **self._transcript.on_mesh(tensor.device_mesh))
+        declaration.update(placements=placements_of(tensor), **self._transcript.meshes.key_of(tensor.device_mesh))
         value = self._transcript.step(PLACED_VALUE, [], declaration, is_placed=True)
         if self._has_real_values:
             self._transcript.placed_copies[value] = dtensors.placed_copy(tensor)

@@ -8,33 +8,16 @@ import torch
 from torch.distributed.tensor import DeviceMesh, DTensor
 
 from ._aliasing import Aliasing
+from ._collective_steps import is_collective, write_collective
 from ._private import dtensors
-from ._private.collectives import group_of, named_arguments, reduction_of
+from ._private.collectives import named_arguments
+from ._private.data_sizes import sizes_by_rank
 from ._private.fragments import CaptureError, Fragment, express, tensors_in
-from ._private.groups import placements_of, spell
+from ._private.groups import has_shard_order, placements_of, spell
 from ._private.schemas import op_name, reads_values
 from ._transcript import CONSTANT, OWN_VALUES, Transcript, all_same
 
-_COLLECTIVES = {
-    "all_reduce": "all_reduce",
-    "all_reduce_": "all_reduce",
-    "allreduce_": "all_reduce",
-    "broadcast": "broadcast",
-    "broadcast_": "broadcast",
-    "all_gather_into_tensor": "all_gather",
-    "reduce_scatter_tensor": "reduce_scatter",
-    "all_to_all_single": "all_to_all",
-}
-
 Call = tuple[Any, Any, Any]
-
-
-def is_collective(func: Any) -> bool:
-    return func.namespace in ("c10d", "_c10d_functional") and op_name(func) in _COLLECTIVES
-
-
-def dim_name(mesh: DeviceMesh, dim: int) -> str:
-    return str(mesh.mesh_dim_names[dim] if mesh.mesh_dim_names else dim)
 
 
 def _outline(fragment: Fragment) -> Any:
@@ -58,10 +41,12 @@ class CallSteps:
         """Gives a value for each of `outputs`. `chosen` is where DTensor brought the operands, if that is known."""
         func, args, kwargs = call
         if is_collective(func):
-            return [self._write_collective(func, named_arguments(func, args, kwargs), values)]
+            return write_collective(self._transcript, func, named_arguments(func, args, kwargs), values, outputs)
         operands = tensors_in((args, kwargs))
         placed = next((operand for operand in operands if isinstance(operand, DTensor)), None)
-        fragments = [express(func, *own) for own in dtensors.calls_by_rank(args, kwargs)]
+        calls, sizes = dtensors.calls_by_rank(args, kwargs), sizes_by_rank(func, args, outputs)
+        ranks = range(1 if len(calls) == 1 and all_same(sizes) else max(len(calls), len(sizes)))
+        fragments = [express(func, *calls[rank % len(calls)], sizes[rank % len(sizes)]) for rank in ranks]
         if len(fragments[0].outputs) != len(outputs):
             raise CaptureError(f"cannot capture {func}: its formula gives {len(fragments[0].outputs)} tensors")
         if not all_same([_outline(one) if placed is None else vars(one) for one in fragments]):
@@ -72,12 +57,14 @@ class CallSteps:
                 fragments, values, lambda own: step(OWN_VALUES, [], *({"value": one} for one in own)), False
             )
 
-        mesh = self._transcript.on_mesh(placed.device_mesh)
+        mesh = self._transcript.meshes.key_of(placed.device_mesh)
         values = [
             value if isinstance(operand, DTensor) else step("from_local", [value], mesh)
             for operand, value in zip(operands, values, strict=True)
         ]
-        if chosen is not None and len(chosen) == len(operands):
+        # A rule has no order of cuts, and a size that was read from the data is no shard's.
+        can_be_forced = not any(map(has_shard_order, (*operands, *outputs))) and not sizes[0]
+        if can_be_forced and chosen is not None and len(chosen) == len(operands):
             forced = self._write_forced(call, fragments[0], values, chosen, outputs, placed.device_mesh)
             if forced is not None:
                 return forced
@@ -136,16 +123,3 @@ class CallSteps:
             inputs, results = ([values[name] for name in twins[0][side]] for side in ("in", "out"))
             self._transcript.add(twins[0]["op"], inputs, results, [one["args"] for one in twins], is_placed=is_placed)
         return [values[name] for name in fragments[0].outputs]
-
-    def _write_collective(self, func: Any, arguments: dict[str, Any], values: list[str]) -> str:
-        root, group = self._transcript.root, group_of(arguments)
-        dims = [dim for dim in range(root.ndim) if root.get_group(dim) == group] if root else []
-        if root is None or not dims or len(set(arguments.get("input_split_sizes") or [0])) > 1:
-            raise CaptureError(f"cannot capture {func}: it must be over a dimension of the mesh, with equal splits")
-        op = _COLLECTIVES[op_name(func)]
-        args: dict[str, Any] = {"mesh_dim": dim_name(root, dims[0])}
-        if "reduce_op" in arguments:
-            args["reduce_op"] = reduction_of(arguments)
-        if op == "broadcast":
-            args["src"] = arguments.get("root_rank", arguments.get("src"))
-        return self._transcript.step(op, values, args)

@@ -11,7 +11,7 @@ from ._private.fragments import CaptureError
 from ._private.memory import positions_of
 from ._scenario import ScenarioWriter
 from ._tensors import dtype_name
-from ._transcript import CONSTANT, OWN_VALUES, PATCH, PLACED_VALUE, SHAPING, WINDOW, Step, Transcript, all_same
+from ._transcript import COLLECTIVES, CONSTANT, OWN_VALUES, PATCH, PLACED_VALUE, SHAPING, WINDOW, Step, Transcript, all_same
 
 _OWN_NUMBER = "each rank has a number of its own here, which was read from PyTorch and not computed"
 
@@ -68,11 +68,24 @@ class _Expansion:
         elif step.op == PATCH:
             self._patch(step.inputs, step.args, step.outputs[0])
         else:
+            if "members" in step.args[0]:
+                self._name_groups(step)
             self._writer.add(step)
         is_number = step.args[0].get("is_from_numbers") if step.op == OWN_VALUES else step.op not in (WINDOW, PATCH)
-        if len(step.args) > 1 and is_number and step.op not in SHAPING and not self._has_trusted:
+        if len(step.args) > 1 and is_number and step.op not in (*SHAPING, *COLLECTIVES) and not self._has_trusted:
             self._has_trusted = True
             self._writer.add(Step("on_trust", step.outputs[:1], [], [{"reason": _OWN_NUMBER}], step.source))
+
+    def _name_groups(self, step: Step) -> None:
+        """Gives a collective a `mesh_dim` for the groups that its ranks have named by their members."""
+        groups = sorted({tuple(one["members"]) for one in step.args})
+        if sorted(rank for group in groups for rank in group) != sorted(self._writer.mesh["ranks"]):
+            place = f"{step.source['file']}:{step.source['line']}"
+            raise CaptureError(f"cannot capture {step.op} at {place}: each rank must be in one of its groups, {groups}")
+        for own in step.args:
+            size = len(own.pop("members"))
+            own["mesh_dim"] = self._transcript.meshes.dim_for_groups([list(one) for one in groups if len(one) == size])
+        step.args = step.args[:1] if all_same(step.args) else step.args
 
     def _step(self, op: str, inputs: list[str], args: list[dict[str, Any]], out: str = "") -> str:
         out = out or self._transcript.fresh()
@@ -147,9 +160,9 @@ class _Expansion:
 def write_scenario(transcript: Transcript, names: Names, tolerance: dict[str, float] | None) -> ScenarioWriter:
     """Every rank of a real process group must call it."""
     transcript.merge_ranks()
-    if transcript.root is None:
+    if transcript.meshes.root is None:
         raise CaptureError("the step used no DTensor, so there is nothing sharded to check")
-    writer = ScenarioWriter(transcript.root, transcript.meshes, tolerance)
+    writer = ScenarioWriter(transcript.meshes.root, transcript.meshes.entries, tolerance)
     for step in transcript.steps:
         if step.op == PATCH and _covers(step.args):
             step.op, step.inputs, step.args = "reshape", step.inputs[1:], [{"shape": [-1]}]

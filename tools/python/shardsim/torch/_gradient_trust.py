@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
-from ._call_steps import is_collective
+from ._collective_steps import is_collective
 from ._private import dtensors
 from ._transcript import Transcript
 

@@ -7,7 +7,7 @@ import torch
 from torch.distributed.tensor import DTensor
 
 from ._aliasing import Aliasing
-from ._call_steps import CallSteps, dim_name
+from ._call_steps import CallSteps
 from ._gradient_trust import GradientTrust
 from ._lost_writes import LostWrites
 from ._names import Names
@@ -22,6 +22,7 @@ from ._private.schemas import (
     mutated_operands,
     op_name,
     reads_values,
+    running_statistics,
 )
 from ._source import user_line
 from ._transcript import Transcript
@@ -57,7 +58,7 @@ class Recorder(dtensors.DispatchMode):
     def leave_behind(self, reachable: list[torch.Tensor]) -> None:
         """Checks the DTensors that outlive the step, which must be right at its end."""
         for tensor in (*self.aliasing.placed_inputs, *self._lost_writes.outer_bases, *reachable):
-            if isinstance(tensor, DTensor) and dtensors.root_of(tensor.device_mesh) == self.transcript.root:
+            if isinstance(tensor, DTensor) and self.transcript.meshes.is_known(tensor.device_mesh):
                 self._lost_writes.check(tensor)
                 self.aliasing.settle(tensor)
 
@@ -85,10 +86,10 @@ class Recorder(dtensors.DispatchMode):
             value = step("to", [value], {"dtype": str(result.dtype)})
         if not isinstance(operand, DTensor):
             mesh = result.device_mesh
-            args = {"placements": placements_of(result), "shape": list(result.shape), **self.transcript.on_mesh(mesh)}
+            args = {"placements": placements_of(result), "shape": list(result.shape), **self.transcript.meshes.key_of(mesh)}
             for dim, placement in enumerate(result.placements):
                 if crossing.broadcasts and placement.is_replicate():
-                    value = step("broadcast", [value], {"mesh_dim": dim_name(mesh, dim), "src": 0})
+                    value = step("broadcast", [value], {"mesh_dim": self.transcript.meshes.dim_name(mesh, dim), "src": 0})
                     if operand.is_contiguous():
                         self.aliasing.write(operand, value)
             value = step("from_local", [value], args, is_placed=True)
@@ -134,16 +135,17 @@ class Recorder(dtensors.DispatchMode):
         chosen = [dtensors.chosen_placements(*call) if is_placed else None for call in calls]
         mutated = mutated_operands(func, args, kwargs)
         result = dtensors.run_once(func, args, kwargs) if mutated else func(*args, **kwargs)
-        outputs = mutated or tensors_in(result)
+        statistics = running_statistics(func, args)
+        outputs = mutated or [*tensors_in(result), *statistics]
+        written: list[tuple[torch.Tensor, str]] = []
         if is_same_value(func):
-            results = values[0]
+            written += zip(outputs, values[0], strict=True)
         else:
-            results = []
             for index, call in enumerate(calls):
-                own = outputs if len(calls) == 1 else [outputs[index]]
-                results += self.calls.write(call, values[index], chosen[index], own)
-        for output, value in zip(outputs, results, strict=True):
-            if mutated:
+                own = outputs if len(calls) == 1 else mutated_operands(*call) or [outputs[index]]
+                written += zip(own, self.calls.write(call, values[index], chosen[index], own), strict=True)
+        for output, value in written:
+            if mutated or any(output is one for one in statistics):
                 self._write(output, value, func)
             else:
                 self.aliasing.bind(output, value)

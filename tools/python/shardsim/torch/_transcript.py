@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.distributed.tensor import DeviceMesh, DTensor
+from torch.distributed.tensor import DTensor
 
+from ._meshes import Meshes
 from ._private import dtensors
 from ._private.fragments import CaptureError
 
@@ -13,17 +14,9 @@ from ._private.fragments import CaptureError
 OWN_VALUES, PLACED_VALUE, CONSTANT, WINDOW, PATCH = "own values", "placed value", "constant", "window", "patch"
 #: These name the sizes of their results, which differ by rank where shards are uneven.
 SHAPING = ("view", "reshape", "expand")
+COLLECTIVES = ("all_reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all")
 # Whether or not their results are used, these check something, or meet other ranks.
-_KEPT = (
-    "from_local",
-    "redistribute",
-    "on_trust",
-    "all_reduce",
-    "broadcast",
-    "all_gather",
-    "reduce_scatter",
-    "all_to_all",
-)
+_KEPT = ("from_local", "redistribute", "on_trust", *COLLECTIVES)
 
 
 @dataclass
@@ -76,8 +69,7 @@ class Transcript:
     steps: list[Step] = field(default_factory=list)
     #: The user's line that steps are now blamed on.
     source: dict[str, Any] = field(default_factory=dict)
-    root: DeviceMesh | None = None
-    meshes: dict[str, Any] = field(default_factory=dict)
+    meshes: Meshes = field(default_factory=Meshes)
     #: By value: a copy of the DTensor that a PLACED_VALUE stands for, where its data is known.
     placed_copies: dict[str, DTensor] = field(default_factory=dict)
     #: The per-rank values that were made from a shard or a Partial's piece.
@@ -112,18 +104,6 @@ class Transcript:
         if reason not in self._trusted:
             self._trusted.add(reason)
             self.add("on_trust", [subject], [], [{"reason": reason}])
-
-    def on_mesh(self, mesh: DeviceMesh) -> dict[str, str]:
-        """The "mesh" key of a tensor or a `from_local`."""
-        root = dtensors.root_of(mesh)
-        self.root = self.root or root
-        names = list(mesh.mesh_dim_names or [])
-        if mesh == self.root:
-            return {}
-        if root != self.root or not set(names) <= set(root.mesh_dim_names or []):
-            raise CaptureError(f"cannot capture a tensor on {mesh}: only one mesh and its slices are supported")
-        self.meshes["+".join(names)] = {"slice": names}
-        return {"mesh": "+".join(names)}
 
     def drop_unused(self) -> list[Step]:
         """Takes out the per-rank steps that lead to no check, such as those for a log, and gives them."""

@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed._local_tensor import LocalTensor, _map_to_rank_local_val, enabled_local_tensor_mode
+from torch.distributed._local_tensor._c10d import _prepare_collective_groups
 from torch.distributed.tensor import DeviceMesh, DTensor
 from torch.distributed.tensor._api import _FromTorchTensor, _normalize_placements_for_grad, _ToTorchTensor
 from torch.distributed.tensor._redistribute import Redistribute
@@ -31,9 +32,32 @@ def root_of(mesh: DeviceMesh) -> DeviceMesh:
     return mesh._get_root_mesh()
 
 
-def ranks_of(root: DeviceMesh) -> list[int]:
+def ranks_of(mesh: DeviceMesh) -> list[int]:
+    """Of all its copies, one after another."""
     with _disable_current_modes():
-        return list(root.mesh.flatten().tolist())
+        return list(mesh._layout.remap_to_tensor(mesh._rank_map).flatten().tolist())
+
+
+def is_slice_of(mesh: DeviceMesh, root: DeviceMesh) -> bool:
+    layouts = dict(zip(root.mesh_dim_names or (), root._layout, strict=False))
+    if not mesh.mesh_dim_names or mesh._flatten_rank_map != root._flatten_rank_map:
+        return False
+    return all(layouts.get(name) == own for name, own in zip(mesh.mesh_dim_names, mesh._layout, strict=True))
+
+
+def sees_every_rank() -> bool:
+    """Whether this process stands for all ranks."""
+    return not dist.is_initialized() or dist.get_backend() == "fake"
+
+
+def members_by_rank(group: Any) -> list[list[int]]:
+    """The group of each rank that this process stands for. The others are taken to have groups parallel to its own."""
+    if not sees_every_rank():
+        return [dist.get_process_group_ranks(group)]
+    with _disable_current_modes():
+        first, shifts, _ = _prepare_collective_groups(group)
+    groups = [[rank + shift for rank in first] for shift in shifts]
+    return [members for _, members in sorted((rank, members) for members in groups for rank in members)]
 
 
 def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
@@ -95,7 +119,7 @@ def placed_copy(tensor: DTensor) -> DTensor:
 
 def from_every_process(own: Any) -> list[Any]:
     """By rank; or only `own`, where there are no other processes."""
-    if not dist.is_initialized() or dist.get_backend() == "fake":
+    if sees_every_rank():
         return [own]
     gathered: list[Any] = [None] * dist.get_world_size()
     with _disable_current_modes():

@@ -15,7 +15,7 @@ from .size_free_formulas import SIZE_FREE_FORMULAS
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _RENAMED = {"cross_entropy_loss": "cross_entropy", "nll_loss_nd": "nll_loss"}
 # Their steps in a capture, or their decompositions, differ from them on some values, sizes or strides.
-_ONLY_NEARLY = ("_reshape_alias", "_safe_softmax", "empty_like", "scatter", "select_backward", "slice_backward")
+_ONLY_NEARLY = ("_reshape_alias", "_safe_softmax", "empty_like", "select_backward", "slice_backward")
 
 
 def _skips_an_operand(func: Any, arguments: dict[str, Any]) -> bool:
@@ -32,9 +32,6 @@ def built_in_step(func: Any, arguments: dict[str, Any]) -> tuple[str, dict[str, 
     """The op and its "args"."""
     name = op_name(func)
     if name in _ONLY_NEARLY or name in SIZE_FREE_FORMULAS or arguments.get("sorted") is False:
-        return None
-    is_truth = [isinstance(one, bool) or getattr(one, "dtype", None) == torch.bool for one in arguments.values()]
-    if name.startswith("bitwise") and not (all(is_truth) and tensors_in(arguments["self"])):
         return None
     step = as_built_in(_RENAMED.get(name, name), {key: one for key, one in arguments.items() if key != "cudnn_enable"})
     if step is None or not _is_plain(list(step[1].values())):

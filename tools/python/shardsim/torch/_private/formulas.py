@@ -114,38 +114,12 @@ def _select_backward(grad: Tensor, sizes: list[int], dim: int, index: int) -> Te
     return aten.slice_backward(grad.unsqueeze(dim), sizes, dim, index, index + 1, 1)
 
 
-@_formula(aten.unbind.int)
-def _unbind(x: Tensor, dim: int = 0) -> list[Tensor]:
-    return [x.select(dim, index) for index in range(x.shape[dim])]
-
-
-def _rows(indices: list[Tensor | None], size: int) -> Tensor:
-    if len(indices) != 1 or indices[0] is None or indices[0].dtype == torch.bool:
-        raise NotImplementedError("only one integer index, on the first dimension, is supported")
-    return indices[0].flatten().remainder(size)
-
-
-@_formula(aten.index.Tensor)
-def _index(x: Tensor, indices: list[Any]) -> Tensor:
-    return x.index_select(0, _rows(indices, x.shape[0])).reshape(*indices[0].shape, *x.shape[1:])
-
-
-@_formula(aten.index_put.default, aten.index_put_.default, aten._index_put_impl_.default)
-def _index_put(x: Tensor, indices: list[Any], values: Tensor, accumulate: bool = False, unsafe: bool = False) -> Tensor:
-    rows = _rows(indices, x.shape[0])
-    values = values.expand(*indices[0].shape, *x.shape[1:]).reshape(-1, *x.shape[1:])
-    if accumulate:
-        return x.index_add(0, rows, values)
-    is_written = torch.zeros_like(x).index_add(0, rows, torch.ones_like(values)) > 0
-    return x.masked_fill(is_written, 0).index_add(0, rows, values)
-
-
-@_formula(aten.scatter.src, aten.scatter_.src, aten.scatter.value, aten.scatter_.value)
-def _scatter(x: Tensor, dim: int, index: Tensor, source: Any) -> Tensor:
-    is_written = torch.zeros_like(x).scatter_add(dim, index, torch.ones_like(index, dtype=x.dtype)) > 0
-    if not isinstance(source, Tensor):
-        return x.masked_fill(is_written, source)
-    return x.masked_fill(is_written, 0).scatter_add(dim, index, source)
+@_formula(aten.masked_scatter.default, aten.masked_scatter_.default)
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    # An element that is not written reads the zero in front.
+    taken = aten.constant_pad_nd(source.flatten(), [1, 0]).index_select(0, mask.flatten().cumsum(0))
+    return torch.where(mask, taken.view(x.shape), x)
 
 
 @_formula(aten.embedding_dense_backward.default)

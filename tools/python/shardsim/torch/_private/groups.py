@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch.distributed.distributed_c10d import _resolve_process_group
 from torch.distributed.tensor import DTensor, Placement, _redistribute
@@ -52,5 +53,16 @@ def spell(placement: Placement) -> str:
     return "R" if placement.is_replicate() else f"S({placement.dim})"
 
 
+def _turns(tensor: DTensor) -> dict[int, int]:
+    """By mesh dimension, for the tensor dimensions that are not cut from left to right."""
+    orders = [entry.mesh_dims for entry in tensor._spec.shard_order or ()]
+    return {dim: turn for order in orders if list(order) != sorted(order) for turn, dim in enumerate(order)}
+
+
+def has_shard_order(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, DTensor) and bool(_turns(tensor))
+
+
 def placements_of(tensor: DTensor) -> list[str]:
-    return [spell(placement) for placement in tensor.placements]
+    turns = _turns(tensor)
+    return [spell(one) + (f"[{turns[dim]}]" if dim in turns else "") for dim, one in enumerate(tensor.placements)]

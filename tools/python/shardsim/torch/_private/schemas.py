@@ -67,13 +67,20 @@ def mutated_operands(func: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
     return tensors_in([arguments.get(name) for name in written])
 
 
+def running_statistics(func: Any, args: Any) -> list[torch.Tensor]:
+    """What a batch norm writes, though its schema does not say so."""
+    return tensors_in(args[3:5]) if func is aten.native_batch_norm.default and args[5] else []
+
+
 def overload_for(name: str, args: Any, kwargs: Any) -> Any:
     packet = getattr(aten, name)
     return getattr(packet, torch._C._jit_resolve_packet(packet._qualified_op_name, *args, **kwargs))
 
 
 def element_calls(func: Any, args: Any, kwargs: Any) -> list[tuple[Any, Any, Any]]:
-    """A `_foreach` call as one for each element; any other call as it is."""
+    """A `_foreach` or fused call as one for each element; any other call as it is."""
+    if op_name(func).startswith("_fused_adam"):
+        return [(func, tuple(one[index : index + 1] for one in args), kwargs) for index in range(len(args[0]))]
     name = op_name(func).removeprefix("_foreach_")
     if name == op_name(func):
         return [(func, args, kwargs)]

@@ -21,48 +21,12 @@ def _to(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return aten._to_copy(x, dtype=next((one for one in given if isinstance(one, torch.dtype)), None))
 
 
-def _narrow(x: Tensor, dim: int, start: int, length: int) -> Any:
-    if isinstance(start, Tensor):
-        return NotImplemented
-    return aten.slice(x, dim, start, None if start < 0 and start + length == 0 else start + length)
-
-
 def _spread_like(x: Tensor, other: Tensor) -> Tensor:
     return x * torch.ones_like(other, dtype=x.dtype)
 
 
 def _broadcast(tensors: list[Tensor]) -> list[Tensor]:
     return [reduce(_spread_like, tensors[:at] + tensors[at + 1 :], x) for at, x in enumerate(tensors)]
-
-
-def _labels(term: str, ndim: int) -> list[str]:
-    """The dimensions that an ellipsis stands for are numbered from its end, as they broadcast."""
-    before, ellipsis, after = term.partition("...")
-    unnamed = ndim - len(before) - len(after) if ellipsis else 0
-    return [*before, *(str(number) for number in reversed(range(unnamed))), *after]
-
-
-def _einsum(equation: str, tensors: list[Tensor], *, path: Any = None) -> Any:
-    terms, arrow, result = equation.replace(" ", "").partition("->")
-    operands = [_labels(term, x.ndim) for term, x in zip(terms.split(","), tensors, strict=True)]
-    if any(len(set(labels)) < len(labels) for labels in operands):
-        return NotImplemented
-    used = [label for labels in operands for label in labels]
-    if not arrow:
-        result = "..." + "".join(sorted(one for one in used if one.isalpha() and used.count(one) == 1))
-    kept = _labels(result, len(result.replace("...", "")) + len({one for one in used if one.isdigit()}))
-    every = list(dict.fromkeys(kept + used))
-
-    def aligned(x: Tensor, labels: list[str]) -> Tensor:
-        x = x.permute([labels.index(one) for one in every if one in labels])
-        return reduce(torch.unsqueeze, (dim for dim, one in enumerate(every) if one not in labels), x)
-
-    product = reduce(torch.mul, map(aligned, tensors, operands))
-    return product.sum(list(range(len(kept), len(every)))) if len(every) > len(kept) else product
-
-
-def _outer(x: Tensor, y: Tensor) -> Tensor:
-    return x.unsqueeze(1) * y
 
 
 def _added_product(
@@ -95,22 +59,6 @@ def _huber_loss(x: Tensor, target: Tensor, reduction: int = _MEAN, delta: float 
     return _reduced(torch.where(gap < delta, gap * gap * 0.5, (gap - 0.5 * delta) * delta), reduction)
 
 
-def _smooth_l1_loss(x: Tensor, target: Tensor, reduction: int = _MEAN, beta: float = 1.0) -> Tensor:
-    return _huber_loss(x, target, reduction, beta) / beta if beta else _reduced((x - target).abs(), reduction)
-
-
-def _log_sigmoid(x: Tensor) -> Tensor:
-    return x.clamp(max=0) - x.abs().neg().exp().log1p()
-
-
-def _logit_loss(
-    x: Tensor, target: Tensor, weight: Tensor | None = None, pos_weight: Tensor | None = None, reduction: int = _MEAN
-) -> Tensor:
-    hits = _log_sigmoid(x) if pos_weight is None else _log_sigmoid(x) * ((pos_weight - 1) * target + 1)
-    losses = (target.neg() + 1) * x - hits
-    return _reduced(losses if weight is None else losses * weight, reduction)
-
-
 def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
     return torch.where(x > 0, x * scale, (x.clamp(max=0) * input_scale).expm1() * (alpha * scale))
 
@@ -134,20 +82,16 @@ _VIEWS = "alias detach expand narrow permute select slice split_with_sizes squee
 SIZE_FREE_FORMULAS: dict[str, Callable[..., Any]] = {
     **{f"{name}_copy": partial(_copy_of, getattr(aten, name)) for name in _VIEWS.split()},
     "to": _to,
-    "narrow": _narrow,
     "expand_as": _spread_like,
     "broadcast_tensors": _broadcast,
     "dropout": lambda x, p, train: NotImplemented if train and p != 0 else x,
     "zero": torch.zeros_like,
     "fill": _fill,
     "copy": lambda x, source, non_blocking=False: _fill(x, source),
-    "einsum": _einsum,
-    "outer": _outer,
     "mv": aten.matmul,
     "vdot": aten.dot,
     "addmv": partial(_added_product, aten.matmul),
-    "addr": partial(_added_product, _outer),
-    "baddbmm": partial(_added_product, aten.bmm),
+    "addr": partial(_added_product, aten.outer),
     "addbmm": partial(_added_product, lambda a, b: aten.bmm(a, b).sum(0)),
     "norm": _norm,
     "cosine_similarity": _cosine_similarity,
@@ -157,9 +101,6 @@ SIZE_FREE_FORMULAS: dict[str, Callable[..., Any]] = {
     "aminmax": _extremes,
     "count_nonzero": lambda x, dim=None: (x != 0).sum(dim),
     "huber_loss": _huber_loss,
-    "smooth_l1_loss": _smooth_l1_loss,
-    "binary_cross_entropy_with_logits": _logit_loss,
-    "log_sigmoid": _log_sigmoid,
     "elu": _elu,
     "celu": lambda x, alpha=1.0: _elu(x, alpha, 1, 1 / alpha),
     "hardtanh": lambda x, min_val=-1, max_val=1: x.clamp(min_val, max_val),
@@ -169,9 +110,7 @@ SIZE_FREE_FORMULAS: dict[str, Callable[..., Any]] = {
     "floor_divide": partial(torch.div, rounding_mode="floor"),
     "frac": lambda x: x - x.trunc(),
     "sgn": torch.sign,
-    "log2": lambda x: x.log() / math.log(2),
     "log10": lambda x: x.log() / math.log(10),
-    "exp2": lambda x: (x * math.log(2)).exp(),
     "sinh": lambda x: (x.expm1() - x.neg().expm1()) / 2,
     "cosh": lambda x: (x.exp() + x.neg().exp()) / 2,
     "tan": lambda x: x.sin() / x.cos(),
@@ -180,6 +119,5 @@ SIZE_FREE_FORMULAS: dict[str, Callable[..., Any]] = {
     "hypot": lambda x, y: (x.square() + y.square()).sqrt(),
     "logaddexp": lambda x, y: torch.maximum(x, y) + (x - y).abs().neg().exp().log1p(),
     "heaviside": lambda x, values: torch.where(x == 0, values, (x > 0).to(x.dtype)),
-    "isnan": lambda x: x != x,
     "logical_xor": lambda x, y: (x != 0) != (y != 0),
 }
