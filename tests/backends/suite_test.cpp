@@ -94,7 +94,8 @@ Values call_and_differentiate(CheckedRun& run, const rules::RuleProblem& problem
     const Placements placements = shape.empty() ? Placements(2) : Placements{Placement::shard(0), Placement::shard(-1)};
     // An index or a mask keeps its dtype.
     const bool is_data = input.dtype != DType::Bool && (is_floating(input.dtype) || !input.range);
-    inputs.push_back(run.load({"", Spec(mesh, shape, is_data ? dtype : input.dtype, placements), values}, inputs.size()));
+    inputs.push_back(
+        run.load({"", Spec(mesh, shape, is_data ? dtype : input.dtype, placements), values}, inputs.size()));
     inputs.back()->requires_grad = is_floating(inputs.back()->dtype());
     if (inputs.back()->requires_grad) leaves.push_back(inputs.back());
   }

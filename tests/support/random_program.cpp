@@ -15,6 +15,14 @@ Variable settled(Builder& b, const Variable& x) {
 
 void add_op(Builder& b) { b.call(random_call(b)); }
 
+void add_random_op(Builder& b) {
+  const Variable x = b.any(0, true);
+  const std::string op = b.random.pick(std::array{"dropout", "dropout", "rand_like", "randn_like"});
+  const JsonMembers args =
+      op == "dropout" ? JsonMembers{{"p", b.random.pick(std::array{"0.1", "0.5"})}} : JsonMembers{};
+  b.drawn.push_back({b.step(op, {x.name}, args), x.value, x.requires_grad && op == "dropout"});
+}
+
 void add_redistribution(Builder& b) {
   const Variable x = b.any(0, false);
   b.results.push_back(b.redistribute(x, b.placements(x.value.ndim(), x.dtype(), true)));
@@ -132,6 +140,7 @@ void add_foreach(Builder& b) {
 void add_backward(Builder& b) {
   std::string loss;
   int terms = 0;
+  b.results.insert(b.results.end(), b.drawn.begin(), b.drawn.end());
   for (auto result = b.results.rbegin(); result != b.results.rend() && terms < 3; ++result) {
     if (!result->requires_grad || !is_finite(result->value)) continue;
     const Variable weights = b.leaf(result->shape(), result->dtype(), {.shows_faults = true, .scale = 1});
@@ -150,12 +159,16 @@ RandomProgram random_program(uint64_t seed, bool has_fault) {
   using namespace generated;
   Builder b(seed, has_fault ? 2 : 1);
   for (int64_t left = b.random.between(2, 8); left > 0;) {
-    const auto add_other =
-        b.random.pick(std::array{add_redistribution, add_redistribution, add_local_op, add_sum_by_hand,
-                                 add_data_parallel, add_collective, add_collective, add_unshard, add_foreach, add_mask,
-                                 add_mask, add_pattern, add_pattern, add_pattern, add_pattern});
+    const auto add_other = b.random.pick(std::array{add_redistribution, add_redistribution, add_local_op,
+                                                    add_sum_by_hand, add_data_parallel, add_collective, add_collective,
+                                                    add_unshard, add_foreach, add_mask, add_mask, add_random_op,
+                                                    add_pattern, add_pattern, add_pattern, add_pattern, add_pattern});
     try {
-      (b.random.one_in(3) ? add_other : add_op)(b);
+      const size_t first = b.step_count();
+      const auto add = b.random.one_in(3) ? add_other : add_op;
+      add(b);
+      // A pattern may hold a backward, which no recomputed block can.
+      if (add != add_pattern && b.random.one_in(6)) b.recompute_from(first);
       --left;
     } catch (const Refusal&) {
       continue;

@@ -175,6 +175,12 @@ std::string Builder::step(std::string_view op, const std::vector<std::string>& i
   return name;
 }
 
+void Builder::recompute_from(size_t first) {
+  const std::vector<std::string> block(steps_.begin() + static_cast<ptrdiff_t>(first), steps_.end());
+  steps_.resize(first);
+  add_step({{"recompute", "true"}, {"steps", json_array(block)}});
+}
+
 std::string Builder::json() {
   std::vector<int64_t> ranks(product(mesh_shape));
   std::iota(ranks.begin(), ranks.end(), 0);

@@ -69,6 +69,9 @@ class Builder {
   std::string step(std::string_view op, const std::vector<std::string>& inputs, const JsonMembers& args = {},
                    const JsonMembers& more = {});
   void add_step(const JsonMembers& members) { steps_.push_back(json_object(members)); }
+  size_t step_count() const { return steps_.size(); }
+  /// Makes one recomputed block of the steps from `first` on.
+  void recompute_from(size_t first);
   std::string fresh_name() { return "t" + std::to_string(names_++); }
 
   std::string json();
@@ -77,6 +80,8 @@ class Builder {
   Dims mesh_shape;
   /// What later steps may use.
   Variables results;
+  /// Results of random ops, which only the loss may use. Their `value` has only the right shape and dtype.
+  Variables drawn;
 
  private:
   DType usual_dtype_;

@@ -44,10 +44,11 @@ OpCall unary(Builder& b) {
       {"pow", {x}, {{"exponent", one_of(b, {"2", "3", "1", "0"})}}},
       {one_of(b, {"add", "sub", "mul", "div", "remainder", "ge"}), {x}, {{"other", number(b)}}}};
   if (b.random.one_in(2)) return b.random.pick(with_arguments);
-  return {one_of(b, {"abs",        "neg",    "sign",        "relu",  "silu",   "softplus",   "sigmoid",
-                     "tanh",       "exp",    "expm1",       "log",   "log1p",  "sqrt",       "rsqrt",
-                     "reciprocal", "square", "sin",         "cos",   "erf",    "floor",      "ceil",
-                     "round",      "trunc",  "logical_not", "clone", "detach", "zeros_like", "ones_like", "exp2", "log2", "logsigmoid", "isnan", "isfinite", "nan_to_num"}),
+  return {one_of(b, {"abs",        "neg",    "sign",        "relu",  "silu",     "softplus",   "sigmoid",
+                     "tanh",       "exp",    "expm1",       "log",   "log1p",    "sqrt",       "rsqrt",
+                     "reciprocal", "square", "sin",         "cos",   "erf",      "floor",      "ceil",
+                     "round",      "trunc",  "logical_not", "clone", "detach",   "zeros_like", "ones_like",
+                     "exp2",       "log2",   "logsigmoid",  "isnan", "isfinite", "nan_to_num"}),
           {x}};
 }
 
@@ -230,7 +231,8 @@ OpCall indexing(Builder& b) {
 }
 
 OpCall bitwise(Builder& b) {
-  const Variable x = b.leaf(b.shape(1, 2), b.random.pick(std::array{DType::Int64, DType::Int8, DType::UInt8}), {.bound = 100});
+  const Variable x =
+      b.leaf(b.shape(1, 2), b.random.pick(std::array{DType::Int64, DType::Int8, DType::UInt8}), {.bound = 100});
   if (b.random.one_in(6)) return {"bitwise_not", {x}};
   return {one_of(b, {"bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"}),
           {x, b.leaf(x.shape(), x.dtype(), {.bound = 9})}};
@@ -246,8 +248,11 @@ OpCall advanced_indexing(Builder& b) {
   if (kind == 0) return {"index_copy", {x, index({other[dim]}, dim), b.operand(other, x.dtype())}, {{"dim", along}}};
   if (kind == 1) return {"scatter", {x, index(other, dim), b.operand(other, x.dtype())}, {{"dim", along}}};
   if (kind == 2) {
-    return {"scatter_reduce", {x, index(other, dim), b.operand(other, x.dtype())},
-            {{"dim", along}, {"reduce", json_quote(one_of(b, {"sum", "prod", "mean", "amax", "amin"}))}, {"include_self", flag(b)}}};
+    return {"scatter_reduce",
+            {x, index(other, dim), b.operand(other, x.dtype())},
+            {{"dim", along},
+             {"reduce", json_quote(one_of(b, {"sum", "prod", "mean", "amax", "amin"}))},
+             {"include_self", flag(b)}}};
   }
   Dims dims{dim};
   if (dim + 1 < x.value.ndim() && b.random.one_in(2)) dims.push_back(b.random.between(dim + 1, x.value.ndim() - 1));
@@ -272,7 +277,8 @@ OpCall routing(Builder& b) {
     default:
       const Variable x = b.any(2, true);
       const Variable ends = b.leaf({groups}, DType::Int32, {.bound = x.shape()[0] + 1});
-      return {"grouped_mm", {x, b.operand({groups, x.shape().back(), b.size()}, x.dtype()), b.call({"sort", {ends}})[0]}};
+      return {"grouped_mm",
+              {x, b.operand({groups, x.shape().back(), b.size()}, x.dtype()), b.call({"sort", {ends}})[0]}};
   }
 }
 
@@ -282,10 +288,13 @@ OpCall contraction(Builder& b) {
   const int64_t columns = b.size();
   if (shape.size() == 1 && b.random.one_in(2)) return {"outer", {x, b.operand({columns}, x.dtype())}};
   if (shape.size() == 3 && b.random.one_in(2)) {
-    return {"baddbmm", {broadcastable(b, resized(shape, 2, columns), x.dtype()), x, b.operand({shape[0], shape[2], columns}, x.dtype())},
+    return {"baddbmm",
+            {broadcastable(b, resized(shape, 2, columns), x.dtype()), x,
+             b.operand({shape[0], shape[2], columns}, x.dtype())},
             {{"beta", number(b)}, {"alpha", number(b)}}};
   }
-  return {"einsum", {x, b.operand({shape.back(), columns}, x.dtype())},
+  return {"einsum",
+          {x, b.operand({shape.back(), columns}, x.dtype())},
           {{"equation", json_quote(one_of(b, {"...i,ij", "...i,ij->j...", "...i,ij->...i", "...i,ij->ij"}))}}};
 }
 
@@ -327,7 +336,8 @@ OpCall elementwise_loss(Builder& b) {
   } else if (call.op == "smooth_l1_loss") {
     call.args.emplace_back("beta", one_of(b, {"0", "0.6", "2"}));
   } else {
-    for (int64_t left = b.random.below(3); left > 0; --left) call.inputs.push_back(broadcastable(b, x.shape(), x.dtype()));
+    for (int64_t left = b.random.below(3); left > 0; --left)
+      call.inputs.push_back(broadcastable(b, x.shape(), x.dtype()));
   }
   return call;
 }
@@ -335,9 +345,32 @@ OpCall elementwise_loss(Builder& b) {
 }  // namespace
 
 OpCall random_call(Builder& builder) {
-  return builder.random.pick(std::array{unary, unary, nary, nary, reduction, reduction, reduction, matrix_product,
-                                        matrix_product, normalization, loss, attention, view, view, rearrangement,
-                                        rearrangement, indexing, indexing, bitwise, advanced_indexing, advanced_indexing, routing, contraction, sliding, channel_normalization, elementwise_loss})(builder);
+  return builder.random.pick(std::array{unary,
+                                        unary,
+                                        nary,
+                                        nary,
+                                        reduction,
+                                        reduction,
+                                        reduction,
+                                        matrix_product,
+                                        matrix_product,
+                                        normalization,
+                                        loss,
+                                        attention,
+                                        view,
+                                        view,
+                                        rearrangement,
+                                        rearrangement,
+                                        indexing,
+                                        indexing,
+                                        bitwise,
+                                        advanced_indexing,
+                                        advanced_indexing,
+                                        routing,
+                                        contraction,
+                                        sliding,
+                                        channel_normalization,
+                                        elementwise_loss})(builder);
 }
 
 }  // namespace shardsim::internal::generated

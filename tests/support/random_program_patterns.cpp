@@ -171,6 +171,58 @@ std::string mean_of_uneven_shards(Builder& b, Section section, bool is_wrong) {
   return b.step("from_local", {mean}, {}, {{"expect", R"({"as_one_rank": true})"}});
 }
 
+/// Each rank takes its own backward of each micro-batch, and the ranks' gradients are added by hand.
+std::string accumulation(Builder& b, Section section, bool is_wrong) {
+  const DType dtype = b.float_dtype();
+  const int64_t batches = b.random.between(2, 3);
+  const Dims shape{batches, b.random.between(4, 9), 4};
+  const Variable x = leaf_on(b, section, shape, dtype, Placement::shard(1), {.scale = 1, .is_frozen = true});
+  const Variable weight = leaf_on(b, section, {4, 3}, dtype, whole(), {.scale = 0.25});
+  const std::string activation = b.random.pick(std::array{"tanh", "logsigmoid", "square"});
+  const std::string loss = b.step("sum", {b.step(activation, {b.step("matmul", {x.name, weight.name})})});
+
+  enum Mistake : uint8_t { Overwritten, Averaged, NotReduced, None };
+  const int64_t mistake = is_wrong ? b.random.below(None) : int64_t{None};
+  const std::string own_x = b.step("to_local", {x.name});
+  const std::string own_weight = b.step("leaf", {weight.name});
+  for (int64_t batch = 0; batch < batches; ++batch) {
+    const size_t first = b.step_count();
+    const std::string rows = b.step("select", {own_x}, {{"dim", "0"}, {"index", std::to_string(batch)}});
+    const std::string own_loss = b.step("sum", {b.step(activation, {b.step("mm", {rows, own_weight})})});
+    if (b.random.one_in(2)) b.recompute_from(first);
+    b.add_step({{"op", R"("backward")"},
+                {"in", json_quote(own_loss)},
+                {"args", json_object({{"accumulate", json_scalar(mistake != Overwritten)}})}});
+  }
+  std::string gradient = own_weight + ".grad";
+  if (mistake != NotReduced) {
+    const JsonMembers reduction{{"reduce_op", json_quote(mistake == Averaged ? "avg" : "sum")}};
+    gradient = b.step("all_reduce", {gradient}, section.along(reduction));
+  }
+  const std::string wanted = json_object({{"of", json_quote(loss)}, {"by", json_quote(weight.name)}});
+  return b.step("clone", {gradient}, {}, {{"expect", json_object({{"gradient", wanted}})}});
+}
+
+/// The rows are scaled to fill float8's range. Each rank must use the one scale by which they are later divided.
+std::string float8_scaling(Builder& b, Section section, bool is_wrong) {
+  const Dims shape{2 * section.ranks(), 6};
+  const Variable x = leaf_on(b, section, shape, DType::Float32, Placement::shard(0), {.is_frozen = true});
+  const JsonMembers narrow{{"dtype", json_quote(b.random.pick(std::array{"float8_e4m3fn", "float8_e5m2"}))}};
+  const JsonMembers wide{{"dtype", R"("float32")"}};
+  const Variable largest = b.call({"amax", {b.call({"abs", {x}})[0]}})[0];
+  const Variable scaled = b.call({"mul", {b.call({"div", {x, largest}})[0]}, {{"other", "448"}}})[0];
+  const Variable twin = b.evaluate({"to", {b.evaluate({"to", {scaled}, narrow})[0]}, wide})[0];
+  const std::string twin_name = b.step("to", {b.step("to", {scaled.name}, narrow)}, wide);
+
+  const std::string own = b.step("to_local", {x.name});
+  std::string own_largest = b.step("amax", {b.step("abs", {own})});
+  if (!is_wrong) own_largest = b.step("all_reduce", {own_largest}, section.along({{"reduce_op", R"("max")"}}));
+  const std::string sent =
+      b.step("to", {b.step("mul", {b.step("div", {own, own_largest})}, {{"other", "448"}})}, narrow);
+  const std::string gathered = b.step("all_gather", {sent}, section.along());
+  return section.from_local(b.step("to", {gathered}, wide), whole(), {twin_name, twin.value}).name;
+}
+
 }  // namespace
 
 Variable masked(Builder& builder, const Variable& x) { return builder.call(masking(builder, x))[0]; }
@@ -184,7 +236,9 @@ std::span<const Pattern> patterns() {
                                                       {"vocabulary parallel", vocabulary_parallel},
                                                       {"replica update", replica_update},
                                                       {"sum round a ring", sum_round_a_ring},
-                                                      {"mean of uneven shards", mean_of_uneven_shards}});
+                                                      {"mean of uneven shards", mean_of_uneven_shards},
+                                                      {"accumulation", accumulation},
+                                                      {"float8 scaling", float8_scaling}});
   return all;
 }
 
