@@ -97,14 +97,18 @@ std::vector<LeafGradient> Lowering::backward(const Value& output, const Value& o
     if (!total) total = emit_full(code_, leaf->dtype(), leaf->local->shapes, 0);
     gradients.push_back({leaf, make(std::move(total), placed, false, leaf->name + ".grad")});
   };
-  for (const Value& leaf : leaves) {
-    if (output->is_placed() || sweep.has(leaf)) collect(leaf);
-  }
+  const auto gets_gradient = [&](const Value& leaf) {
+    if (sweep.has(leaf) || !output->is_placed()) return sweep.has(leaf);
+    return leaf->spec().mesh().covers_world() || code_.world.covers(output->ranks, leaf->ranks);
+  };
+  Values placed_leaves;
+  std::ranges::copy_if(leaves, std::back_inserter(placed_leaves), gets_gradient);
+  std::ranges::for_each(placed_leaves, collect);
   std::ranges::for_each(std::views::reverse(sweep.local_leaves), collect);
   if (observer_ == nullptr || !output->is_placed()) return gradients;
 
-  std::shared_ptr<TrueGradients> truth = sweep_truly(output, seed, leaves, false);
-  for (size_t i = 0; i < leaves.size(); ++i) truth->leaves[i].sharded = gradients[i].gradient;
+  std::shared_ptr<TrueGradients> truth = sweep_truly(output, seed, placed_leaves, false);
+  for (size_t i = 0; i < placed_leaves.size(); ++i) truth->leaves[i].sharded = gradients[i].gradient;
   observer_->differentiated(std::move(truth));
   return gradients;
 }

@@ -1,6 +1,8 @@
 // Lowering's changes of placement, and its crossings between placed and per-rank tensors.
 #include <fmt/format.h>
 
+#include "core/base/text.hpp"
+#include "core/lower/handover_lowering.hpp"
 #include "core/lower/local_ops.hpp"
 #include "core/lower/lowering.hpp"
 #include "core/lower/plan_lowering.hpp"
@@ -9,6 +11,8 @@ namespace shardsim::internal {
 namespace {
 
 using Kind = CollectiveKind;
+
+Spec replicated(const Spec& spec) { return spec.with(Placements(spec.mesh().ndim())); }
 
 /// Where the gradient of a moved tensor is sent back to. A pending sum that a replica could take stays pending, as
 /// later ones may join it before it must be reduced.
@@ -93,7 +97,7 @@ Local whole_gradient(Code& code, Propagation& propagation, const Spec& spec, Loc
     }
   }
   gradient = emit_collective(code, {Kind::AllReduce, code.world.groups(mesh, unsplit)}, gradient);
-  const Spec whole = spec.with(Placements(mesh.ndim()));
+  const Spec whole = replicated(spec);
   const Plan gather{
       {flat_step(propagation, Kind::AllGather, splitting_dims(spec.layout()), gradient_spec(spec), whole)}};
   return emit_plan(code, mesh, gather, emit_scaled(code, gradient, factor), "");
@@ -108,7 +112,7 @@ Local part_gradient(Code& code, Propagation& propagation, const Spec& spec, cons
     if (placement.is_replicate() || placement.is_partial(Reduction::Avg))
       factor /= static_cast<double>(mesh.shape()[dim]);
   }
-  const Spec whole = spec.with(Placements(mesh.ndim()));
+  const Spec whole = replicated(spec);
   const Plan cut{{flat_step(propagation, Kind::Chunk, {}, whole, gradient_spec(spec))}};
   return emit_scaled(code, emit_plan(code, mesh, cut, gradient, ""), factor);
 }
@@ -131,6 +135,33 @@ void check_part_shapes(Code& code, const Register& parts, const Spec& spec, std:
                                     to_string(parts.shape_on(rank)), to_string(spec.shape()),
                                     to_string(spec.placements()), to_string(wanted->on(rank)), advice));
   }
+}
+
+/// Refuses unless all of them are among the current ranks.
+Ranks ranks_of_both(Code& code, const Spec& from, const Spec& to, std::string_view what) {
+  World& world = code.world;
+  const Ranks both = world.unite(world.ranks_of(from.mesh()), world.ranks_of(to.mesh()));
+  if (const Ranks missing = world.minus(both, code.ranks); !missing->empty())
+    refuse(R"({} needs every rank of both meshes, and its "when" leaves out {})", what,
+           describe_ranks(missing->ranks()));
+  return both;
+}
+
+/// Moves a `gradient` that is placed as `from` to `value`'s mesh, and adds it there.
+void hand_back(Sweep& sweep, const Value& value, const Spec& from, const Spec& to,
+               const std::function<Local()>& gradient) {
+  Code& code = sweep.code;
+  const OnRanks both(code,
+                     ranks_of_both(code, from, to, fmt::format("a backward through the move of {}", value->name)));
+  if (from.mesh().copies() > 1 || to.mesh().copies() > 1)
+    refuse("no gradient can pass the move of {} to or from a mesh that has several copies; detach it", value->name);
+  const Local total = [&] {
+    const OnRanks holders(code, code.world.ranks_of(from.mesh()));
+    return gradient();
+  }();
+  const Local arrived = emit_handover(code, from, to, plan_handover(from, to), total, value->name + ".grad");
+  const OnRanks owners(code, code.world.ranks_of(to.mesh()));
+  sweep.add(value, arrived, to);
 }
 
 Dims shape_from_equal_parts(const Mesh& mesh, const Placements& placements, Dims shape) {
@@ -163,6 +194,29 @@ Value Lowering::move(const Value& value, const Spec& spec) {
 
 Value Lowering::redistribute(const Value& value, const Placements& placements) {
   return move(value, value->spec().with(placements));
+}
+
+Value Lowering::hand_over(const Value& value, const Mesh& mesh, const Placements& placements) {
+  const Spec& from = value->spec();
+  const Spec to(mesh, from.shape(), from.dtype(), placements);
+  if (mesh == from.mesh()) return move(value, to);
+  const OnRanks both(code_, ranks_of_both(code_, from, to, "a move to another mesh"));
+  const Handover handover = plan_handover(from, to);
+  Value moved =
+      make(emit_handover(code_, from, to, handover, value->local, value->name), to, value->requires_grad, value->name);
+  moved->ranks = code_.world.ranks_of(mesh);
+  if (Observer* checks = observer()) checks->moved(value, moved, handover.elements() * size_of(to.dtype()));
+  record(
+      {moved},
+      [value, moved](ShardedSweep& sweep) {
+        const Spec placed = gradient_spec(moved->spec());
+        hand_back(sweep, value, placed, gradient_spec(value->spec()), [&] { return sweep.total(moved, placed); });
+      },
+      [value, moved](TrueSweep& sweep) {
+        hand_back(sweep, value, replicated(moved->spec()), replicated(value->spec()),
+                  [&] { return sweep.total(moved); });
+      });
+  return moved;
 }
 
 Value Lowering::reduced(const Value& value) { return move(value, gradient_spec(value->spec())); }

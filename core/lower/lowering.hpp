@@ -62,6 +62,8 @@ class Lowering {
   /// `args` are bound. The operands are all placed, or all per-rank.
   Values call(const Op& op, const Values& inputs, const Args& args, const Rule* forced = nullptr);
   Value redistribute(const Value& value, const Placements& placements);
+  /// To another mesh. The current ranks must include those of both, and the result is on the target's.
+  Value hand_over(const Value& value, const Mesh& mesh, const Placements& placements);
   /// Gathers them in one collective. They are on one mesh, and sharded along all of `mesh_dims`.
   Values unshard(const Values& values, const MeshDims& mesh_dims, const std::string& tag);
   /// Has the backward gather the units of these results of `unshard` again, so that they need not be kept until then.
@@ -84,7 +86,7 @@ class Lowering {
   Value local_leaf(const Value& value);
   /// The gradients of the placed `leaves`, in order and placed as `gradient_spec` says, and then of the local leaves
   /// that it reaches. From a per-rank `output` nothing is checked, and placed leaves that it does not reach are left
-  /// out. `output_grad` may be null for a scalar.
+  /// out, as they are from any output if their mesh has other ranks. `output_grad` may be null for a scalar.
   std::vector<LeafGradient> backward(const Value& output, const Value& output_grad, const Values& leaves);
   /// `gradient`, added to what a leaf has `so_far`.
   Value accumulated(const Value& so_far, const Value& gradient);

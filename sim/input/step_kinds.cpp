@@ -61,7 +61,10 @@ Operation read_plain(const StepArgs& /*args*/) {
 }
 
 Operation read_redistribute(const StepArgs& args) {
-  return operation::Redistribute{read_placements(args.at("placements"))};
+  operation::Redistribute move{read_placements(args.at("placements"))};
+  // Here null is the root mesh, and not an argument that is left out.
+  if (const std::optional<Node> mesh = args.place().find("to_mesh")) move.to_mesh = args.meshes.named_or_root(*mesh);
+  return move;
 }
 
 Operation read_to_local(const StepArgs& args) {
@@ -181,7 +184,7 @@ const std::map<std::string, StepKind, std::less<>>& step_kinds() {
       {"on_trust", {read_on_trust, 0, 1, "[subject]", {"reason"}}},
       {"leaf", {read_plain<operation::Leaf>, 1, 1, "self", {}}},
       {"backward", {read_backward_step, 1, 2, "output, [gradient]", {"accumulate"}}},
-      {"redistribute", {read_redistribute, 1, 1, "self", {"placements"}}},
+      {"redistribute", {read_redistribute, 1, 1, "self", {"placements", "to_mesh"}}},
       {"to_local", {read_to_local, 1, 1, "self", {"grad_placements"}}},
       {"from_local", {read_from_local, 1, 1, "self", {"placements", "shape", "mesh", "grad_placements"}}},
       {"unshard", {read_unshard, 1, any, "tensors...", {"mesh_dim", "tag"}}},

@@ -63,8 +63,12 @@ struct ForEach {
 
 struct Redistribute {
   WrittenPlacements placements;
+  std::optional<Mesh> to_mesh;
 
-  bool operator==(const Redistribute&) const = default;
+  bool operator==(const Redistribute& other) const {
+    return placements == other.placements && to_mesh.has_value() == other.to_mesh.has_value() &&
+           (!to_mesh || MeshAxes{*to_mesh} == MeshAxes{*other.to_mesh});
+  }
 };
 
 struct ToLocal {

@@ -41,6 +41,8 @@ Step on_one_rank(Step step, const std::string& message_obstacle) {
     call->forced_rule.reset();
     shrink(call->same_on);
   }
+  if (auto* move = std::get_if<operation::Redistribute>(&step.operation); move != nullptr && move->to_mesh)
+    move->to_mesh = on_one_rank(*move->to_mesh);
   if (auto* collective = std::get_if<operation::Collective>(&step.operation)) {
     // Whatever its source, pairs or split sizes, it gives its operand.
     collective->call.source = 0;
@@ -131,7 +133,8 @@ class TwinRun {
     try {
       run_.begin_step({step.subject});
       run_.steps().set_seed(taken.seed(seed_));
-      if (obstacle.empty()) values = names.lower(on_one_rank(step, message_obstacle_));
+      if (obstacle.empty())
+        values = names.lower(on_one_rank(step, message_obstacle_), run_.engine().world().everyone());
     } catch (const Refusal& error) {
       stop(error);
     } catch (const InputError& error) {

@@ -132,13 +132,13 @@ class ProgramWalk {
     run_.lowering().set_recording(assignment.is_recorded ? recorded : Recording::Nothing);
     enter_block(assignment.recomputed_block);
     follows_backwards_ = assignment.position > last_backward_;
-    const OnRanks takers(run_.engine().code(), assignment.ranks);
+    const OnRanks takers(run_.engine().code(), lowering_.outsiders().takers_of(step, assignment.ranks));
     begin(step.origin, {step.subject, step.source ? *step.source : step.origin.source(), iteration});
     result_.steps += assignment.count;
     const StepTaken taken{&step, assignment.position, iteration};
     run_.steps().set_seed(taken.seed(settings_.seed));
     expectations_.prepare(taken);
-    const Values values = lowering_.lower(step);
+    const Values values = lowering_.lower(step, assignment.ranks);
     // What can be checked of a placed step that only some ranks take depends on which steps made its operands.
     const bool is_for_some = assignment.count > 1 || assignment.ranks != run_.engine().world().everyone();
     if (is_merged_ && is_for_some && std::ranges::any_of(values, &ValueData::is_placed))

@@ -7,7 +7,10 @@
 namespace shardsim::internal {
 
 void ProgramLowering::declare(const std::string& name, const Value& value) {
+  const Ranks all = code_.ranks;
+  const OnRanks holders(code_, holders_of(value));
   names_.bind(name, value);
+  outsiders_.note(name, all, code_.ranks);
   if (!value->requires_grad) return;
   leaves_.push_back(value);
   leaf_names_.push_back(name);
@@ -20,11 +23,18 @@ void ProgramLowering::cut_history() {
 
 void ProgramLowering::renew_leaf(size_t number) {
   const std::string& name = leaf_names_[number];
+  const OnRanks holders(code_, code_.world.minus(code_.ranks, outsiders_.of(name)));
   leaves_[number] = Lowering::leaf(read(Operand{name}), true);
   names_.bind(name, leaves_[number]);
 }
 
+Ranks ProgramLowering::holders_of(const Value& value) const {
+  if (!value->is_placed() || value->spec().mesh().covers_world()) return code_.ranks;
+  return code_.world.overlap(code_.ranks, code_.world.ranks_of(value->spec().mesh()));
+}
+
 void ProgramLowering::bind(const std::string& name, const Value& value) {
+  const OnRanks holders(code_, holders_of(value));
   names_.bind(name, value);
   on_named_(value);
 }
@@ -42,6 +52,17 @@ Value ProgramLowering::read(const Operand& operand) {
   return operand.origin.blame([&] { return names_.read(name); });
 }
 
+Value ProgramLowering::read_from_any_mesh(const Operand& operand) {
+  World& world = code_.world;
+  if (names_.holders(operand.name) != code_.ranks) {
+    const OnRanks all(code_, world.everyone());
+    const OnRanks holders(code_, names_.holders(operand.name));
+    const Value value = code_.ranks->empty() ? nullptr : read(operand);
+    if (value && value->is_placed() && world.ranks_of(value->spec().mesh()) == code_.ranks) return value;
+  }
+  return read(operand);
+}
+
 Values ProgramLowering::read(const std::vector<Operand>& operands) {
   Values values;
   values.reserve(operands.size());
@@ -49,7 +70,21 @@ Values ProgramLowering::read(const std::vector<Operand>& operands) {
   return values;
 }
 
-Values ProgramLowering::lower(const Step& step) {
+Values ProgramLowering::lower(const Step& step, Ranks asked) {
+  Values results = lower_on_takers(step);
+  for (size_t i = 0; i < step.outputs.size(); ++i) {
+    const Ranks holders = i < results.size() ? holders_of(results[i]) : code_.ranks;
+    outsiders_.note(step.outputs[i], asked, holders);
+    if (std::holds_alternative<operation::Leaf>(step.operation))
+      outsiders_.note(step.outputs[i] + ".grad", asked, holders);
+    if (holders == asked) continue;
+    const OnRanks left_out(code_, code_.world.minus(asked, holders));
+    names_.forget(step.outputs[i]);
+  }
+  return results;
+}
+
+Values ProgramLowering::lower_on_takers(const Step& step) {
   const std::string first_output = step.outputs.empty() ? "" : step.outputs[0];
   const Operation& operation = step.operation;
   if (const auto* end = std::get_if<operation::MessageEnd>(&operation); end != nullptr && !end->blocks) {
@@ -71,6 +106,8 @@ Values ProgramLowering::lower(const Step& step) {
     results = {lowering_.local_leaf(read(step.operands[0]))};
     local_leaves_.bind(first_output, results[0]);
     names_.forget(first_output + ".grad");
+  } else if (std::holds_alternative<operation::Redistribute>(operation)) {
+    results = steps_.lower(operation, {read_from_any_mesh(step.operands[0])}, first_output);
   } else {
     results = steps_.lower(operation, read(step.operands), first_output);
   }
@@ -121,10 +158,12 @@ void ProgramLowering::backward(const Step& step, bool accumulates) {
     return read(step.operands);
   }();
   left_gradients_unchecked_ = false;
+  const Ranks takers = code_.ranks;
   for (const auto& [leaf, gradient] :
        lowering_.backward(operands[0], operands.size() > 1 ? operands[1] : nullptr, leaves_)) {
-    const OnRanks owners(code_, leaf->is_placed() ? code_.ranks : local_leaves_.holders(leaf->name, leaf));
+    const OnRanks owners(code_, leaf->is_placed() ? holders_of(leaf) : local_leaves_.holders(leaf->name, leaf));
     if (code_.ranks->empty()) continue;
+    outsiders_.note(gradient->name, leaf->is_placed() ? takers : code_.ranks, code_.ranks);
     left_gradients_unchecked_ = left_gradients_unchecked_ || !leaf->is_placed() || !operands[0]->is_placed();
     store_gradient(std::string(gradient->name), gradient, accumulates);
   }

@@ -4,6 +4,7 @@
 
 #include "sim/runtime/held_messages.hpp"
 #include "sim/runtime/names.hpp"
+#include "sim/runtime/outsiders.hpp"
 #include "sim/runtime/step_lowering.hpp"
 
 namespace shardsim::internal {
@@ -19,7 +20,8 @@ class ProgramLowering {
         on_named_(std::move(on_named)),
         names_(code, lowering),
         local_leaves_(code, lowering),
-        held_(code.world) {}
+        held_(code.world),
+        outsiders_(code.world) {}
 
   void declare(const std::string& name, const Value& value);
   /// Ends an iteration: no gradient passes back into it. Each of `leaves` must then be renewed.
@@ -28,8 +30,9 @@ class ProgramLowering {
   /// This iteration's tensors that require a gradient, in the order of their declaration.
   const Values& leaves() const { return leaves_; }
 
-  /// Gives the step's results, or the tensors that it checks.
-  Values lower(const Step& step);
+  /// Gives the step's results, or the tensors that it checks. It is written for the ranks `asked`, and the current ones
+  /// are its takers among those.
+  Values lower(const Step& step, Ranks asked);
   /// Whether the last backward gave gradients that nothing has compared.
   bool left_gradients_unchecked() const { return left_gradients_unchecked_; }
   /// The place among `leaves` of the one that was declared under this name. Throws InputError if there is none.
@@ -37,10 +40,16 @@ class ProgramLowering {
 
   /// Throws InputError if some rank has no such tensor, and Fault if it is still on its way.
   Value read(const Operand& operand);
+  /// The same, but a placed tensor may also be on a mesh that leaves out some of the current ranks.
+  Value read_from_any_mesh(const Operand& operand);
   const Names& names() const { return names_; }
+  const Outsiders& outsiders() const { return outsiders_; }
 
  private:
   Values read(const std::vector<Operand>& operands);
+  Values lower_on_takers(const Step& step);
+  /// Of the current ranks, those that the value's mesh has.
+  Ranks holders_of(const Value& value) const;
   Values wait(const Step& step);
   /// False if nothing is held under the name.
   bool wait_for(const std::string& name);
@@ -56,6 +65,7 @@ class ProgramLowering {
   /// Each name's latest `leaf` step, even if the name has since gone to another tensor. Only that sets NAME.grad.
   Names local_leaves_;
   HeldMessages held_;
+  Outsiders outsiders_;
   Values leaves_;
   std::vector<std::string> leaf_names_;
   bool left_gradients_unchecked_ = false;

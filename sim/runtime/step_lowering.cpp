@@ -104,7 +104,10 @@ Values StepLowering::apply(const operation::ForEach& each, const Values& operand
 }
 
 Values StepLowering::apply(const operation::Redistribute& move, const Values& operands) {
-  return {lowering_.redistribute(operands[0], placements_on(operands[0]->spec().mesh(), move.placements))};
+  const Mesh& mesh = move.to_mesh ? *move.to_mesh : operands[0]->spec().mesh();
+  const Placements placements = placements_on(mesh, move.placements);
+  return {move.to_mesh ? lowering_.hand_over(operands[0], mesh, placements)
+                       : lowering_.redistribute(operands[0], placements)};
 }
 
 Values StepLowering::apply(const operation::ToLocal& crossing, const Values& operands) {

@@ -104,8 +104,8 @@ Values call_and_differentiate(CheckedRun& run, const rules::RuleProblem& problem
   const auto apply = [&](const char* name, const Value& x) {
     return run.lowering().call(builtin(name), {x}, builtin(name).bind({}, 1))[0];
   };
-  for (const Value& gradient : run.lowering().backward(apply("sum", apply("tanh", results[0])), leaves))
-    results.push_back(gradient);
+  for (const LeafGradient& found : run.lowering().backward(apply("sum", apply("tanh", results[0])), nullptr, leaves))
+    results.push_back(found.gradient);
   return results;
 }
 

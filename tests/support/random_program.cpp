@@ -28,6 +28,17 @@ void add_redistribution(Builder& b) {
   b.results.push_back(b.redistribute(x, b.placements(x.value.ndim(), x.dtype(), true)));
 }
 
+void add_visit_to_other_mesh(Builder& b) {
+  const Variable x = b.any(1, true);
+  Variable result = b.evaluate({"tanh", {x}})[0];
+  const JsonMembers there{{"to_mesh", R"("side")"},
+                          {"placements", json_quote(b.random.pick(std::array{"R", "S(0)", "S(-1)", "P(sum)"}))}};
+  const JsonMembers back{{"to_mesh", b.main_mesh()},
+                         {"placements", placements_json(b.placements(x.value.ndim(), x.dtype(), true))}};
+  result.name = b.step("redistribute", {b.step("tanh", {b.step("redistribute", {x.name}, there)})}, back);
+  b.results.push_back(result);
+}
+
 void add_local_op(Builder& b) {
   const Variable x = b.any(0, true);
   Variable result = b.evaluate({"tanh", {x}})[0];
@@ -159,10 +170,10 @@ RandomProgram random_program(uint64_t seed, bool has_fault) {
   using namespace generated;
   Builder b(seed, has_fault ? 2 : 1);
   for (int64_t left = b.random.between(2, 8); left > 0;) {
-    const auto add_other = b.random.pick(std::array{add_redistribution, add_redistribution, add_local_op,
-                                                    add_sum_by_hand, add_data_parallel, add_collective, add_collective,
-                                                    add_unshard, add_foreach, add_mask, add_mask, add_random_op,
-                                                    add_pattern, add_pattern, add_pattern, add_pattern, add_pattern});
+    const auto add_other = b.random.pick(
+        std::array{add_redistribution, add_redistribution, add_visit_to_other_mesh, add_local_op, add_sum_by_hand,
+                   add_data_parallel, add_collective, add_collective, add_unshard, add_foreach, add_mask, add_mask,
+                   add_random_op, add_pattern, add_pattern, add_pattern, add_pattern, add_pattern});
     try {
       const size_t first = b.step_count();
       const auto add = b.random.one_in(3) ? add_other : add_op;

@@ -51,6 +51,7 @@ Builder::Builder(uint64_t seed, int64_t least_ranks)
       has_wide_scales_(random.one_in(2)) {
   const int64_t ndim = random.between(1, 3);
   for (int dim = 0; dim < ndim; ++dim) mesh_shape.push_back(random.between(dim == 0 ? least_ranks : 1, 6 - ndim));
+  if (random.one_in(4)) spare_ranks = random.between(1, 3);
 }
 
 int64_t Builder::size() { return random.one_in(60) ? 0 : random.pick(std::array{1, 2, 3, 4, 4, 5, 6, 6, 7, 8, 12}); }
@@ -111,11 +112,11 @@ Variable Builder::given(const Tensor& values, const Placements& placed, bool req
   Variable variable{fresh_name(), values, requires_grad};
   std::vector<std::string> data(values.numel());
   for (int64_t i = 0; i < values.numel(); ++i) data[i] = json_scalar(values.at(i));
-  tensors_.emplace_back(variable.name, json_object({{"shape", to_string(values.shape())},
-                                                    {"dtype", json_quote(name_of(values.dtype()))},
-                                                    {"placements", placements_json(placed)},
-                                                    {"requires_grad", json_scalar(variable.requires_grad)},
-                                                    {"data", json_array(data)}}));
+  tensors_.emplace_back(variable.name, json_object(on_main_mesh({{"shape", to_string(values.shape())},
+                                                                 {"dtype", json_quote(name_of(values.dtype()))},
+                                                                 {"placements", placements_json(placed)},
+                                                                 {"requires_grad", json_scalar(variable.requires_grad)},
+                                                                 {"data", json_array(data)}})));
   return variable;
 }
 
@@ -168,8 +169,10 @@ Variable Builder::redistribute(const Variable& x, const Placements& placements) 
 std::string Builder::step(std::string_view op, const std::vector<std::string>& inputs, const JsonMembers& args,
                           const JsonMembers& more) {
   std::string name = fresh_name();
-  JsonMembers members{
-      {"op", json_quote(op)}, {"in", json_strings(inputs)}, {"args", json_object(args)}, {"out", json_quote(name)}};
+  JsonMembers members{{"op", json_quote(op)},
+                      {"in", json_strings(inputs)},
+                      {"args", json_object(op == "from_local" ? on_main_mesh(args) : args)},
+                      {"out", json_quote(name)}};
   members.insert(members.end(), more.begin(), more.end());
   add_step(members);
   return name;
@@ -181,15 +184,34 @@ void Builder::recompute_from(size_t first) {
   add_step({{"recompute", "true"}, {"steps", json_array(block)}});
 }
 
-std::string Builder::json() {
-  std::vector<int64_t> ranks(product(mesh_shape));
+JsonMembers Builder::on_main_mesh(JsonMembers members) const {
+  if (spare_ranks > 0) members.emplace_back("mesh", main_mesh());
+  return members;
+}
+
+std::string Builder::shuffled_ranks(int64_t count) {
+  std::vector<int64_t> ranks(product(mesh_shape) + spare_ranks);
   std::iota(ranks.begin(), ranks.end(), 0);
   for (int64_t i = 1; i < std::ssize(ranks); ++i) std::swap(ranks[i], ranks[random.below(i + 1)]);
-  return fmt::format(R"({{"mesh": {{"shape": {}, "ranks": [{}]}},
+  return fmt::format("[{}]", fmt::join(std::span(ranks).first(count), ", "));
+}
+
+std::string Builder::json() {
+  const int64_t world = product(mesh_shape) + spare_ranks;
+  const int64_t side = random.between(1, world);
+  const std::string main =
+      json_object({{"shape", to_string(mesh_shape)}, {"ranks", shuffled_ranks(product(mesh_shape))}});
+  JsonMembers meshes{
+      {"side",
+       json_object({{"shape", to_string(Dims{side})}, {"names", R"(["side"])"}, {"ranks", shuffled_ranks(side)}})}};
+  if (spare_ranks > 0) meshes.emplace_back("main", main);
+  const std::string root = json_object({{"shape", to_string(Dims{world})}, {"names", R"(["world"])"}});
+  return fmt::format(R"({{"mesh": {}, "meshes": {},
 "tensors": {},
 "steps": [
 {}]}})",
-                     to_string(mesh_shape), fmt::join(ranks, ", "), json_object(tensors_), fmt::join(steps_, ",\n"));
+                     spare_ranks > 0 ? root : main, json_object(meshes), json_object(tensors_),
+                     fmt::join(steps_, ",\n"));
 }
 
 }  // namespace shardsim::internal::generated

@@ -74,16 +74,23 @@ class Builder {
   void recompute_from(size_t first);
   std::string fresh_name() { return "t" + std::to_string(names_++); }
 
+  /// What a "to_mesh" calls the mesh of the program's tensors. There is also one named "side", of one dimension.
+  std::string main_mesh() const { return spare_ranks > 0 ? R"("main")" : "null"; }
   std::string json();
 
   Random random;
   Dims mesh_shape;
+  /// How many of the root's ranks that mesh leaves out.
+  int64_t spare_ranks = 0;
   /// What later steps may use.
   Variables results;
   /// Results of random ops, which only the loss may use. Their `value` has only the right shape and dtype.
   Variables drawn;
 
  private:
+  JsonMembers on_main_mesh(JsonMembers members) const;
+  std::string shuffled_ranks(int64_t count);
+
   DType usual_dtype_;
   bool has_wide_scales_;
   JsonMembers tensors_;

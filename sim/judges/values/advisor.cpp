@@ -29,6 +29,7 @@ void Advisor::moved(const Value& from, const Value& to, double bytes) {
   next_.moved(from, to, bytes);
   const Spec& source = from->spec();
   const Spec& target = to->spec();
+  if (!(source.mesh() == target.mesh())) return;
   const auto earlier = moves_.find(from);
   for (int dim = 0; dim < source.mesh().ndim(); ++dim) {
     if (source.mesh().shape()[dim] == 1) continue;

@@ -18,6 +18,17 @@ std::string heading(const Recorded& call, const Value& output) {
   return fmt::format("{}, run as {}: ", call.op->name, to_string(rule));
 }
 
+/// The ranks on which a move can be checked. Those of a class see the same on both sides.
+const Partition* classes_of_move(World& world, const Observed& before, const Observed& after, Ranks ranks) {
+  const Spec& target = after.value->spec();
+  if (!(before.value->spec().mesh() == target.mesh()))
+    return before.classes()->count() > 0 ? after.classes() : world.nobody();
+  const Groups& copies = copies_of(world, target);
+  const bool is_whole = world.whole_groups(ranks, copies) == ranks;
+  const Partition* classes = world.overlap(before.classes(), is_whole ? ranks : world.overlap(ranks, copies.partition));
+  return is_whole || !target.layout().pending().empty() ? world.overlap(classes, after.classes()) : classes;
+}
+
 }  // namespace
 
 void Checker::observe(Values values, bool needs_reference, Look look) {
@@ -261,21 +272,20 @@ void Checker::moved(const Value& from, const Value& to, double /*bytes*/) {
     const Observed& after = values[1];
     const Spec& source = before.value->spec();
     const Spec& target = after.value->spec();
-    const Groups& copies = copies_of(world, source);
-    const bool is_whole = world.whole_groups(ranks, copies) == ranks;
-    const Partition* classes =
-        world.overlap(before.classes(), is_whole ? ranks : world.overlap(ranks, copies.partition));
-    if (is_whole || !target.layout().pending().empty()) classes = world.overlap(classes, after.classes());
-    note_unchecked(ranks, classes, place);
+    const bool changes_mesh = !(source.mesh() == target.mesh());
+    const Partition* classes = classes_of_move(world, before, after, ranks);
+    note_unchecked(world.overlap(ranks, after.value->ranks), classes, place);
 
+    // Between meshes, the source's copies count as replicas.
+    const auto before_on = [&](int rank) { return before.on(changes_mesh ? before.classes()->low() : rank); };
     std::optional<Mismatch> mismatch =
-        judge_replicas({place}, after, [&](int rank) { return classes->has(rank) ? before.on(rank).value : Tensor{}; });
+        judge_replicas({place}, after, [&](int rank) { return classes->has(rank) ? before_on(rank).value : Tensor{}; });
     const int64_t terms = source.mesh().group_size(source.layout().pending());
     const bool to_norm =
         std::ranges::any_of(target.placements(), [](const Placement& one) { return one.is_partial(Reduction::Norm); });
     for (const int rank : classes->first_rank) {
       if (mismatch) break;
-      const Whole wanted = before.on(rank);
+      const Whole wanted = before_on(rank);
       const auto errors = [&] {
         return wanted.spread.defined() ? wanted.spread * rounding_tolerance(source.dtype(), terms, {}).relative
                                        : Tensor{};

@@ -89,10 +89,10 @@ void ExpectationCheck::prepare(const StepTaken& taken) {
   for (const Expectation& item : expect->items) {
     if (item.gradient) {
       const OnRanks all(code_, code_.world.everyone());
-      loss_of_[item.gradient->of.name] = program_.read(item.gradient->of);
+      loss_of_[item.gradient->of.name] = program_.read_from_any_mesh(item.gradient->of);
     }
     if (!item.equals || !program_.names().has(item.equals->name)) continue;
-    checker_.set_expected_result(earlier_[item.equals->name] = program_.read(*item.equals));
+    checker_.set_expected_result(earlier_[item.equals->name] = program_.read_from_any_mesh(*item.equals));
   }
   first_instruction_ = code_.instructions.size();
 }
@@ -135,6 +135,9 @@ expect them of the step that makes the tensor)");
   for (size_t i = 0; i < count; ++i) {
     const Expectation& item = expect.items[expect.is_by_result ? i : 0];
     if (!values.empty()) {
+      const Ranks outsiders = program_.outsiders().of(values[i]->name);
+      check_nothing_is_expected_of(outsiders, item, values[i]->name);
+      const OnRanks holders(code_, code_.world.minus(code_.ranks, outsiders));
       add_for(item, values[i]);
       if (item.as_one_rank) check_against_twin(checker_, twin_, taken_, i, values[i], TwinRole::Expected);
     } else if (item != Expectation{.calls = item.calls}) {
@@ -144,9 +147,23 @@ expect them of the step that makes the tensor)");
   }
 }
 
+void ExpectationCheck::check_nothing_is_expected_of(Ranks outsiders, const Expectation& expect,
+                                                    const std::string& name) {
+  if (expect.shards.empty() && expect.local_shapes.empty()) return;
+  for (const int rank : outsiders->ranks()) {
+    if ((!expect.shards.empty() && !expect.shards[rank].values.empty()) ||
+        (!expect.local_shapes.empty() && product(expect.local_shapes[rank]) > 0)) {
+      return fail(name, fmt::format("expected a shard on rank {}, which is outside the mesh and holds nothing", rank));
+    }
+  }
+}
+
 void ExpectationCheck::check_calls(const CallCounts& wanted) {
+  const Step& step = *taken_.step;
+  const bool is_backward = std::holds_alternative<operation::Backward>(step.operation);
+  const Ranks bystanders = is_backward ? program_.outsiders().of(step.operands[0].name) : code_.world.nobody();
   const std::span<const Instruction> instructions = std::span(code_.instructions).subspan(first_instruction_);
-  const Partition* classes = code_.ranks;
+  const Partition* classes = code_.world.overlap(code_.ranks, code_.world.overlay(bystanders, code_.ranks));
   for (const Instruction& instruction : instructions) {
     classes = code_.world.overlap(classes, code_.world.overlay(instruction.ranks, code_.ranks));
   }
@@ -158,7 +175,7 @@ void ExpectationCheck::check_calls(const CallCounts& wanted) {
       if (collective != nullptr && collective->communicates()) ++made[std::string(name_of(collective->kind))];
       if (const auto* post = instruction.as<Post>()) ++made[post->message->is_send ? "send" : "recv"];
     }
-    if (made == wanted) continue;
+    if (made == wanted || (made.empty() && bystanders->has(rank))) continue;
     return fail("",
                 fmt::format("expected {}, but rank {} calls {}", describe_calls(wanted), rank, describe_calls(made)));
   }
@@ -209,7 +226,7 @@ void ExpectationCheck::add_for(const Expectation& expect, const Value& value) {
   }
   if (expect.equals) {
     const auto earlier = earlier_.find(expect.equals->name);
-    const Value other = earlier != earlier_.end() ? earlier->second : program_.read(*expect.equals);
+    const Value other = earlier != earlier_.end() ? earlier->second : program_.read_from_any_mesh(*expect.equals);
     if (other == value) expect.equals->origin.fail("a tensor always equals itself; name another");
     compare_whole(value, other, {});
   }
@@ -231,17 +248,19 @@ void ExpectationCheck::compare_gradient(const Expectation::Gradient& gradient, c
 void ExpectationCheck::compare_whole(const Value& value, const Value& other, const Tensor& data) {
   const Basis basis = other && !flow_.equals_recorded(taken_.position) ? Basis::SameInputs : Basis::Recorded;
   const std::string source = other ? other->name + " has" : "expected";
-  auto look = [yardstick = Yardstick{checker_, tolerance_}, basis, source, data, name = value->name](
-                  const std::vector<Observed>& seen, Checker::Place place, Ranks ranks) {
+  const bool is_elsewhere = other && !code_.world.covers(other->ranks, code_.ranks);
+  auto look = [yardstick = Yardstick{checker_, tolerance_}, basis, source, data, is_elsewhere, name = value->name,
+               ranks = code_.ranks](const std::vector<Observed>& seen, Checker::Place place, Ranks /*with_others*/) {
     Checker& checker = yardstick.checker;
     World& world = checker.world();
-    const Partition* classes = ranks;
-    for (const Observed& each : seen) classes = world.overlap(classes, each.classes());
+    const Partition* others = seen.back().classes();
+    const Partition* classes = world.overlap(ranks, seen[0].classes());
+    if (!is_elsewhere || others->count() == 0) classes = world.overlap(classes, others);
     checker.note_unchecked(ranks, classes, place);
     for (const int rank : classes->first_rank) {
       const Whole whole = seen[0].on(rank);
       const Tensor& got = whole.value;
-      const Tensor wanted = seen.size() > 1 ? seen[1].on(rank).value : data;
+      const Tensor wanted = seen.size() > 1 ? seen[1].on(is_elsewhere ? others->low() : rank).value : data;
       std::string message;
       if (!(got.shape() == wanted.shape())) {
         message = fmt::format("its shape on rank {} is {}, but {} {}", rank, to_string(got.shape()), source,
@@ -255,6 +274,7 @@ void ExpectationCheck::compare_whole(const Value& value, const Value& other, con
       if (!message.empty()) return checker.log().fail(place, FailureKind::Expectation, message, false, name);
     }
   };
+  const OnRanks both(code_, is_elsewhere ? code_.world.unite(code_.ranks, other->ranks) : code_.ranks);
   checker_.observe(other ? Values{value, other} : Values{value}, false, std::move(look));
 }
 

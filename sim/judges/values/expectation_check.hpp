@@ -40,6 +40,7 @@ class ExpectationCheck {
 
   void add_stated(const Expectations& expect, const Values& values);
   void add_for(const Expectation& expect, const Value& value);
+  void check_nothing_is_expected_of(Ranks outsiders, const Expectation& expect, const std::string& name);
   void check_calls(const CallCounts& wanted);
   void check_shapes(const Expectation& expect, const Value& value);
   void compare_whole(const Value& value, const Value& other, const Tensor& data);

@@ -78,7 +78,8 @@ void Checker::expect_gradient(const Value& value, const std::shared_ptr<Gradient
   const Spec& spec = by.sharded->spec();
   for (const int rank : value->is_placed() ? std::vector{0} : code_.ranks->ranks()) {
     const Dims& shape = value->is_placed() ? value->spec().shape() : value->local->shape_on(rank);
-    if (shape == spec.shape() || (!value->is_placed() && shape == spec.local_shape(rank))) continue;
+    if (shape == spec.shape() || (!value->is_placed() && spec.mesh().has(rank) && shape == spec.local_shape(rank)))
+      continue;
     const std::string where = value->is_placed() ? "" : fmt::format(" on rank {}", rank);
     return log_.fail(log_.next_place(), FailureKind::GradientMismatch,
                      fmt::format("{}its shape{} is {}, and that of {} is {}", heading, where, to_string(shape),
@@ -108,7 +109,7 @@ Question Checker::true_gradient(GradientReference& reference, size_t leaf, int r
   const Mesh& mesh = truth.leaves[leaf].sharded->spec().mesh();
   const int copies = mesh.copies();
   int scale = 1;
-  if (copies != truth.loss_copies && ranks == world.everyone() && got.defined() &&
+  if (copies != truth.loss_copies && world.covers(ranks, world.ranks_of(mesh)) && got.defined() &&
       got.shape() == question.wanted.shape()) {
     const Tensor tied = sum_of_copies(world, mesh, reference.gradient(leaf)) / Scalar(truth.loss_copies);
     if (is_nearer(comparer_.on_host(got), comparer_.on_host(tied), comparer_.on_host(question.wanted))) {
