@@ -239,6 +239,12 @@ def own_number_in_a_placed_op(mesh):
 
 
 @case("refused", needs_processes=True)
+def placed_op_of_one_rank(mesh):
+    w = placed(mesh)
+    return lambda: w + 1 if mesh.get_rank() == 0 else w
+
+
+@case("weak", needs_processes=True)
 def ops_of_one_rank(mesh):
     w, extra = placed(mesh), torch.ones(2, 4)
     return lambda: w.to_local() + extra if mesh.get_rank() == 0 else w.to_local()

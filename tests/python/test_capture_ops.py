@@ -33,6 +33,17 @@ def grouped(x, w):
     return torch._grouped_mm(x.repeat(2, 2)[:, :8], w.repeat(6, 2)[:, :8].reshape(3, 8, 8), offsets.clamp(max=8))
 
 
+def scaled_product(x, w):
+    a, b = (one.detach().to(torch.float8_e4m3fn) for one in (x, w))
+    return torch._scaled_mm(a, b.t(), torch.tensor(2.0), torch.tensor(0.25), out_dtype=torch.float32)
+
+
+def row_masked_whole(x, w):
+    is_seen = torch.ones(4, 4, dtype=torch.bool).tril(-1)
+    fused = F.scaled_dot_product_attention(x[None, None], w[None, None], w[None, None], is_seen)
+    return fused, F.scaled_dot_product_attention(x, w, w, is_seen)
+
+
 #: On two [4, 6] tensors. DTensor has rules for these.
 PLACED_CALLS = {
     "narrow": lambda x, w: x.narrow(1, 1, 3),
@@ -48,19 +59,26 @@ PLACED_CALLS = {
     "outer": lambda x, w: torch.outer(x[:, 0], w[0]),
     "logit_loss": lambda x, w: F.binary_cross_entropy_with_logits(x, w.detach().sigmoid()),
     "kl_div": lambda x, w: F.kl_div(x.log_softmax(1), w.softmax(1), reduction="batchmean"),
-    "smooth_l1_loss": lambda x, w: F.smooth_l1_loss(x, w, beta=0.7),
+    "smooth_l1_loss": lambda x, w: F.smooth_l1_loss(x, w, beta=0.7, reduction="sum"),
     "isnan": lambda x, w: (x.detach().sqrt().isnan(), x.detach().log().isfinite()),
     "nan_to_num": lambda x, w: (x + w.detach().log()).nan_to_num(1.5),
     "exp2_log2": lambda x, w: x.exp2().add(1).log2(),
     "log10_sinh": lambda x, w: x.sinh().abs().log10(),
     "bitwise": lambda x, w: ((labels(x, 99) & labels(w, 99)) ^ ~labels(w, 9) | 64, (x > 0) ^ (w > 0)),
-    "shifts": lambda x, w: (labels(x, 99) << 2, labels(x, 99).bitwise_right_shift(labels(w, 3))),
+    "shifts": lambda x, w: labels(x, 99).bitwise_left_shift(2).bitwise_right_shift(labels(w, 3)),
     "small_integers": lambda x, w: (x * 40).to(torch.int8) * labels(w, 256).to(torch.uint8) + 7,
+    "in_place": lambda x, w: (x.abs().add_(1).log2_().clamp_(max=1).clone().exp2_(), labels(x, 99).bitwise_xor_(5)),
+    "einsum_diagonal": lambda x, w: torch.einsum("ii->i", x @ w.t()),
+    "scaled_mm": scaled_product,
     "float8": lambda x, w: (x * 9).to(torch.float8_e4m3fn).float() * w.to(torch.float8_e5m2).t().t().float(),
 }
 
 PLAIN_CALLS = {
     **PLACED_CALLS,
+    "mean_loss": lambda x, w: F.smooth_l1_loss(x, w, beta=0.7),
+    "shift_operators": lambda x, w: labels(x, 99) << 2 >> labels(w, 3),
+    "diagonal": lambda x, w: x.view(2, 3, 4).diagonal(-1, 2, 1),
+    "row_masked_whole": row_masked_whole,
     "logsigmoid": lambda x, w: F.logsigmoid(x),
     "float8_result": lambda x, w: x.detach().repeat(2, 2).to(torch.float8_e4m3fn),
     "index_twice": lambda x, w: x.view(2, 3, 4)[:, labels(w[0], 3), labels(w[1], 4)],
@@ -129,6 +147,32 @@ def test_an_op_whose_shape_depends_on_data(name):
     with simulated((2,), ("tp",)) as mesh:
         x, w = operands(mesh, 4, [Replicate(), Replicate()])
         report = capture(lambda: with_gradients(SIZED_CALLS[name], x, w, lambda one: one.to_local())).replay()
+    assert report and report.scenarios[0].checks > 0, report.text
+
+
+@pytest.mark.parametrize(
+    ("name", "at"), [("mean_loss", "x.grad"), ("shift_operators", "result[0]")], ids=["backward", "shift"]
+)
+def test_a_fault_of_dtensors_own_is_found(name, at):
+    with simulated((2,), ("tp",)) as mesh:
+        x, w = operands(mesh, 4, [Shard(0), Replicate()])
+        failures = capture(lambda: with_gradients(PLAIN_CALLS[name], x, w)).replay().failures
+    assert [(one.kind, one.at) for one in failures[:1]] == [("expectation", at)]
+
+
+@pytest.mark.parametrize("name", ["conv", "group_norm"])
+def test_a_rank_with_an_empty_batch(name):
+    layer = {"conv": lambda x, w: F.conv1d(x, w.view(2, 2, 3)), "group_norm": lambda x, w: F.group_norm(x, 2, w[:, 0])}
+    with simulated((2,), ("dp",)) as mesh:
+        x = distribute_tensor(torch.randn(1, 2, 5), mesh, [Shard(0)]).requires_grad_()
+        w = distribute_tensor(torch.randn(2, 6), mesh, [Replicate()])
+        own_w = w.to_local().requires_grad_()
+
+        def step():
+            layer[name](x.to_local(), own_w).sin().sum().backward()
+            return x.grad, own_w.grad
+
+        report = capture(step).replay()
     assert report and report.scenarios[0].checks > 0, report.text
 
 

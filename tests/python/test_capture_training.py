@@ -2,7 +2,6 @@
 
 import copy
 import json
-import os
 
 import pytest
 import torch
@@ -11,13 +10,12 @@ import torch.distributed._functional_collectives as funcol
 import torch.nn.functional as F
 from test_capture import simulated
 from torch import nn
-from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry
 from torch.distributed.tensor._redistribute import redistribute_local_tensor
 
-import shardsim
-from shardsim.torch import capture
+from shardsim.torch import CaptureError, capture
+from shardsim.torch._private.groups import fake_world
 
 WIDTH, HIDDEN, EXPERTS, CHOSEN = 8, 16, 4, 2
 
@@ -134,29 +132,46 @@ def test_a_sum_over_a_new_group_is_no_replica():
         assert capture(step).replay().failures[0].kind == "replica_mismatch"
 
 
-def capture_groups_on_gloo(rank, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=3)
-    mesh = init_device_mesh("cpu", (3,))
-    group = [dist.new_group(ranks) for ranks in ([0, 2], [1])][rank % 2]
-    x = distribute_tensor(torch.arange(18.0).view(9, 2), mesh, [Shard(0)])
-
-    def step():
-        own = x.to_local()
-        total, sent, routed = own.clone(), own.clone(), torch.empty([6, 3, 0][rank], 2)
-        dist.all_reduce(total, group=group)
-        dist.broadcast(sent, 1)
-        dist.all_to_all_single(routed, own, [[2, 2, 2], [1, 1, 1], [0, 0, 0]][rank], [2, 1, 0])
-        return total, sent, routed, funcol.broadcast(own, 2, mesh) * 1
-
-    capture(step).save(folder / f"{rank}.json")
-    dist.destroy_process_group()
+def test_a_group_with_no_parallel_ones_needs_real_processes():
+    with fake_world(0, 4):
+        own, three = torch.ones(2), dist.new_group([0, 1, 2])
+        with pytest.raises(CaptureError, match=r"ranks \[0, 1, 2\].*real process group"):
+            capture(lambda: dist.all_reduce(own, group=three))
 
 
-def test_real_groups_of_unequal_sizes_and_uneven_splits(tmp_path):
-    torch.multiprocessing.spawn(capture_groups_on_gloo, (tmp_path,), nprocs=3)
-    report = shardsim.run(tmp_path / "0.json")
-    assert report and report.scenarios[0].checks >= 4, report.text
+def test_a_broadcast_along_the_outer_dimension_of_a_mesh_that_the_step_slices():
+    with simulated((2, 2), ("dp", "tp")) as mesh:
+        whole = torch.randn(4, 3)
+        x = distribute_tensor(whole, mesh, [Shard(0), Shard(0)])
+
+        def step():
+            own = x.to_local().clone()
+            dist.broadcast(own, group_src=1, group=mesh["dp"].get_group())
+            sent = funcol.broadcast(x.to_local(), 1, mesh["dp"])
+            return [DTensor.from_local(one, mesh, [Replicate(), Shard(0)]).full_tensor() for one in (own, sent)]
+
+        recorded = capture(step)
+        assert all(torch.equal(one, whole[2:]) for one in recorded.result)
+    report = recorded.replay(strict=True)
+    assert report, report.text
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda own: dist.reduce(own, 0), "reduce_.*launcher"),
+        (lambda own: dist.all_reduce(own, dist.ReduceOp.BOR), "bitwise_or"),
+    ],
+)
+def test_a_collective_that_scenarios_lack_is_named(call, words):
+    with fake_world(0, 2), pytest.raises(CaptureError, match=words):
+        capture(lambda: call(torch.ones(2, dtype=torch.int64)))
+
+
+def test_a_dtensor_whose_shards_belie_its_shape_fails():
+    with simulated((2,), ("tp",)) as mesh:
+        x = DTensor.from_local(torch.ones(3), mesh, [Replicate()], shape=(4,), stride=(1,))
+        assert capture(lambda: x).replay().failures[0].kind == "shape_mismatch"
 
 
 def cut_by_tp_first(whole, mesh):

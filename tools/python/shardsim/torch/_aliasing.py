@@ -68,6 +68,10 @@ class Aliasing:
             self._memories[key] = Memory([whole_storage(part) for part in own])
         return self._memories[key]
 
+    def _placing_of(self, tensor: DTensor) -> dict[str, Any]:
+        mesh = self._transcript.on_mesh(tensor.device_mesh)
+        return {"shape": list(tensor.shape), "placements": placements_of(tensor), **mesh}
+
     def _window(self, tensor: torch.Tensor) -> _Window:
         """A tensor that has been given other memory or another shape in place is a new window."""
         tensor = dtensors.unwrapped(tensor)
@@ -75,10 +79,7 @@ class Aliasing:
             {"offset": part.storage_offset(), "shape": list(part.shape), "strides": list(part.stride())}
             for part in dtensors.plain_parts(tensor)
         ]
-        placing = None
-        if isinstance(tensor, DTensor):
-            mesh = self._transcript.meshes.key_of(tensor.device_mesh)
-            placing = {"placements": placements_of(tensor), "shape": list(tensor.shape), **mesh}
+        placing = self._placing_of(tensor) if isinstance(tensor, DTensor) else None
         memory, known = self.memory_of(tensor), self._windows.get(id(tensor))
         if known is None or (known.memory, known.geometry, known.placing) != (memory, geometry, placing):
             known = self._windows[id(tensor)] = _Window(tensor, memory, geometry, placing)
@@ -161,8 +162,12 @@ class Aliasing:
         """A value with the data that PyTorch has now."""
         if not isinstance(tensor, DTensor):
             return self._own_values(dtensors.plain_parts(dtensors.waited_for(tensor)), is_from_numbers)
-        declaration = {"shape": list(tensor.shape), "dtype": dtype_name(tensor.dtype)}
-        declaration.update(placements=placements_of(tensor), **self._transcript.meshes.key_of(tensor.device_mesh))
+        placing = self._placing_of(tensor)
+        if not dtensors.fits_its_shape(tensor):
+            # No tensor can be declared so, and a `from_local` says what is wrong.
+            shards = self._own_values(dtensors.plain_parts(tensor), is_from_numbers)
+            return self._transcript.step("from_local", [shards], placing, is_placed=True)
+        declaration = {**placing, "dtype": dtype_name(tensor.dtype)}
         value = self._transcript.step(PLACED_VALUE, [], declaration, is_placed=True)
         if self._has_real_values:
             self._transcript.placed_copies[value] = dtensors.placed_copy(tensor)

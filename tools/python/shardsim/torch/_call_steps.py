@@ -57,7 +57,7 @@ class CallSteps:
                 fragments, values, lambda own: step(OWN_VALUES, [], *({"value": one} for one in own)), False
             )
 
-        mesh = self._transcript.meshes.key_of(placed.device_mesh)
+        mesh = self._transcript.on_mesh(placed.device_mesh)
         values = [
             value if isinstance(operand, DTensor) else step("from_local", [value], mesh)
             for operand, value in zip(operands, values, strict=True)

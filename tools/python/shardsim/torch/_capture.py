@@ -85,7 +85,7 @@ def capture(step_fn: Callable[[], Any], *, tolerance: dict[str, float] | None = 
     transcript.source = user_line()
     recorder.leave_behind(names.look_into(step_fn))
     returned = list(_returned_tensors(result, names))
-    for label, tensor in returned:
+    for label, tensor in (pair for pair in returned if not dtensors.is_elsewhere(pair[1])):
         names.suggest(tensor, label)
         ours = recorder.use(tensor)
         if has_real_values:

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 
 from ._private import dtensors
-from ._private.collectives import group_of, reduction_of
+from ._private.collectives import REDUCTIONS, group_of, reduction_of
 from ._private.fragments import CaptureError, tensors_in
-from ._private.schemas import op_name
-from ._transcript import OWN_VALUES, Transcript
+from ._private.schemas import is_same_value, op_name
+from ._transcript import COLLECTIVES, OWN_VALUES, Transcript
 
 _COLLECTIVES = {
     **dict.fromkeys(("all_reduce", "all_reduce_", "allreduce_"), "all_reduce"),
@@ -21,20 +21,22 @@ _NAMESPACES = ("c10d", "_c10d_functional", "_c10d_functional_autograd")
 
 
 def is_collective(func: Any) -> bool:
-    return func.namespace in _NAMESPACES and op_name(func) in _COLLECTIVES
+    return func.namespace in _NAMESPACES and not is_same_value(func)
 
 
-def _arguments_by_rank(transcript: Transcript, op: str, arguments: dict[str, Any]) -> list[dict[str, Any]]:
-    """A group that is not the root's is known by its members, until every rank has said which it is in."""
-    group = group_of(arguments)
-    args: dict[str, Any] = {}
-    if "reduce_op" in arguments:
-        args["reduce_op"] = reduction_of(arguments)
-    if op == "broadcast":
-        args["src"] = arguments.get("root_rank", arguments.get("src"))
-    if dim := transcript.meshes.dim_of_group(group):
-        return [{"mesh_dim": dim, **args}]
+def arguments_by_rank(group: Any, **args: Any) -> list[dict[str, Any]]:
+    """A group is known by its members, until every rank has said which it is in."""
     return [{"members": members, **args} for members in dtensors.members_by_rank(group)]
+
+
+def _options(op: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    if op == "broadcast":
+        return {"src": arguments.get("root_rank", arguments.get("src"))}
+    if "reduce_op" not in arguments:
+        return {}
+    if (reduction := reduction_of(arguments)) not in REDUCTIONS:
+        raise CaptureError(f"cannot capture {op} by {reduction}, which scenarios do not have")
+    return {"reduce_op": reduction}
 
 
 def _split_sizes(transcript: Transcript, arguments: dict[str, Any]) -> list[str]:
@@ -54,7 +56,11 @@ def write_collective(
     transcript: Transcript, func: Any, arguments: dict[str, Any], values: list[str], outputs: list[torch.Tensor]
 ) -> list[str]:
     """`values` are those of all the call's tensors, of which the buffers that it fills come first."""
-    op = _COLLECTIVES[op_name(func)]
+    if (op := _COLLECTIVES.get(op_name(func))) is None:
+        raise CaptureError(
+            f"cannot capture {func}: of a program's own calls, a capture takes only {', '.join(COLLECTIVES)}, each of "
+            "one tensor; the launcher takes any"
+        )
     fills_buffers = func.namespace == "c10d" and op not in ("all_reduce", "broadcast")
     if len(values) != 1 + (len(outputs) if fills_buffers else 0):
         raise CaptureError(f"cannot capture {func} of several tensors at once")
@@ -63,7 +69,7 @@ def write_collective(
     if is_listed or (op == "all_gather" and operand.ndim == 0):
         given = transcript.step("unsqueeze", [given], {"dim": 0})
     sizes = _split_sizes(transcript, arguments)
-    result = transcript.step(op, [given, *sizes], *_arguments_by_rank(transcript, op, arguments))
+    result = transcript.step(op, [given, *sizes], *arguments_by_rank(group_of(arguments), **_options(op, arguments)))
     if is_listed:
         return [transcript.step("select", [result], {"dim": 0, "index": index}) for index in range(len(outputs))]
     if fills_buffers:

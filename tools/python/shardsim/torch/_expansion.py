@@ -4,14 +4,28 @@ import math
 from typing import Any
 
 import torch
+import torch.distributed as dist
 
+from ._merging import merge_ranks
+from ._meshes import Meshes
 from ._names import Names
 from ._private import dtensors
 from ._private.fragments import CaptureError
 from ._private.memory import positions_of
 from ._scenario import ScenarioWriter
 from ._tensors import dtype_name
-from ._transcript import COLLECTIVES, CONSTANT, OWN_VALUES, PATCH, PLACED_VALUE, SHAPING, WINDOW, Step, Transcript, all_same
+from ._transcript import (
+    COLLECTIVES,
+    CONSTANT,
+    OWN_VALUES,
+    PATCH,
+    PLACED_VALUE,
+    SHAPING,
+    WINDOW,
+    Step,
+    Transcript,
+    all_same,
+)
 
 _OWN_NUMBER = "each rank has a number of its own here, which was read from PyTorch and not computed"
 
@@ -52,10 +66,14 @@ class _Expansion:
         self._transcript = transcript
         self._writer = writer
         self._source: dict[str, Any] = {}
+        self._ranks: list[int] = []
         self._has_trusted = False
 
     def expand(self, step: Step) -> None:
-        self._source = step.source
+        self._source, self._ranks = step.source, step.ranks
+        if "mesh" in step.args[0]:
+            others = {key: value for key, value in step.args[0].items() if key != "mesh"}
+            step.args = [{**others, **self._writer.meshes.key_of(step.args[0]["mesh"])}]
         if step.op == OWN_VALUES:
             self._own_values([one["value"] for one in step.args], step.outputs[0])
         elif step.op == PLACED_VALUE:
@@ -74,22 +92,21 @@ class _Expansion:
         is_number = step.args[0].get("is_from_numbers") if step.op == OWN_VALUES else step.op not in (WINDOW, PATCH)
         if len(step.args) > 1 and is_number and step.op not in (*SHAPING, *COLLECTIVES) and not self._has_trusted:
             self._has_trusted = True
-            self._writer.add(Step("on_trust", step.outputs[:1], [], [{"reason": _OWN_NUMBER}], step.source))
+            trust = Step("on_trust", step.outputs[:1], [], [{"reason": _OWN_NUMBER}], step.source, ranks=step.ranks)
+            self._writer.add(trust)
 
     def _name_groups(self, step: Step) -> None:
         """Gives a collective a `mesh_dim` for the groups that its ranks have named by their members."""
-        groups = sorted({tuple(one["members"]) for one in step.args})
-        if sorted(rank for group in groups for rank in group) != sorted(self._writer.mesh["ranks"]):
-            place = f"{step.source['file']}:{step.source['line']}"
-            raise CaptureError(f"cannot capture {step.op} at {place}: each rank must be in one of its groups, {groups}")
-        for own in step.args:
+        groups = sorted({one["members"] for one in step.args})
+        args = [dict(one) for one in step.args]
+        for own in args:
             size = len(own.pop("members"))
-            own["mesh_dim"] = self._transcript.meshes.dim_for_groups([list(one) for one in groups if len(one) == size])
-        step.args = step.args[:1] if all_same(step.args) else step.args
+            own["mesh_dim"] = self._writer.meshes.dim_for([group for group in groups if len(group) == size])
+        step.args = args[:1] if all_same(args) else args
 
     def _step(self, op: str, inputs: list[str], args: list[dict[str, Any]], out: str = "") -> str:
         out = out or self._transcript.fresh()
-        self._writer.add(Step(op, inputs, [out], args, self._source))
+        self._writer.add(Step(op, inputs, [out], args, self._source, ranks=self._ranks))
         return out
 
     def _declare(self, value: torch.Tensor, name: str, **more: Any) -> str:
@@ -103,9 +120,9 @@ class _Expansion:
         if any(value.dtype != values[0].dtype for value in values):
             raise CaptureError("cannot capture a plain tensor whose dtype differs between ranks")
         with dtensors.outside_all_modes():
-            rows = [values[rank].flatten() for rank in self._writer.mesh["ranks"]]
+            rows = [values[rank].flatten() for rank in self._writer.meshes.root.ranks]
             stack = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
-        self._declare(stack, out, placements=["S(0)"] * len(self._writer.mesh["shape"]))
+        self._declare(stack, out, placements=["S(0)"] * len(self._writer.meshes.root.shape))
         row = self._step("to_local", [out], [{}])
         if any(value.numel() != values[0].numel() for value in values):
             row = self._step("slice", [row], [{"dim": 1, "start": 0, "end": value.numel()} for value in values])
@@ -113,15 +130,17 @@ class _Expansion:
 
     def _placed_value(self, declaration: dict[str, Any], name: str) -> None:
         copy, placements = self._transcript.placed_copies.get(name), declaration["placements"]
-        if copy is None:
+        if not dtensors.has_real_values():
             return self._writer.declare(name, declaration, None)
         if any(one.startswith("P") for one in placements) and "P(masked)" not in placements:
             # Per-rank code sees the pieces, so they must be PyTorch's own.
-            pieces = dtensors.values_by_rank(copy.to_local())
+            pieces = dtensors.values_by_rank(None if copy is None else copy.to_local())
             with dtensors.outside_all_modes():
-                shards = [piece.flatten().tolist() for piece in pieces]
+                shards = [[] if piece is None else piece.flatten().tolist() for piece in pieces]
             return self._writer.declare(name, {**declaration, "shards": shards}, None)
-        wholes = dtensors.values_by_rank(copy.full_tensor())
+        held = dtensors.values_by_rank(None if copy is None else dtensors.whole_of(copy))
+        first = next(whole for whole in held if whole is not None)
+        wholes = [first if whole is None else whole for whole in held]
         if all_same(wholes):
             return self._writer.declare(name, declaration, wholes[0])
         # The copies of its mesh hold different data.
@@ -159,10 +178,11 @@ class _Expansion:
 
 def write_scenario(transcript: Transcript, names: Names, tolerance: dict[str, float] | None) -> ScenarioWriter:
     """Every rank of a real process group must call it."""
-    transcript.merge_ranks()
-    if transcript.meshes.root is None:
+    merge_ranks(transcript)
+    used = [step.args[0]["mesh"] for step in transcript.steps if "mesh" in step.args[0]]
+    if not used:
         raise CaptureError("the step used no DTensor, so there is nothing sharded to check")
-    writer = ScenarioWriter(transcript.meshes.root, transcript.meshes.entries, tolerance)
+    writer = ScenarioWriter(Meshes(used, dist.get_world_size()), tolerance)
     for step in transcript.steps:
         if step.op == PATCH and _covers(step.args):
             step.op, step.inputs, step.args = "reshape", step.inputs[1:], [{"shape": [-1]}]

@@ -1,6 +1,7 @@
 """Follows a step of a PyTorch program, call by call."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,12 +9,14 @@ from torch.distributed.tensor import DTensor
 
 from ._aliasing import Aliasing
 from ._call_steps import CallSteps
+from ._collective_steps import arguments_by_rank
 from ._gradient_trust import GradientTrust
 from ._lost_writes import LostWrites
 from ._names import Names
 from ._private import dtensors
 from ._private.fragments import CaptureError, tensors_in
 from ._private.groups import placements_of, spell
+from ._private.local_collectives import as_on_a_real_backend
 from ._private.schemas import (
     element_calls,
     gives_no_tensor,
@@ -28,6 +31,8 @@ from ._source import user_line
 from ._transcript import Transcript
 
 aten = torch.ops.aten
+# No op gives these views, so they are read from their memory when they are used. Slicing a DeviceMesh takes one.
+_WINDOWS = (aten.as_strided.default, aten.unfold.default)
 
 
 class Recorder(dtensors.DispatchMode):
@@ -57,8 +62,9 @@ class Recorder(dtensors.DispatchMode):
 
     def leave_behind(self, reachable: list[torch.Tensor]) -> None:
         """Checks the DTensors that outlive the step, which must be right at its end."""
+        roots = set(map(dtensors.root_of, self.transcript.meshes))
         for tensor in (*self.aliasing.placed_inputs, *self._lost_writes.outer_bases, *reachable):
-            if isinstance(tensor, DTensor) and self.transcript.meshes.is_known(tensor.device_mesh):
+            if isinstance(tensor, DTensor) and dtensors.root_of(tensor.device_mesh) in roots:
                 self._lost_writes.check(tensor)
                 self.aliasing.settle(tensor)
 
@@ -72,7 +78,7 @@ class Recorder(dtensors.DispatchMode):
             self._names.look_around()
 
     def on_crossing(self, run_it: Callable[[], Any], operand: Any, crossing: dtensors.Crossing) -> Any:
-        if self._is_paused or operand is None:
+        if self._is_paused or operand is None or crossing.is_elsewhere:
             return run_it()
         return self._paused(lambda: self._record_crossing(run_it, operand, crossing))
 
@@ -86,10 +92,10 @@ class Recorder(dtensors.DispatchMode):
             value = step("to", [value], {"dtype": str(result.dtype)})
         if not isinstance(operand, DTensor):
             mesh = result.device_mesh
-            args = {"placements": placements_of(result), "shape": list(result.shape), **self.transcript.meshes.key_of(mesh)}
+            args = {"placements": placements_of(result), "shape": list(result.shape), **self.transcript.on_mesh(mesh)}
             for dim, placement in enumerate(result.placements):
                 if crossing.broadcasts and placement.is_replicate():
-                    value = step("broadcast", [value], {"mesh_dim": self.transcript.meshes.dim_name(mesh, dim), "src": 0})
+                    value = step("broadcast", [value], *arguments_by_rank(mesh.get_group(dim), src=0))
                     if operand.is_contiguous():
                         self.aliasing.write(operand, value)
             value = step("from_local", [value], args, is_placed=True)
@@ -112,10 +118,14 @@ class Recorder(dtensors.DispatchMode):
 
     def _record(self, func: Any, args: Any, kwargs: Any) -> Any:
         operands = tensors_in((args, kwargs))
+        if any(map(dtensors.is_elsewhere, operands)):
+            return func(*args, **kwargs)
         if func in (aten._local_scalar_dense.default, aten.item.default):
             return self._record_item(args[0])
         # A tensor that is given another shape in place is read anew from its memory.
         if gives_no_tensor(func) or torch.Tag.inplace_view in func.tags:
+            return func(*args, **kwargs)
+        if func in _WINDOWS and not isinstance(args[0], DTensor):
             return func(*args, **kwargs)
         self._note_source()
         if is_random(func):
@@ -134,7 +144,8 @@ class Recorder(dtensors.DispatchMode):
         is_placed = any(isinstance(operand, DTensor) for operand in operands)
         chosen = [dtensors.chosen_placements(*call) if is_placed else None for call in calls]
         mutated = mutated_operands(func, args, kwargs)
-        result = dtensors.run_once(func, args, kwargs) if mutated else func(*args, **kwargs)
+        run = partial(dtensors.run_once, func, args, kwargs) if mutated else partial(func, *args, **kwargs)
+        result = as_on_a_real_backend(run, func, args, kwargs)
         statistics = running_statistics(func, args)
         outputs = mutated or [*tensors_in(result), *statistics]
         written: list[tuple[torch.Tensor, str]] = []

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.distributed.tensor import DeviceMesh
 
 from .._report import to_json
+from ._meshes import Meshes
 from ._private import dtensors
 from ._private.fragments import CaptureError
 from ._tensors import DTYPES, dtype_name
@@ -38,13 +38,10 @@ def _write_safetensors(path: Path, tensors: dict[str, torch.Tensor]) -> None:
 
 
 class ScenarioWriter:
-    def __init__(self, root: DeviceMesh, meshes: dict[str, Any], tolerance: dict[str, float] | None) -> None:
-        self.mesh: dict[str, Any] = {"shape": list(root.shape), "ranks": dtensors.ranks_of(root)}
-        if root.mesh_dim_names:
-            self.mesh["names"] = list(root.mesh_dim_names)
+    def __init__(self, meshes: Meshes, tolerance: dict[str, float] | None) -> None:
+        self.meshes = meshes
         self.tensors: dict[str, dict[str, Any]] = {}
         self.steps: list[Step] = []
-        self._meshes = meshes
         self._tolerance = tolerance
         self._ops: dict[str, Any] = {}
         self._large: dict[str, torch.Tensor] = {}
@@ -86,17 +83,17 @@ class ScenarioWriter:
     def _written(self, step: Step) -> Iterator[dict[str, Any]]:
         """Once for each set of ranks that give it the same arguments."""
         takers: dict[str, list[int]] = {}
-        for rank, args in enumerate(step.args):
-            takers.setdefault(repr(args), []).append(rank)
+        for rank in step.ranks or range(len(step.args)):
+            takers.setdefault(repr(step.args_of(rank)), []).append(rank)
         for ranks in takers.values():
             keys = {
                 "op": self._op_of(step),
                 "in": step.inputs,
                 "out": step.outputs,
-                "args": step.args[ranks[0]],
+                "args": step.args_of(ranks[0]),
                 "rule": step.rule,
                 "expect": step.equals and {"equals": step.equals},
-                "when": len(takers) > 1 and {"ranks": ranks},
+                "when": (len(takers) > 1 or bool(step.ranks)) and {"ranks": ranks},
                 "source": step.source,
             }
             yield {key: value for key, value in keys.items() if value}
@@ -108,9 +105,10 @@ class ScenarioWriter:
             name: {**entry, "file": stored_in} if name in self._large else entry for name, entry in self.tensors.items()
         }
         tolerance = {"tolerance": self._tolerance} if self._tolerance else {}
+        root = self.meshes.root
         return {
-            "mesh": self.mesh,
-            "meshes": self._meshes,
+            "mesh": {"shape": list(root.shape), "ranks": list(root.ranks), "names": list(root.names)},
+            "meshes": self.meshes.entries,
             "ops": self._ops,
             **tolerance,
             "tensors": tensors,

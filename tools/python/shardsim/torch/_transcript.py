@@ -1,12 +1,12 @@
-"""The steps of a capture as one process records them, and how the ranks' records become one."""
+"""The steps of a capture, as one process records them."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DeviceMesh, DTensor
 
-from ._meshes import Meshes
+from ._meshes import MeshOutline, outline_of
 from ._private import dtensors
 from ._private.fragments import CaptureError
 
@@ -35,6 +35,11 @@ class Step:
     equals: str = ""
     #: Whether it takes a Partial's piece for a number. The ranks may part ways after that.
     may_part: bool = False
+    #: The ranks that take it, if only some do. The arguments of the others are copies, and mean nothing.
+    ranks: list[int] = field(default_factory=list)
+
+    def args_of(self, rank: int) -> dict[str, Any]:
+        return self.args[rank % len(self.args)]
 
 
 def _are_same(a: Any, b: Any) -> bool:
@@ -50,18 +55,6 @@ def all_same(items: list[Any]) -> bool:
         return all(_are_same(item, items[0]) for item in items[1:])
 
 
-def _outlines(steps: list[Step]) -> list[Any]:
-    """What every rank must have in common. One device has only one set of arguments for a placed step."""
-    numbers = {value: number for number, value in enumerate(value for step in steps for value in step.outputs)}
-    return [
-        {
-            "call": (step.op, [numbers[value] for value in step.inputs], len(step.outputs), step.rule, step.body),
-            "args": step.is_placed and step.args[0],
-        }
-        for step in steps
-    ]
-
-
 @dataclass
 class Transcript:
     """Each value has a name of its own, which is a number until the scenario is written."""
@@ -69,7 +62,8 @@ class Transcript:
     steps: list[Step] = field(default_factory=list)
     #: The user's line that steps are now blamed on.
     source: dict[str, Any] = field(default_factory=dict)
-    meshes: Meshes = field(default_factory=Meshes)
+    #: Those that the step has used.
+    meshes: dict[DeviceMesh, MeshOutline] = field(default_factory=dict)
     #: By value: a copy of the DTensor that a PLACED_VALUE stands for, where its data is known.
     placed_copies: dict[str, DTensor] = field(default_factory=dict)
     #: The per-rank values that were made from a shard or a Partial's piece.
@@ -82,6 +76,12 @@ class Transcript:
     def fresh(self) -> str:
         self._count += 1
         return str(self._count)
+
+    def on_mesh(self, mesh: DeviceMesh) -> dict[str, MeshOutline]:
+        """The "mesh" argument of a placed value or a `from_local`."""
+        if mesh not in self.meshes:
+            self.meshes[mesh] = outline_of(mesh)
+        return {"mesh": self.meshes[mesh]}
 
     def add(self, op: str, inputs: list[str], outputs: list[str], args: list[dict[str, Any]], **more: Any) -> None:
         self.steps.append(Step(op, inputs, outputs, args, self.source, **more))
@@ -118,27 +118,3 @@ class Transcript:
                 dropped.append(step)
         self.steps = kept[::-1]
         return dropped[::-1]
-
-    def merge_ranks(self) -> None:
-        """Gives each step the arguments of every rank. It communicates, and is the first part of a capture to do so."""
-        records = dtensors.from_every_process(self.steps)
-        outlines = list(map(_outlines, records))
-        for number in range(max(map(len, records))):
-            twins = [record[number] for record in records if number < len(record)]
-            if len(twins) < len(records) or not all_same([outline[number] for outline in outlines]):
-                return self._stop_at(number, twins[0])
-            args = [one for twin in twins for one in twin.args]
-            self.steps[number].args = args[:1] if all_same(args) else args
-        return None
-
-    def _stop_at(self, number: int, step: Step) -> None:
-        place = f"{step.source['file']}:{step.source['line']}"
-        parted = next((earlier for earlier in self.steps[:number] if earlier.may_part), None)
-        if parted is None:
-            raise CaptureError(
-                f"cannot capture {step.op} at {place}: the ranks run different ops there, or give an op on DTensors "
-                "numbers of their own"
-            )
-        del self.steps[number:]
-        self.source = step.source
-        self.trust("the ranks part ways here, each with its own piece, so the rest was left out", parted.outputs[0])

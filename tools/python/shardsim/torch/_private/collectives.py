@@ -28,7 +28,7 @@ _KINDS = {
     "recv": "recv",
 }
 _ROOTED = ("gather", "scatter", "reduce")
-_REDUCTIONS = ("sum", "avg", "product", "min", "max")
+REDUCTIONS = ("sum", "avg", "product", "min", "max")
 _OTHER_REDUCTIONS = ("bitwise_and", "bitwise_or", "bitwise_xor", "premul_sum")
 
 
@@ -49,7 +49,7 @@ def group_of(arguments: dict[str, Any]) -> Any:
 
 def reduction_of(arguments: dict[str, Any]) -> str:
     reduction = arguments.get("reduce_op", "sum")
-    return reduction.lower() if isinstance(reduction, str) else (*_REDUCTIONS, *_OTHER_REDUCTIONS)[reduction.op()]
+    return reduction.lower() if isinstance(reduction, str) else (*REDUCTIONS, *_OTHER_REDUCTIONS)[reduction.op()]
 
 
 def carried_parameters() -> str:
@@ -240,7 +240,7 @@ def describe(transfer: Transfer) -> dict[str, Any]:
         **call,
         "op": "exchange" if transfer.kind in _ROOTED else transfer.kind,
         "shapes": [list(tensor.shape) for tensor in shown],
-        "reduce_op": reduction if reduction in _REDUCTIONS else "sum",
+        "reduce_op": reduction if reduction in REDUCTIONS else "sum",
         "detail": ", ".join(filter(None, details)),
         "tag": transfer.tag,
     }

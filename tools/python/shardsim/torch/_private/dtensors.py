@@ -1,6 +1,7 @@
 """What a capture needs to know of DTensor's insides."""
 
 import inspect
+import io
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -16,12 +17,14 @@ from torch.distributed._local_tensor import LocalTensor, _map_to_rank_local_val,
 from torch.distributed._local_tensor._c10d import _prepare_collective_groups
 from torch.distributed.tensor import DeviceMesh, DTensor
 from torch.distributed.tensor._api import _FromTorchTensor, _normalize_placements_for_grad, _ToTorchTensor
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._redistribute import Redistribute
 from torch.distributed.tensor._utils import _compute_local_shape_and_global_offset
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._source import frames, user_frames
+from .fragments import CaptureError
 from .groups import spell
 
 DispatchMode = TorchDispatchMode
@@ -50,14 +53,32 @@ def sees_every_rank() -> bool:
     return not dist.is_initialized() or dist.get_backend() == "fake"
 
 
-def members_by_rank(group: Any) -> list[list[int]]:
+def is_elsewhere(tensor: torch.Tensor) -> bool:
+    """Whether it is a DTensor on a mesh that leaves this rank out."""
+    return isinstance(tensor, DTensor) and _leaves_out_this_rank(tensor.device_mesh)
+
+
+def _leaves_out_this_rank(mesh: DeviceMesh) -> bool:
+    return not sees_every_rank() and mesh.get_coordinate() is None
+
+
+def members_by_rank(group: Any) -> list[tuple[int, ...]]:
     """The group of each rank that this process stands for. The others are taken to have groups parallel to its own."""
+    own = tuple(dist.get_process_group_ranks(group))
     if not sees_every_rank():
-        return [dist.get_process_group_ranks(group)]
-    with _disable_current_modes():
-        first, shifts, _ = _prepare_collective_groups(group)
-    groups = [[rank + shift for rank in first] for shift in shifts]
-    return [members for _, members in sorted((rank, members) for members in groups for rank in members)]
+        return [own]
+    try:
+        with _disable_current_modes():
+            first, shifts, _ = _prepare_collective_groups(group)
+    except AssertionError:
+        first, shifts = [], []
+    groups = {rank + shift: tuple(member + shift for member in first) for shift in shifts for rank in first}
+    if sorted(groups) != list(range(dist.get_world_size())):
+        raise CaptureError(
+            f"cannot capture a collective of the ranks {list(own)} on the fake process group, where the other ranks "
+            "must fall into groups parallel to it; use a real process group"
+        )
+    return [groups[rank] for rank in sorted(groups)]
 
 
 def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
@@ -101,6 +122,14 @@ def is_even(tensor: DTensor) -> bool:
     return all(length % count == 0 for length, count in zip(tensor.shape, cuts, strict=True))
 
 
+def fits_its_shape(tensor: DTensor) -> bool:
+    """Whether its shards have its sizes along each dimension that is not cut."""
+    cut = {placement.dim for placement in tensor.placements if hasattr(placement, "dim")}
+    whole = [dim for dim in range(tensor.ndim) if dim not in cut]
+    parts = plain_parts(tensor)
+    return all(part.ndim == tensor.ndim and all(part.shape[d] == tensor.shape[d] for d in whole) for part in parts)
+
+
 def base_of(tensor: DTensor) -> DTensor | None:
     """The DTensor that autograd knows it to be a view of."""
     return tensor._base if isinstance(tensor._base, DTensor) else None
@@ -123,13 +152,22 @@ def from_every_process(own: Any) -> list[Any]:
         return [own]
     gathered: list[Any] = [None] * dist.get_world_size()
     with _disable_current_modes():
-        dist.all_gather_object(gathered, own)
-    return gathered
+        # A float8 tensor does not survive plain pickling.
+        torch.save(own, packed := io.BytesIO())
+        dist.all_gather_object(gathered, packed.getvalue())
+        return [torch.load(io.BytesIO(one), weights_only=False) for one in gathered]
 
 
-def values_by_rank(tensor: torch.Tensor) -> list[torch.Tensor]:
-    """A plain tensor on each rank, or just one where no others can be had. It may communicate."""
-    return [value for own in from_every_process(copies_of(plain_parts(waited_for(tensor)))) for value in own]
+def whole_of(tensor: DTensor) -> torch.Tensor:
+    """Not every backend moves every dtype, and float32 holds each of these exactly."""
+    is_rare = tensor.dtype in (torch.float8_e4m3fn, torch.float8_e5m2, torch.int16)
+    return waited_for(tensor.float().full_tensor()).to(tensor.dtype) if is_rare else tensor.full_tensor()
+
+
+def values_by_rank(tensor: torch.Tensor | None) -> list[torch.Tensor | None]:
+    """A plain tensor on each rank that has it, or just one where no others can be had. It may communicate."""
+    parts = [None] if tensor is None else copies_of(plain_parts(waited_for(tensor)))
+    return [value for own in from_every_process(parts) for value in own]
 
 
 def calls_by_rank(args: Any, kwargs: Any) -> list[tuple[Any, Any, list[Any]]]:
@@ -175,7 +213,8 @@ def chosen_placements(func: Any, args: Any, kwargs: Any) -> list[Any] | None:
         return None
     sharding = info.output_sharding
     schema = sharding.redistribute_schema if sharding.needs_redistribute else info.schema
-    chosen = [spec.placements for spec in schema.args_spec]
+    leaves = tree_leaves((schema.args_schema, schema.kwargs_schema))
+    chosen = [leaf.placements for leaf in leaves if isinstance(leaf, DTensorSpec)]
     # A masked lookup is PyTorch's own kernel, not the op's.
     specs = sharding.output_spec if isinstance(sharding.output_spec, tuple | list) else [sharding.output_spec]
     involved = [*chosen, *(spec.placements for spec in specs if spec is not None)]
@@ -227,9 +266,19 @@ class Crossing:
     grad_placements: list[str] | None = None
     #: Whether a `from_local` makes its replicas equal, as `run_check` has it.
     broadcasts: bool = False
+    #: Whether its mesh leaves this rank out.
+    is_elsewhere: bool = False
 
 
-def _crossing_of(function: Any, name: str, ctx: Any, rest: tuple[Any, ...]) -> Crossing:
+def _mesh_crossed(name: str, ctx: Any, operand: Any, rest: tuple[Any, ...]) -> DeviceMesh:
+    if isinstance(operand, DTensor):
+        return operand.device_mesh
+    return rest[0] if name == "forward" else ctx.dtensor_spec.mesh
+
+
+def _crossing_of(function: Any, name: str, ctx: Any, operand: Any, rest: tuple[Any, ...]) -> Crossing:
+    if operand is not None and _leaves_out_this_rank(_mesh_crossed(name, ctx, operand, rest)):
+        return Crossing(is_elsewhere=True)
     if name == "forward" or function is Redistribute:
         return Crossing(broadcasts=function is _FromTorchTensor and rest[2])
     forward = ctx.forward_input_placements if function is _FromTorchTensor else ctx.dtensor_spec.placements
@@ -246,7 +295,8 @@ def watching_crossings(on_crossing: Callable[[Callable[[], Any], Any, Crossing],
         original = getattr(function, name)
 
         def cross(ctx: Any, operand: Any, *rest: Any) -> Any:
-            return on_crossing(lambda: original(ctx, operand, *rest), operand, _crossing_of(function, name, ctx, rest))
+            crossing = _crossing_of(function, name, ctx, operand, rest)
+            return on_crossing(lambda: original(ctx, operand, *rest), operand, crossing)
 
         return staticmethod(cross)
 

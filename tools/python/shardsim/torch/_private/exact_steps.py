@@ -15,7 +15,7 @@ from .size_free_formulas import SIZE_FREE_FORMULAS
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _RENAMED = {"cross_entropy_loss": "cross_entropy", "nll_loss_nd": "nll_loss"}
 # Their steps in a capture, or their decompositions, differ from them on some values, sizes or strides.
-_ONLY_NEARLY = ("_reshape_alias", "_safe_softmax", "empty_like", "select_backward", "slice_backward")
+_ONLY_NEARLY = ("_reshape_alias", "empty_like", "select_backward", "slice_backward")
 
 
 def _skips_an_operand(func: Any, arguments: dict[str, Any]) -> bool:

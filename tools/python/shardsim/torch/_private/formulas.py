@@ -114,6 +114,25 @@ def _select_backward(grad: Tensor, sizes: list[int], dim: int, index: int) -> Te
     return aten.slice_backward(grad.unsqueeze(dim), sizes, dim, index, index + 1, 1)
 
 
+def _diagonal_places(x: Tensor, offset: int) -> list[Tensor | None]:
+    """As an index of its last two dimensions."""
+    row, column = max(-offset, 0), max(offset, 0)
+    steps = torch.arange(max(min(x.shape[-2] - row, x.shape[-1] - column), 0), device=x.device)
+    return [*[None] * (x.ndim - 2), steps + row, steps + column]
+
+
+@_formula(aten.diagonal.default)
+def _diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    x = x.movedim((dim1, dim2), (-2, -1))
+    return aten.index(x, _diagonal_places(x, offset))
+
+
+@_formula(aten.diagonal_backward.default)
+def _diagonal_backward(grad: Tensor, sizes: list[int], offset: int, dim1: int, dim2: int) -> Tensor:
+    zeros = grad.new_zeros(sizes).movedim((dim1, dim2), (-2, -1))
+    return aten.index_put(zeros, _diagonal_places(zeros, offset), grad).movedim((-2, -1), (dim1, dim2))
+
+
 @_formula(aten.masked_scatter.default, aten.masked_scatter_.default)
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)
@@ -157,6 +176,19 @@ def _nll_loss_backward(
     return torch.zeros_like(x).scatter_add(-1, classes.unsqueeze(-1), slopes.unsqueeze(-1))
 
 
+def _softmax_or_zeros(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    """A row that is masked whole gets zeros, not NaN."""
+    is_masked = (x == -math.inf).all(dim, keepdim=True)
+    return x.masked_fill(is_masked, 0).softmax(dim, dtype).masked_fill(is_masked, 0)
+
+
+FORMULAS[aten._safe_softmax.default] = _softmax_or_zeros
+
+
+def _weights(scores: Tensor, mask: Tensor | None) -> Tensor:
+    return scores.softmax(-1) if mask is None else _softmax_or_zeros(scores, -1)
+
+
 def _scores(query: Tensor, key: Tensor, dropout: float, is_causal: bool, mask: Tensor | None, scale: float) -> Tensor:
     if dropout != 0:
         raise NotImplementedError("attention with dropout is not supported")
@@ -184,7 +216,7 @@ def _attention(
 ) -> tuple[Tensor, Tensor]:
     scale = query.shape[-1] ** -0.5 if scale is None else scale
     scores = _scores(query, _for_each_query_head(key, query), dropout_p, is_causal, attn_mask, scale)
-    return aten.matmul(scores.softmax(-1), _for_each_query_head(value, query)), scores.logsumexp(-1)
+    return aten.matmul(_weights(scores, attn_mask), _for_each_query_head(value, query)), scores.logsumexp(-1)
 
 
 @_formula(aten._scaled_dot_product_flash_attention_for_cpu_backward.default)
@@ -203,7 +235,7 @@ def _attention_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     scale = query.shape[-1] ** -0.5 if scale is None else scale
     keys, values = _for_each_query_head(key, query), _for_each_query_head(value, query)
-    weights = _scores(query, keys, dropout_p, is_causal, attn_mask, scale).softmax(-1)
+    weights = _weights(_scores(query, keys, dropout_p, is_causal, attn_mask, scale), attn_mask)
     slopes = weights * (aten.matmul(grad, values.transpose(-1, -2)) - (grad * out).sum(-1, keepdim=True)) * scale
 
     def for_each_key_head(x: Tensor) -> Tensor:

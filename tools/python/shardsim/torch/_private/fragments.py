@@ -15,14 +15,13 @@ from .._tensors import DTYPES, dtype_name
 from .collectives import named_arguments
 from .formulas import FORMULAS
 from .layer_formulas import LAYER_FORMULAS
-from .sized_formulas import sized_formula
 from .size_free_formulas import SIZE_FREE_FORMULAS
+from .sized_formulas import sized_formula
 
 _OP_PARAMS = _core.op_params()
 _RENAMED = {
     "_softmax": "softmax",
     "_log_softmax": "log_softmax",
-    "_safe_softmax": "softmax",
     "_to_copy": "to",
     "_unsafe_view": "view",
     "alias": "clone",
@@ -224,6 +223,8 @@ class _Tracer(TorchDispatchMode):
         built_in = as_built_in(_functional_name(func), arguments) if may_be_built_in else None
         if built_in is None:
             result = self._expand(func, args, kwargs)
+            if func.is_view:
+                self._bases.update(map(id, (args[0], *tensors_in(result))))
             if not is_in_place:
                 return result
             self._names[id(args[0])] = (args[0], self.name(result))

@@ -1,5 +1,6 @@
-"""Formulas for the convolutions, norms and fused optimisers that a capture meets. Most of them read sizes."""
+"""Formulas for the convolutions, norms, scaled products and fused optimisers that a capture meets."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -36,11 +37,15 @@ def _convolve_back(grad: Tensor, weight: Tensor, sizes: Any, geometry: Any, grou
         reach = dilation[at] * (weight.shape[2 + at] - 1)
         margins = [reach - padding[at], size + padding[at] - spread.shape[2 + at], *margins]
     mirrored = _swap_channels(weight, groups).flip(list(range(2, weight.ndim)))
-    return _convolve(aten.constant_pad_nd(spread, margins), mirrored, [1] * len(sizes), [0] * len(sizes), dilation, groups)
+    return _convolve(
+        aten.constant_pad_nd(spread, margins), mirrored, [1] * len(sizes), [0] * len(sizes), dilation, groups
+    )
 
 
 def _weight_gradient(x: Tensor, grad: Tensor, weight: Tensor, geometry: Any, groups: int) -> Tensor:
     stride, padding, dilation = geometry
+    # The batch becomes the channels, of which a convolution needs at least one.
+    x, grad = (aten.constant_pad_nd(one, [0] * (2 * one.ndim - 1) + [int(len(one) == 0)]) for one in (x, grad))
     by_channel = x.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
     result = _convolve(by_channel, grad.transpose(0, 1), dilation, padding, stride, groups).transpose(0, 1)
     for dim in range(2, weight.ndim):
@@ -126,9 +131,13 @@ def _affine_gradients(by_input: Callable[[], Tensor], grad: Tensor, unit: Tensor
     return _wanted([by_input, lambda: (grad * unit).sum(dims), lambda: grad.sum(dims)], mask)
 
 
+def _by_group(x: Tensor, groups: int) -> Tensor:
+    return x.reshape(x.shape[0], groups, math.prod(x.shape[1:]) // groups)
+
+
 def _group_norm(x: Tensor, weight: Any, bias: Any, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
     groups, eps = rest[3:]
-    grouped = x.reshape(x.shape[0], groups, -1)
+    grouped = _by_group(x, groups)
     mean, inverse_std = grouped.mean(2), (grouped.var(2, correction=0) + eps).rsqrt()
     unit = (grouped - mean.unsqueeze(2)) * inverse_std.unsqueeze(2)
     return _affine(unit.reshape(x.shape), weight, bias), mean, inverse_std
@@ -136,7 +145,7 @@ def _group_norm(x: Tensor, weight: Any, bias: Any, *rest: Any) -> tuple[Tensor, 
 
 def _group_norm_backward(grad: Tensor, x: Tensor, mean: Tensor, inverse_std: Tensor, weight: Any, *rest: Any) -> Any:
     groups, mask = rest[3:]
-    unit = (x.reshape(x.shape[0], groups, -1) - mean.unsqueeze(2)) * inverse_std.unsqueeze(2)
+    unit = (_by_group(x, groups) - mean.unsqueeze(2)) * inverse_std.unsqueeze(2)
 
     def by_input() -> Tensor:
         slope = _affine(grad, weight, None).reshape(unit.shape)
@@ -172,8 +181,25 @@ def _batch_norm_backward(grad: Tensor, x: Tensor, weight: Any, *rest: Any) -> li
     return _affine_gradients(by_input, grad, unit, mask)
 
 
+def _scaled_product(
+    a: Tensor,
+    b: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    bias: Tensor | None = None,
+    scale_result: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    use_fast_accum: bool = False,
+) -> Tensor:
+    is_by_rows = scale_a.shape == (a.shape[0], 1) and scale_b.shape == (1, b.shape[1])
+    if scale_result is not None or not (is_by_rows or scale_a.numel() == scale_b.numel() == 1):
+        raise NotImplementedError("only one scale for each operand, or for each of its rows, is supported")
+    product = aten.mm(a.float(), b.float()) * scale_a * scale_b
+    return (product if bias is None else product + bias).to(out_dtype or a.dtype)
+
+
 def _fused_adam(*lists: list[Tensor], is_decoupled: bool, **options: Any) -> list[Tensor]:
-    """Of one parameter: the new value of each tensor that the op may write."""
+    """Of one parameter: the new value of each tensor that the op writes."""
     if options.get("grad_scale") is not None or options.get("found_inf") is not None:
         raise NotImplementedError("a GradScaler's grad_scale and found_inf are not supported")
     (given,), (given_grad,), (average,), (square,), largest, (step,) = lists
@@ -191,7 +217,7 @@ def _fused_adam(*lists: list[Tensor], is_decoupled: bool, **options: Any) -> lis
     first_bias, second_bias = ((1 - torch.pow(beta, step.double())).to(wide) for beta in (first, second))
     spread = (largest[0] if largest else square).sqrt() / second_bias.sqrt() + options["eps"]
     weight = weight - average / spread * rate / first_bias
-    return [one.to(given.dtype) for one in (weight, given_grad.clone(), average, square, *largest)]
+    return [one.to(given.dtype) for one in (weight, average, square, *largest)]
 
 
 def _adam_of_kind(is_decoupled: bool) -> Callable[..., list[Tensor]]:
@@ -208,6 +234,7 @@ LAYER_FORMULAS: dict[str, Callable[..., Any]] = {
     "native_group_norm_backward": _group_norm_backward,
     "native_batch_norm": _batch_norm,
     "native_batch_norm_backward": _batch_norm_backward,
+    "_scaled_mm": _scaled_product,
     "_fused_adam_": _adam_of_kind(False),
     "_fused_adamw_": _adam_of_kind(True),
 }

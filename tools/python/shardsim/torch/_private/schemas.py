@@ -58,8 +58,15 @@ def is_random(func: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in func.tags and "attention" not in op_name(func)
 
 
+def _is_fused_adam(func: Any) -> bool:
+    return op_name(func) in ("_fused_adam_", "_fused_adamw_")
+
+
 def mutated_operands(func: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
     written = [one.name for one in func._schema.arguments if one.alias_info is not None and one.alias_info.is_write]
+    if _is_fused_adam(func):
+        # It writes the gradients only to unscale them, which a capture refuses.
+        written.remove("grads")
     if func.namespace == "c10d":
         # Its schemas do not say what they write.
         return tensors_in(args[0])
@@ -79,7 +86,7 @@ def overload_for(name: str, args: Any, kwargs: Any) -> Any:
 
 def element_calls(func: Any, args: Any, kwargs: Any) -> list[tuple[Any, Any, Any]]:
     """A `_foreach` or fused call as one for each element; any other call as it is."""
-    if op_name(func).startswith("_fused_adam"):
+    if _is_fused_adam(func):
         return [(func, tuple(one[index : index + 1] for one in args), kwargs) for index in range(len(args[0]))]
     name = op_name(func).removeprefix("_foreach_")
     if name == op_name(func):
