@@ -22,7 +22,8 @@ namespace {
 /// The op that `entry` names, run by `kernel`. Its arguments only tell the validator which values and sizes matter.
 std::shared_ptr<const Op> python_op(const Node& entry, const nb::callable& kernel) {
   const auto operands = static_cast<int>(entry.at("inputs").items().size());
-  auto op = std::make_shared<Op>(Op{entry.at("op").as_string(), {"input"}, operands, operands});
+  auto op = std::make_shared<Op>(Op{entry.at("op").as_string(), {"input"}});
+  op->least_operands = op->most_operands = operands;
   const Args args = read_args(entry);
   for (const auto& [name, value] : args.entries()) {
     op->params.push_back({name, std::holds_alternative<Integers>(value) ? Param::Type::Integers : Param::Type::Number});
