@@ -50,7 +50,7 @@ def sum_of_some_ranks_called_whole(mesh):
     return lambda: DTensor.from_local(summed_over(x, group), mesh)
 
 
-@case("weak")
+@case("passes")
 def uneven_splits(mesh):
     x, rank = placed(mesh, rows=9), mesh.get_rank()
 

@@ -151,7 +151,7 @@ def test_an_op_whose_shape_depends_on_data(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "at"), [("mean_loss", "x.grad"), ("shift_operators", "result[0]")], ids=["backward", "shift"]
+    ("name", "at"), [("mean_loss", "x.grad"), ("shift_operators", "result")], ids=["backward", "shift"]
 )
 def test_a_fault_of_dtensors_own_is_found(name, at):
     with simulated((2,), ("tp",)) as mesh:

@@ -182,7 +182,7 @@ class Trace:
         return names
 
     def _write(self, func: Any, args: Any, kwargs: Any, op: str, step_args: dict[str, Any]) -> Any:
-        if op == "chunk" or isinstance(step_args.get("split_size"), int):
+        if op in ("chunk", "unbind") or isinstance(step_args.get("split_size"), int):
             if self._expanding:
                 self.give_up("its formula splits a tensor")
             self._has_open_list = True
