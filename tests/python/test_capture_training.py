@@ -10,7 +10,7 @@ import torch.distributed._functional_collectives as funcol
 import torch.nn.functional as F
 from test_capture import simulated
 from torch import nn
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry
 from torch.distributed.tensor._redistribute import redistribute_local_tensor
 
@@ -137,6 +137,23 @@ def test_a_group_with_no_parallel_ones_needs_real_processes():
         own, three = torch.ones(2), dist.new_group([0, 1, 2])
         with pytest.raises(CaptureError, match=r"ranks \[0, 1, 2\].*real process group"):
             capture(lambda: dist.all_reduce(own, group=three))
+
+
+def test_the_bare_fake_group_needs_a_mesh_with_its_own_rank():
+    with fake_world(0, 4):
+        ours, theirs = (
+            distribute_tensor(torch.ones(4), DeviceMesh("cpu", one), [Shard(0)]) for one in ([0, 2], [1, 2])
+        )
+        passes(lambda: ours.exp().sum())
+        with pytest.raises(CaptureError, match="leaves out"):
+            capture(theirs.exp)
+
+
+def test_the_bare_fake_group_takes_a_size_from_data_on_trust():
+    with fake_world(0, 2):
+        x = distribute_tensor(torch.randn(6), DeviceMesh("cpu", [0, 1]), [Replicate()])
+        report = capture(lambda: (x.to_local().nonzero(), x + 1)).replay()
+    assert any("size that nonzero found" in one.message for one in report.warnings), report.text
 
 
 def test_a_broadcast_along_the_outer_dimension_of_a_mesh_that_the_step_slices():

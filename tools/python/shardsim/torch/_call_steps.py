@@ -51,6 +51,10 @@ class CallSteps:
             raise CaptureError(f"cannot capture {func}: its formula gives {len(fragments[0].outputs)} tensors")
         if not all_same([_outline(one) if placed is None else vars(one) for one in fragments]):
             raise CaptureError(f"cannot capture {func}: the ranks give it numbers of their own")
+        if sizes[0] and not dtensors.has_real_values():
+            self._transcript.trust(
+                f"the size that {op_name(func)} found is for other data than the replay's", values[0]
+            )
         step = self._transcript.step
         if placed is None:
             return self._inline(

@@ -59,7 +59,11 @@ def is_elsewhere(tensor: torch.Tensor) -> bool:
 
 
 def _leaves_out_this_rank(mesh: DeviceMesh) -> bool:
-    return not sees_every_rank() and mesh.get_coordinate() is None
+    if enabled_local_tensor_mode() is not None or mesh.get_coordinate() is not None:
+        return False
+    if sees_every_rank():
+        raise CaptureError(f"cannot capture a tensor on {mesh}, which leaves out the fake process group's own rank")
+    return True
 
 
 def members_by_rank(group: Any) -> list[tuple[int, ...]]:
