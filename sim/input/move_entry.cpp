@@ -88,7 +88,9 @@ WrittenStep read_plan_step(const Node& node, const Spec& whole, const Meshes& me
                                  Kind::PermuteRanks, Kind::Exchange})};
   if (call.kind == Kind::Exchange) {
     node.allow_keys({"op", "sends"});
-    return {std::move(call), {meshes.root(node), {}}, read_sends(node.at("sends"), whole)};
+    // If it threw inside the braces, GCC 12 would destroy the axes twice.
+    std::vector<ListedSend> sends = read_sends(node.at("sends"), whole);
+    return {std::move(call), {meshes.root(node), {}}, std::move(sends)};
   }
   call.pads = true;
   const auto read_dim = [&](std::string_view key) {

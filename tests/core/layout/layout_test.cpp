@@ -120,7 +120,7 @@ TEST_CASE("a layout remembers the order of its splits") {
   CHECK(reversed.held(0, {0, 1}) == Intervals{{5, 8}});
   CHECK_FALSE(nested == reversed);
   CHECK(nested == reversed.with(1, Placement::shard(0)));
-  CHECK_THAT(to_string(reversed), mentions("1, then 0"));
+  CHECK(to_string(reversed) == "[S(0)[1], S(0)[0]]");
 }
 
 TEST_CASE("an invalid spec cannot be made") {

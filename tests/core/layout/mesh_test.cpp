@@ -58,7 +58,7 @@ TEST_CASE("impossible meshes are refused") {
   CHECK_THROWS_WITH(mesh.unflatten("tp", {2, 2}, {"a", "b"}), mentions("of size 3"));
   CHECK_THROWS_WITH(mesh.flatten({"dp", "tp"}, "x").unflatten("x", {3, 2}, {"a", "b"}), mentions("evenly spaced"));
   CHECK_THROWS_WITH(Mesh::concatenate({mesh.flatten({"cp", "tp"}, "x"), mesh.slice({"tp"})}), mentions("overlap"));
-  CHECK_THROWS_WITH(Mesh::concatenate({mesh, Mesh({2})}), mentions("one root"));
+  CHECK_THROWS_WITH(Mesh::concatenate({mesh, Mesh({2})}), mentions("one arrangement of ranks"));
 }
 
 TEST_CASE("a mesh made on one thread works on others", "[threads]") {

@@ -30,7 +30,8 @@ TEST_CASE("each rank's backward stops at its leaves", "[hand]") {
   CHECK(by_hand(adding_backward + adding_backward + expecting_w_grad("[[20, 48], [60, 96]]")) == "clean");
   CHECK(by_hand("{'op': 'backward', 'in': 'own', 'when': {'ranks': 1}}, " + adding_backward +
                 expecting_w_grad("[[10, 24], [60, 96]]")) == "clean");
-  CHECK(by_hand("{'op': 'backward', 'in': ['y', 'x']}, " + expecting_w_grad("[[10, 48], [90, 192]]")) == "clean");
+  CHECK(by_hand(own_backward + "{'op': 'backward', 'in': ['y', 'x']}, " + expecting_w_grad("[[10, 48], [90, 192]]")) ==
+        "clean");
   CHECK(by_hand(summed_loss + "{'op': 'backward', 'in': 'loss'}, " + expecting_w_grad("[[10, 24], [30, 48]]")) ==
         "clean");
 }

@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 
+#include <cmath>
 #include "sim/input/inputs.hpp"
+
 #include "tests/support/catch.hpp"
 #include "tests/support/scenario.hpp"
 
@@ -53,7 +55,10 @@ TEST_CASE("resharding lowers the peak, gathers again, and leaves the gradients r
   CHECK(kept.traffic.at(0).calls == 6);
   CHECK(freed.traffic.at(0).calls == 12);
   CHECK(kept.memory.at(0).peak_bytes > 7 * 64 * 64 * 4);
-  CHECK(freed.memory.at(0).peak_bytes < 6 * 64 * 64 * 4);
+  // One gathered weight, the flat buffer of the next, and that of the last gradient's reduce_scatter.
+  const double buffers = freed.memory.at(0).at_peak[static_cast<size_t>(MemoryUse::Buffers)];
+  CHECK(std::round(buffers / (64 * 64 * 4)) == 3);
+  CHECK(freed.memory.at(0).peak_bytes < 7 * 64 * 64 * 4);
 }
 
 TEST_CASE("memory and time are estimated for each rank") {
