@@ -232,3 +232,13 @@ def test_a_fused_optimiser(kind, options):
     assert not any("fused" in op for op in recorded.unforced)
     report = recorded.replay(strict=True)
     assert report, report.text
+
+
+@pytest.mark.parametrize(("columns", "is_right"), [(4, True), (3, False)])
+def test_fused_adamw_misreads_a_gradient_that_was_moved_to_uneven_shards(columns, is_right):
+    with simulated((2,), ("tp",)) as mesh:
+        weight = nn.Parameter(distribute_tensor(torch.randn(5, columns), mesh, [Shard(1)]))
+        weight.grad = distribute_tensor(torch.randn(5, columns), mesh, [Shard(0)])
+        optimiser = torch.optim.AdamW([weight], lr=0.1, fused=True)
+        failures = capture(lambda: (optimiser.step(), weight)).replay().failures
+    assert [one.kind for one in failures] == ([] if is_right else ["expectation"])
