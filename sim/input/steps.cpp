@@ -58,12 +58,23 @@ std::optional<Rule> read_forced_rule(const Node& node) {
   return rule ? std::optional(rule->blame([&] { return parse_rule(rule->as_string()); })) : std::nullopt;
 }
 
+/// "same_on" is the step's, so the op would leave it out of the arguments that it suggests.
+void check_names_of_random_call(const Node& args, const Op& op) {
+  std::vector<std::string> known{"same_on"};
+  for (const Param& param : op.params) known.push_back(param.name);
+  for (const auto& [name, value] : args.members()) {
+    if (std::ranges::count(known, name) == 0) value.fail(unknown_name("argument", name, known));
+  }
+}
+
 operation::Call read_call(const Node& node, const std::shared_ptr<const Op>& op, size_t operands,
                           const Meshes& meshes) {
   const std::optional<Rule> rule = read_forced_rule(node);
   if (!op->draws_for(operands)) return {op, read_bound_args(node, *op, static_cast<int>(operands)), rule};
+  const std::optional<Node> args = node.find("args");
+  if (args) check_names_of_random_call(*args, *op);
   operation::Call call{op, read_bound_args(node, *op, op->most_operands, "same_on"), rule};
-  const std::optional<Node> same_on = node.find("args") ? node.at("args").find("same_on") : std::nullopt;
+  const std::optional<Node> same_on = args ? args->find("same_on") : std::nullopt;
   if (same_on && !same_on->is_null() && !same_on->items().empty())
     call.same_on = meshes.dims_named(*same_on, meshes.root(node));
   return call;

@@ -92,12 +92,15 @@ def scenarios_with(key: dict[str, int]) -> list[Json]:
         program(neg(source=key)),
         program(neg(expect=key)),
         program(neg(expect={"collectives": key})),
+        program(neg(expect={"gradient": key})),
         program({"repeat": 1, **key}),
         rule(**key),
         rule(inputs=[key]),
         move(**key),
         move(expect=key),
-        *(move(plan=[{"op": op, "mesh_dim": "0", **key}]) for op in plan_ops),
+        *(move(plan=[{"op": op, "mesh_dim": "0", **key}]) for op in plan_ops if op != "exchange"),
+        move(plan=[{"op": "exchange", **key}]),
+        move(plan=[{"op": "exchange", "sends": [key]}]),
         *(program({"op": op, "args": key}) for op in names_of("step_name")),
         *(program({"op": op, "in": ["x"] * count, "args": key}) for op, count in least_operands().items()),
     ]
@@ -149,7 +152,8 @@ BAD = [
     program(neg(when={"ranks": []})),
     program(neg(op="sum", args={"dim": 0.5})),
     program(neg(op="gelu", args={"approximate": "exact"})),
-    program({"repeat": 2, "steps": [{"repeat": 2, "steps": [neg()]}]}),
+    program({"repeat": 2, "steps": [{"repeat": 2, "index": 7, "steps": [neg()]}]}),
+    program({"recompute": "yes", "steps": [neg()]}),
 ]
 
 GOOD = [
@@ -157,6 +161,7 @@ GOOD = [
     program(neg(op="f"), ops={"f": {"in": "x", "out": "y", "steps": neg(op="torch.neg")}}),
     program(neg(op="sum", args={"dim": 0.0, "dtype": None}, expect={"placements": {"0": "R"}})),
     program({"op": "_foreach_mul", "in": [["x"]], "out": "y", "args": {"scalar": 2}}),
+    program({"repeat": 2, "steps": {"repeat": "i + 1", "index": "j", "steps": neg(when={"ranks": "{j}", "if": "j"})}}),
     rule(claims="shard(0) → Shard(0)", inputs={"shape": "n", "dtype": "bf16"}),
     move(plan={"op": "permute_ranks", "mesh_dim": "0", "pairs": [0, 1]}, description="a lone pair"),
 ]
