@@ -72,7 +72,8 @@ Value Lowering::checked_output_grad(const Value& output, const Value& output_gra
 std::vector<LeafGradient> Lowering::backward(const Value& output, const Value& output_grad, const Values& leaves) {
   if (code_.transcript) refuse("a backward cannot be in a block that is recomputed");
   const Value seed = checked_output_grad(output, output_grad);
-  if (!output->requires_grad) refuse("{} depends on no tensor that has requires_grad, and on no leaf", output->name);
+  if (!output->requires_grad)
+    refuse("{} depends on no tensor that has requires_grad, and on no leaf of this iteration", output->name);
 
   ShardedSweep sweep(*this, code_, propagation_);
   {
@@ -146,7 +147,10 @@ std::shared_ptr<TrueGradients> Lowering::sweep_truly(const Value& output, const 
     sweep.add(output,
               output_grad ? sweep.saved(output_grad) : emit_full(code, output->dtype(), sweep.shapes_of(output), 1));
   }
-  truth->loss_copies = output->spec().mesh().copies();
+  const Mesh& mesh = output->spec().mesh();
+  truth->loss_copies = mesh.copies();
+  truth->ranks_by_loss = code.world.groups(mesh, mesh.all_dims())->partition;
+  truth->are_expected = passes_leaves;
   history_.run_backwards(sweep);
   for (const Value& leaf : leaves) {
     const Local total = sweep.total(leaf);

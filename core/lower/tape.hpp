@@ -38,6 +38,9 @@ struct TrueGradients {
   std::vector<Leaf> leaves;
   /// Each copy of the loss's mesh has a loss, and the gradients are those of their sum.
   int loss_copies = 1;
+  const Partition* ranks_by_loss = nullptr;
+  /// Whether an expectation asks for them, and not a backward.
+  bool are_expected = false;
 };
 
 /// What the two sweeps share: the gradients that have reached each value so far.

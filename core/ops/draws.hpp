@@ -7,6 +7,9 @@
 // What a random op's last operand is, where a step or a rule leaves it out.
 namespace shardsim::internal {
 
+/// For the arguments of a dropout.
+inline bool drops(const Args& args) { return args.flag("train") && args.real("p") > 0; }
+
 inline DType drawn_dtype(const Op& op, const Args& args, DType input) {
   if (op.draw == Draw::Kept) return DType::Bool;
   return args.has("dtype") ? args.dtype("dtype") : input;

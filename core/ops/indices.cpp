@@ -4,7 +4,7 @@ namespace shardsim::internal {
 
 void require_index(std::string_view op, const Tensor& index) {
   if (index.dtype() != DType::Int64 && index.dtype() != DType::Int32)
-    refuse("{} needs an integer index, not {}", op, describe(index));
+    refuse("{} needs an integer index of int64 or int32, not {}", op, describe(index));
 }
 
 void require_within(std::string_view op, const Tensor& index, const Tensor& x, int free_dim) {

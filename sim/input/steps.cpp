@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/base/text.hpp"
+#include "core/ops/draws.hpp"
 #include "sim/input/expectations.hpp"
 #include "sim/input/fields.hpp"
 #include "sim/input/step_kinds.hpp"
@@ -61,7 +62,10 @@ std::optional<Rule> read_forced_rule(const Node& node) {
 /// "same_on" is the step's, so the op would leave it out of the arguments that it suggests.
 void check_names_of_random_call(const Node& args, const Op& op) {
   std::vector<std::string> known{"same_on"};
-  for (const Param& param : op.params) known.push_back(param.name);
+  for (const Param& param : op.params) {
+    known.push_back(param.name);
+    known.insert(known.end(), param.aliases.begin(), param.aliases.end());
+  }
   for (const auto& [name, value] : args.members()) {
     if (std::ranges::count(known, name) == 0) value.fail(unknown_name("argument", name, known));
   }
@@ -77,6 +81,11 @@ operation::Call read_call(const Node& node, const std::shared_ptr<const Op>& op,
   const std::optional<Node> same_on = args ? args->find("same_on") : std::nullopt;
   if (same_on && !same_on->is_null() && !same_on->items().empty())
     call.same_on = meshes.dims_named(*same_on, meshes.root(node));
+  if (op->draw == Draw::Kept && !drops(call.args) && call.args.real("p") >= 0 && call.args.real("p") <= 1) {
+    // It gives its operand as it is placed, a Partial too.
+    const std::shared_ptr<const Op> copy = Registry().get("clone");
+    return {copy, copy->bind({}, 1), rule};
+  }
   return call;
 }
 

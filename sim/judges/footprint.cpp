@@ -94,7 +94,13 @@ class Footprint {
 
   void add_view(const Local& local, const View& view) {
     views_.insert_or_assign(local.get(), view);
-    if (const auto named = roles_.find(local); named != roles_.end()) storages_[view.storage].role = named->second;
+    const auto named = roles_.find(local);
+    if (named == roles_.end()) return;
+    storages_[view.storage].role = named->second.role;
+    const auto earlier = views_.find(named->second.replaces.get());
+    if (earlier == views_.end() || earlier->second.storage == view.storage) return;
+    storages_[earlier->second.storage].last = now_;
+    storages_[view.storage].overwrites = earlier->second.storage;
   }
 
   int add_fresh(const Local& local, Role role, int first) {
@@ -185,7 +191,7 @@ class Footprint {
 
   void overwrite(int storage, const Local& input) {
     const int earlier = storage_of(input);
-    storages_[storage].overwrites = earlier;
+    if (storages_[storage].overwrites < 0) storages_[storage].overwrites = earlier;
   }
 
   void follow_plain(const Instruction& instruction) {

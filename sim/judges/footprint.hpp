@@ -14,8 +14,14 @@ namespace shardsim::internal {
 /// What a tensor is to training. A `Copy` is made of parameters alone, as a gathered or a cast one is.
 enum class Role : uint8_t { Parameter, Copy, Gradient, State, Input, Activation };
 
+struct NamedRole {
+  Role role;
+  /// For a parameter or its state, the version that it is written over, which is held until then.
+  Local replaces;
+};
+
 /// The roles that a program's names give some registers. The others follow from what they are made of.
-using Roles = std::unordered_map<Local, Role>;
+using Roles = std::unordered_map<Local, NamedRole>;
 
 /// What the rank holds when that is most. `work` is its instructions, and `kept` live to the end.
 BytesByUse memory_at_peak(int rank, std::span<const Instruction* const> work, const Locals& kept, const Roles& roles,

@@ -133,6 +133,7 @@ class TwinRun {
     try {
       run_.begin_step({step.subject});
       run_.steps().set_seed(taken.seed(seed_));
+      if (obstacle.empty() && draws_by_rank(step, names)) refuse("its ranks draw different numbers");
       if (obstacle.empty())
         values = names.lower(on_one_rank(step, message_obstacle_), run_.engine().world().everyone());
     } catch (const Refusal& error) {
@@ -160,6 +161,13 @@ class TwinRun {
       for (const Shards& input : inputs) kept.push_back(input.on(0));
     };
     run_.engine().code().emit(Observe{keep}, locals_of(values), {});
+  }
+
+  bool draws_by_rank(const Step& step, ProgramLowering& names) const {
+    const auto* call = std::get_if<operation::Call>(&step.operation);
+    if (call == nullptr || !call->op->draws_for(step.operands.size())) return false;
+    const auto* alike = call->same_on ? std::get_if<MeshAxes>(&*call->same_on) : nullptr;
+    return (alike != nullptr ? alike->group_size() : 1) < program_.ranks && !names.read(step.operands[0])->is_placed();
   }
 
   std::string inherited_obstacle(const Step& step) const {

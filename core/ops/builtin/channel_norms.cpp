@@ -9,7 +9,8 @@ void check_channels(std::string_view op, const Terms& in) {
   require_floating(op, x);
   if (x.ndim() < 2) refuse("{} needs a batch and channels, which shape {} lacks", op, to_string(x.shape()));
   for (size_t i = 1; i < in.size(); ++i) {
-    const bool has_dtype = in[i].dtype() == x.dtype() || in[i].dtype() == compute_type(x.dtype());
+    const bool has_dtype =
+        in[i].dtype() == in[1].dtype() && (in[i].dtype() == x.dtype() || in[i].dtype() == compute_type(x.dtype()));
     if (has_dtype && in[i].shape() == Dims{x.shape()[1]}) continue;
     refuse("{} of {} cannot take a weight or bias of {}", op, describe(x), describe(in[i].outline()));
   }

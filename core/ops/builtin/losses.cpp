@@ -63,7 +63,8 @@ Expr smooth_l1_formula(const Exprs& in, const Args& args) {
 Term kl_div(const Terms& in, const Args& args) {
   for (const Term& operand : in) require_floating("kl_div", operand.outline());
   const DType dtype = promote(in[0].dtype(), in[1].dtype());
-  const Term x = in[0].widened();
+  // Pieces of a sum that were weighted one by one could overflow where their total does not.
+  const Term x = in[0].reduced().widened();
   const Term target = in[1].reduced().widened();
   const bool has_logs = args.flag("log_target");
   const Term weights = has_logs ? target.call("exp") : target;

@@ -1,10 +1,10 @@
 // Ops that use random numbers. Those are their last operand, which lowering draws if a step leaves it out.
 #include "core/ops/declaration.hpp"
+#include "core/ops/draws.hpp"
 
 namespace shardsim::internal {
 namespace {
 
-bool drops(const Args& args) { return args.flag("train") && args.real("p") > 0; }
 double scale_of_kept(const Args& args) { return args.real("p") == 1 ? 0 : 1 / (1 - args.real("p")); }
 
 void check_draw(std::string_view op, const Tensor& x, const Tensor& draw, DType dtype) {
@@ -48,7 +48,10 @@ Expr drawn_like_formula(const Exprs& in, const Args& /*args*/) {
 }  // namespace
 
 void declare_random(Catalog& catalog) {
-  catalog.add("dropout(Tensor input, Tensor mask, Scalar p=0.5, bool train=true) like m,n {shape:[m,n],dtype:bool}")
+  catalog
+      .add(
+          "dropout(Tensor input, Tensor mask, Scalar p=0.5, bool train|training=true, bool inplace=false) like m,n "
+          "{shape:[m,n],dtype:bool}")
       .forward(dropout)
       .gradient(dropout_gradient)
       .formula(dropout_formula)

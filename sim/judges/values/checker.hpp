@@ -76,11 +76,12 @@ class Checker final : public Observer {
   std::string repeated_operand(const Recorded& call, const Tensors& operands, size_t output, const Tensor& got) const;
   void check_call(const Recorded& call, bool rule_was_forced, const std::vector<Observed>& values, Place place,
                   Ranks ranks);
-  Question true_gradient(GradientReference& reference, size_t leaf, int rank, const Tensor& got, Ranks ranks);
+  Question true_gradient(const Subject& subject, GradientReference& reference, size_t leaf, int rank, const Tensor& got,
+                         Ranks ranks);
   std::optional<Mismatch> judge_gradient(const Subject& subject, const Observed& gradient, GradientReference& reference,
                                          size_t leaf, Ranks ranks, StatedTolerance tolerance);
-  std::optional<Mismatch> judge_own_gradient(const Subject& subject, const Observed& gradient, const Spec& leaf,
-                                             int rank, Question question, StatedTolerance tolerance);
+  std::optional<Mismatch> judge_own_gradient(const Subject& subject, const Observed& gradient, int rank,
+                                             Question question, StatedTolerance tolerance);
   bool is_within(const Subject& subject, const Tensor& got, const Tensor& wanted, StatedTolerance tolerance);
 
   Engine& engine_;

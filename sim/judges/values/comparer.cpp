@@ -29,6 +29,10 @@ Tolerance with_typical_terms(Tolerance tolerance, const Tensor& wanted) {
   return tolerance;
 }
 
+bool has_underflowed(const Question& question) {
+  return 4 * sight_of(question.got.value, {}).seen < 3 * sight_of(question.wanted, {}).seen;
+}
+
 std::string describe_gap(const Difference& difference, DType dtype) {
   return fmt::format("element {} is {} on one side and {} on the other, which may or may not be rounding",
                      to_string(difference.element), to_string(difference.got, dtype),
@@ -183,6 +187,11 @@ std::optional<Difference> Comparer::suspect(const Subject& subject, const Questi
     return difference;
   }
   if (!ruling->weakness.empty()) weaken(subject, ruling->weakness);
+  if (question.basis == Basis::OneStep && has_underflowed(question)) {
+    weaken(subject,
+           "this agrees only in float64: as declared, over a quarter of its values have underflowed to 0\n"
+           "scale them up, or keep them in a wider dtype");
+  }
   return std::nullopt;
 }
 

@@ -4,6 +4,8 @@
 
 #include <bit>
 #include <bitset>
+#include <functional>
+#include <optional>
 #include <unordered_map>
 
 #include "core/base/random.hpp"
@@ -48,7 +50,7 @@ Sources rounded_numbers_in(const Step& step) {
 }
 
 bool compares_values(const Expectation& item) {
-  return item.data || item.equals || item.gradient || !item.shards.empty() || item.as_one_rank;
+  return item.data || item.equals || !item.shards.empty() || item.as_one_rank;
 }
 
 /// A node for each tensor and each step taken. Two iterations show all the ways in which one can feed the next.
@@ -59,6 +61,7 @@ class FlowGraph {
     Sources sources;
     const Step* step = nullptr;
     size_t position = 0;
+    int pass = 0;
   };
   struct Equality {
     int step;
@@ -77,7 +80,7 @@ class FlowGraph {
     }
     std::vector<Sources> numbers(program.steps.size());
     std::ranges::transform(program.steps, numbers.begin(), rounded_numbers_in);
-    for (int pass = 0; pass < std::min(program.iterations, 2); ++pass) {
+    for (; pass_ < std::min(program.iterations, 2); ++pass_) {
       for (size_t position = 0; position < program.order.size(); ++position) {
         const size_t step = program.order[position].step;
         add(program.steps[step], position, numbers[step]);
@@ -94,21 +97,33 @@ class FlowGraph {
     }
   }
 
-  /// Those that are among `ends`, or lead to one.
-  std::vector<bool> reaching(std::vector<int> ends) const {
+  /// Those that are among `ends`, or lead to one; with a `pass`, only through its nodes.
+  std::vector<bool> reaching(std::vector<int> ends, std::optional<int> pass = {}) const {
     std::vector<bool> reaches(nodes.size());
     while (!ends.empty()) {
       const int node = ends.back();
       ends.pop_back();
-      if (reaches[node]) continue;
+      if (reaches[node] || (pass && node != post_office && nodes[node].pass != *pass)) continue;
       reaches[node] = true;
       ends.insert(ends.end(), nodes[node].parents.begin(), nodes[node].parents.end());
     }
     return reaches;
   }
 
+  /// The same, but none is followed into another iteration.
+  std::vector<bool> reaching_within_iteration(const std::vector<int>& ends) const {
+    std::vector<bool> reaches(nodes.size());
+    for (int pass = 0; pass < pass_; ++pass) {
+      const std::vector<bool> own = reaching(ends, pass);
+      std::transform(own.begin(), own.end(), reaches.begin(), reaches.begin(), std::logical_or());
+    }
+    return reaches;
+  }
+
   std::vector<Node> nodes;
   std::vector<int> compared;
+  /// What is expected to be a gradient, and what of. That holds whatever weights the iteration starts from.
+  std::vector<int> gradients;
   std::vector<int> losses;
   std::vector<Equality> equalities;
   /// Every send leads to this node, and it to every receive.
@@ -128,7 +143,7 @@ class FlowGraph {
     std::vector<int> operands;
     operands.reserve(step.operands.size());
     for (const Operand& operand : step.operands) operands.push_back(node_named(operand));
-    Node node{operands, numbers, &step, position};
+    Node node{operands, numbers, &step, position, pass_};
     std::erase(node.parents, -1);
     const int own = last() + 1;
     if (const auto* end = std::get_if<operation::MessageEnd>(&step.operation)) {
@@ -152,7 +167,7 @@ class FlowGraph {
   int assigned(const Step& step, int own, int earlier) {
     const When& when = step.when;
     if (earlier < 0 || (when.ranks.empty() && when.coordinates.empty() && when.iterations.empty())) return own;
-    nodes.push_back({{own, earlier}});
+    nodes.push_back({.parents = {own, earlier}, .pass = pass_});
     return last();
   }
 
@@ -165,6 +180,7 @@ class FlowGraph {
       if (position >= step.expect->items.size() || values[i] < 0) continue;
       const Expectation& item = step.expect->items[position];
       if (compares_values(item)) compared.push_back(values[i]);
+      if (item.gradient) gradients.push_back(values[i]);
       if (const int loss = item.gradient ? node_named(item.gradient->of) : -1; loss >= 0) losses.push_back(loss);
       const int other = item.equals ? node_named(*item.equals) : -1;
       if (other < 0) continue;
@@ -174,6 +190,7 @@ class FlowGraph {
   }
 
   std::unordered_map<std::string, int> named_;
+  int pass_ = 0;
   int backward_ = -1;
   /// Whether a backward may leave some gradients as they were.
   bool has_leaves_ = false;
@@ -195,8 +212,10 @@ Flow::Flow(const Program& program) {
   }
 
   const std::vector<bool> is_compared = graph.reaching(graph.compared);
-  const std::vector<bool> is_loss = graph.reaching(graph.losses);
+  const std::vector<bool> is_gradient = graph.reaching_within_iteration(graph.gradients);
+  const std::vector<bool> is_loss = graph.reaching_within_iteration(graph.losses);
   std::vector<int> checks = graph.compared;
+  checks.insert(checks.end(), graph.gradients.begin(), graph.gradients.end());
   std::vector<int> uses;
   const auto each_node = [&](const auto& visit) {
     for (int number = 0; number < std::ssize(graph.nodes); ++number) {
@@ -215,7 +234,7 @@ Flow::Flow(const Program& program) {
   const std::vector<bool> is_checked = graph.reaching(std::move(checks));
   const std::vector<bool> is_used = graph.reaching(std::move(uses));
   each_node([&](int number, const FlowGraph::Node& node) {
-    if (is_compared[number]) uncompared_.erase(node.position);
+    if (is_compared[number] || is_gradient[number]) uncompared_.erase(node.position);
     if (is_loss[number] && is_a<operation::FromLocal>(*node.step)) differentiated_.insert(node.position);
     // Placed ops on a gradient are checked one by one, which says nothing of the gradient.
     if (is_checked[number] || (is_used[number] && !is_a<operation::Backward>(*node.step)))

@@ -27,6 +27,15 @@ bool is_nearer(const Tensor& got, const Tensor& one, const Tensor& other) {
          std::ranges::count_if(leads, [](double x) { return x < 0; });
 }
 
+/// With the leaf and the loss on different meshes, the program may mean the copies of each as one.
+bool may_tie_copies(World& world, const TrueGradients& truth, const Mesh& leaf_mesh, Ranks takers) {
+  const bool has_one_copy = leaf_mesh.copies() == 1;
+  if (!world.covers(takers, world.ranks_of(leaf_mesh)) && !(truth.are_expected && has_one_copy)) return false;
+  return leaf_mesh.copies() != truth.loss_copies ||
+         (truth.are_expected && !has_one_copy &&
+          world.groups(leaf_mesh, leaf_mesh.all_dims())->partition != truth.ranks_by_loss);
+}
+
 Values saved_values(const TrueGradients& truth) {
   Values values;
   values.reserve(truth.saved.size());
@@ -81,10 +90,12 @@ void Checker::expect_gradient(const Value& value, const std::shared_ptr<Gradient
     if (shape == spec.shape() || (!value->is_placed() && spec.mesh().has(rank) && shape == spec.local_shape(rank)))
       continue;
     const std::string where = value->is_placed() ? "" : fmt::format(" on rank {}", rank);
-    return log_.fail(log_.next_place(), FailureKind::GradientMismatch,
-                     fmt::format("{}its shape{} is {}, and that of {} is {}", heading, where, to_string(shape),
-                                 names.by.name, to_string(spec.shape())),
-                     true, value->name);
+    return log_.fail(
+        log_.next_place(), FailureKind::GradientMismatch,
+        fmt::format("{}its shape{} is {}, and that of {} is {}{}", heading, where, to_string(shape), names.by.name,
+                    to_string(spec.shape()),
+                    value->is_placed() ? "" : "\nif the ranks hold parts of it, say which with from_local"),
+        true, value->name);
   }
   const std::string hint = by.is_reached ? ""
                                          : fmt::format("\nno gradient reaches {} from {}; none passes a detach",
@@ -100,26 +111,37 @@ void Checker::expect_gradient(const Value& value, const std::shared_ptr<Gradient
   observe({value}, true, std::move(look));
 }
 
-Question Checker::true_gradient(GradientReference& reference, size_t leaf, int rank, const Tensor& got, Ranks ranks) {
+Question Checker::true_gradient(const Subject& subject, GradientReference& reference, size_t leaf, int rank,
+                                const Tensor& got, Ranks ranks) {
   World& world = code_.world;
   const TrueGradients& truth = reference.truth();
-  Question question{Basis::OneStep, {}, reference.gradient(leaf).on(rank), reference.terms(), has_claims_, true, {},
-                    !has_claims_};
-  // With the leaf and the loss on different meshes, the program may as well mean the copies of each as one.
-  const Mesh& mesh = truth.leaves[leaf].sharded->spec().mesh();
-  const int copies = mesh.copies();
+  const Spec& spec = truth.leaves[leaf].sharded->spec();
+  const Mesh& mesh = spec.mesh();
+  std::optional<Region> shard;
+  if (got.defined() && !(got.shape() == spec.shape())) shard = spec.layout().region(mesh.coordinates(rank));
+  const auto part_of = [shard](const Tensor& whole) { return shard ? shard_of(whole, *shard) : whole; };
+  Question question{
+      Basis::OneStep, {}, part_of(reference.gradient(leaf).on(rank)), reference.terms(), has_claims_, true, {},
+      !has_claims_};
   int scale = 1;
-  if (copies != truth.loss_copies && world.covers(ranks, world.ranks_of(mesh)) && got.defined() &&
-      got.shape() == question.wanted.shape()) {
-    const Tensor tied = sum_of_copies(world, mesh, reference.gradient(leaf)) / Scalar(truth.loss_copies);
-    if (is_nearer(comparer_.on_host(got), comparer_.on_host(tied), comparer_.on_host(question.wanted))) {
+  if (got.defined() && may_tie_copies(world, truth, mesh, ranks)) {
+    const Tensor tied = part_of(sum_of_copies(world, mesh, reference.gradient(leaf)) / Scalar(truth.loss_copies));
+    const auto on_host = [&](const Tensor& x) { return comparer_.on_host(x); };
+    if ((truth.are_expected && mesh.copies() == 1) ||
+        is_nearer(on_host(got), on_host(tied), on_host(question.wanted))) {
       question.wanted = cast(tied, question.wanted.dtype());
-      scale = copies;
+      scale = mesh.copies();
+    } else if (truth.are_expected && is_nearer(on_host(got), on_host(question.wanted), on_host(tied)) &&
+               first_difference(on_host(question.wanted), on_host(tied), usual_tolerance(got.dtype()))) {
+      comparer_.weaken(
+          subject,
+          "this is the gradient of each copy of the mesh as a tensor of its own\n"
+          "if the copies are replicas, a reduction over them is missing; if not, shard one tensor over them");
     }
   }
-  question.errors = [this, &reference, leaf, rank, scale]() -> std::optional<Tensor> {
+  question.errors = [this, &reference, leaf, rank, scale, part_of]() -> std::optional<Tensor> {
     std::optional<Tensor> errors = reference.errors(leaf, rank, std::bind_front(&Checker::errors_of, this));
-    return errors && errors->defined() ? *errors * scale : errors;
+    return errors && errors->defined() ? part_of(*errors) * scale : errors;
   };
   return question;
 }
@@ -149,9 +171,9 @@ std::optional<Checker::Mismatch> Checker::judge_gradient(const Subject& subject,
   for (const int rank : classes->first_rank) {
     if (mismatch) break;
     const Tensor got = gradient.on(rank).value;
-    const Question question = true_gradient(reference, leaf, rank, got, ranks);
+    const Question question = true_gradient(subject, reference, leaf, rank, got, ranks);
     if (!is_placed) {
-      mismatch = judge_own_gradient(subject, gradient, spec, rank, question, tolerance);
+      mismatch = judge_own_gradient(subject, gradient, rank, question, tolerance);
     } else if (!is_within(subject, got, question.wanted, tolerance)) {
       mismatch = judge(subject, gradient, rank, ranks, question);
     }
@@ -159,18 +181,9 @@ std::optional<Checker::Mismatch> Checker::judge_gradient(const Subject& subject,
   return mismatch;
 }
 
-std::optional<Checker::Mismatch> Checker::judge_own_gradient(const Subject& subject, const Observed& gradient,
-                                                             const Spec& leaf, int rank, Question question,
-                                                             StatedTolerance tolerance) {
+std::optional<Checker::Mismatch> Checker::judge_own_gradient(const Subject& subject, const Observed& gradient, int rank,
+                                                             Question question, StatedTolerance tolerance) {
   question.got = gradient.on(rank);
-  if (!(question.got.value.shape() == leaf.shape())) {
-    const Region region = leaf.layout().region(leaf.mesh().coordinates(rank));
-    question.wanted = shard_of(question.wanted, region);
-    question.errors = [whole = question.errors, region]() -> std::optional<Tensor> {
-      std::optional<Tensor> errors = whole();
-      return errors && errors->defined() ? shard_of(*errors, region) : errors;
-    };
-  }
   if (is_within(subject, question.got.value, question.wanted, tolerance)) return std::nullopt;
   const std::optional<Difference> difference = comparer_.compare(subject, question);
   if (!difference) return std::nullopt;

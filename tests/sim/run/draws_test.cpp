@@ -68,5 +68,13 @@ TEST_CASE("a rule of a random op may leave out its draw", "[draws]") {
   CHECK(result.rules.size() == 3);
 }
 
+TEST_CASE("a dropout that drops nothing leaves a Partial as it is", "[draws]") {
+  const std::string args = GENERATE("'training': false", "'p': 0, 'inplace': true");
+  CHECK(first_finding(run_on_line(
+            2, "'x': {'shape': [4], 'placements': 'P(sum)'}",
+            "{'op': 'dropout', 'in': 'x', 'out': 'y', 'expect': {'equals': 'x', 'collectives': {}}, 'args': {" + args +
+                "}}")) == "clean");
+}
+
 }  // namespace
 }  // namespace shardsim::internal

@@ -82,6 +82,50 @@ TEST_CASE("a per-rank gradient may be the rank's shard", "[hand]") {
              mentions("on rank 2"));
 }
 
+TEST_CASE("the copies of a derived mesh may be tied", "[hand]") {
+  const auto reduced_by = [](const std::string& reduction) {
+    return first_finding(
+        run_on_line(4,
+                    "'X': {'shape': [4, 6], 'mesh': 'grid', 'placements': 'S(0), S(1)'}, 'W': {'shape': [6], 'mesh': "
+                    "'row', 'placements': 'S(0)'}",
+                    R"json({'op': 'to_local', 'in': 'X', 'out': 'x'}, {'op': 'leaf', 'in': 'W', 'out': 'w'},
+        {'op': 'mul', 'in': ['x', 'w'], 'out': 'y'}, {'op': 'sum', 'in': 'y', 'out': 'own'}, {'op': 'backward', 'in': 'own'},
+        {'op': 'from_local', 'in': 'own', 'out': 'loss', 'args': {'placements': 'P(sum)'}},
+        {'op': 'all_reduce', 'in': 'w.grad', 'out': 'g', 'args': {'mesh_dim': 'dp', 'reduce_op': ')json" +
+                        reduction + "'}, " + is_gradient,
+                    {},
+                    "'meshes': {'grid': {'unflatten': 'p', 'shape': [2, 2], 'names': ['dp', 'tp']}, 'row': {'from': "
+                    "'grid', 'slice': 'tp'}},"));
+  };
+  CHECK(reduced_by("sum") == "clean");
+  CHECK_THAT(reduced_by("avg"), mentions("gradient_mismatch at g"));
+}
+
+TEST_CASE("a reduction over the wrong copies is no clean pass", "[hand]") {
+  const auto finding = [](std::string_view weight_mesh, std::string_view loss_mesh, std::string_view loss,
+                          std::string_view dims) {
+    return first_finding(run_on_line(
+        4,
+        fmt::format(
+            "'X': {{'shape': [4, 6], 'mesh': 'grid', 'placements': 'S(0), R, R'}}, 'W': {{'shape': [6], 'mesh': '{}'}}",
+            weight_mesh),
+        fmt::format(R"({{'op': 'to_local', 'in': 'X', 'out': 'x'}}, {{'op': 'leaf', 'in': 'W', 'out': 'w'}},
+        {{'op': 'mul', 'in': ['x', 'w'], 'out': 'y'}}, {{'op': 'sum', 'in': 'y', 'out': 'own'}}, {{'op': 'backward', 'in': 'own'}},
+        {{'op': 'from_local', 'in': 'own', 'out': 'loss', 'args': {{'mesh': '{}', 'placements': '{}'}}}},
+        {{'op': 'all_reduce', 'in': 'w.grad', 'out': 'g', 'args': {{'mesh_dim': {}}}, {})",
+                    loss_mesh, loss, dims, is_gradient),
+        {},
+        R"('meshes': {'grid': {'unflatten': 'p', 'shape': [2, 2, 1], 'names': ['dp', 'tp', 'alone']}, 'row': {'from': 'grid', 'slice': 'tp'},
+                     'column': {'from': 'grid', 'slice': 'dp'}},)"));
+  };
+  CHECK(finding("grid", "column", "P(sum)", "'dp'") == "clean");
+  CHECK_THAT(finding("grid", "column", "P(sum)", "['dp', 'tp']"), mentions("gradient_mismatch at g"));
+  CHECK(finding("row", "column", "P(sum)", "'dp'") == "clean");
+  CHECK(finding("row", "grid", "P(sum), R, R", "'dp'") == "clean");
+  CHECK_THAT(finding("row", "grid", "P(sum), R, R", "'alone'"),
+             mentions("weak_check g: this is the gradient of each copy"));
+}
+
 TEST_CASE("gradients that nothing judges are a weak check", "[hand]") {
   CHECK_THAT(by_hand("{'op': 'backward', 'in': 'own'}"),
              mentions("weak_check own: the gradients that this backward leaves"));
@@ -99,6 +143,32 @@ TEST_CASE("a loss that one rank would not give is a weak check, even if its grad
   };
   CHECK(with_rows(4) == "clean");
   CHECK_THAT(with_rows(3), mentions("weak_check loss"));
+}
+
+TEST_CASE("the next iteration's gradient does not vouch for an update", "[hand]") {
+  const std::string steps =
+      own_backward + summed_loss + "{'op': 'all_reduce', 'in': 'w.grad', 'out': 'g', " + is_gradient +
+      R"(, {'op': 'neg', 'in': 'g', 'out': 'g', 'when': {'ranks': [0, 1]}}, {'op': 'from_local', 'in': 'g', 'out': 'W'})";
+  CHECK_THAT(by_hand(steps, "'iterations': 2,"),
+             mentions("weak_check W: this result of per-rank code is compared with nothing"));
+}
+
+TEST_CASE("a gradient through each rank's own dropout needs no twin", "[hand]") {
+  CHECK(by_hand(R"({'op': 'dropout', 'in': 'own', 'out': 'own', 'args': {'p': 0.01}}, )" + own_backward + summed_loss +
+                "{'op': 'all_reduce', 'in': 'w.grad', 'out': 'g', " + is_gradient) == "clean");
+}
+
+TEST_CASE("a gradient that underflows is a weak check", "[hand]") {
+  const auto scaled_by = [](double scale) {
+    return by_hand(own_backward + summed_loss +
+                   fmt::format(R"({{'op': 'mul', 'in': 'w.grad', 'out': 'g', 'args': {{'other': {0}}}}},
+        {{'op': 'to', 'in': 'g', 'out': 'g', 'args': {{'dtype': 'float16'}}}}, {{'op': 'to', 'in': 'g', 'out': 'g', 'args': {{'dtype': 'float32'}}}},
+        {{'op': 'div', 'in': 'g', 'out': 'g', 'args': {{'other': {0}}}}}, {{'op': 'all_reduce', 'in': 'g', 'out': 'g', )",
+                               scale) +
+                   is_gradient);
+  };
+  CHECK(scaled_by(0.01) == "clean");
+  CHECK_THAT(scaled_by(1e-10), mentions("weak_check g") && mentions("underflowed to 0"));
 }
 
 TEST_CASE("a backward that drops a received value's gradient is a weak check", "[hand]") {

@@ -63,6 +63,12 @@ TEST_CASE("the peak is split by use", "[memory]") {
           ", 'm{i}': {'shape': [64, 64], 'repeat': 2}") == BytesByUse{1, 1, 2, 0, 1});
 }
 
+TEST_CASE("a parameter is held until it is written over", "[memory]") {
+  CHECK(held_at_peak(R"({'op': 'sum', 'in': 'w', 'out': 'loss'}, {'op': 'backward', 'in': 'loss'},
+      {'op': 'cat', 'in': ['x', 'x', 'x'], 'out': 'large'}, {'op': 'clone', 'in': 'x', 'out': 'w'})")
+            [static_cast<size_t>(MemoryUse::Parameters)] == 1);
+}
+
 ScenarioResult trained(std::string_view block, bool is_recomputed) {
   return run_on_line(
       3,
