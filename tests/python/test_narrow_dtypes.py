@@ -4,6 +4,7 @@ import itertools
 import math
 
 import pytest
+
 import shardsim
 
 torch = pytest.importorskip("torch")
