@@ -79,7 +79,8 @@ std::shared_ptr<const Op> host_op(HostFunction given) {
       refuse("{} is no rule for {} operand(s) on one mesh dimension", to_string(rule), kernel->operands);
     }
   }
-  auto op = std::make_shared<Op>(Op{kernel->name, {"input"}, kernel->operands, kernel->operands});
+  auto op = std::make_shared<Op>(Op{kernel->name, {"input"}});
+  op->least_operands = op->most_operands = kernel->operands;
   op->forward = [kernel](Operands inputs, const Args&) { return run_by_rows(inputs, kernel->forward); };
   if (kernel->gradient) op->gradient = [kernel](const GradientCall& call) { return gradient_by_rows(*kernel, call); };
   op->rules = [kernel](const RuleCall& call) { return rules_for(*kernel, call); };

@@ -85,7 +85,8 @@ class BlockReader {
   /// Steps that are left out cost time too, and so do long ones.
   void spend(const Node& node, size_t values) {
     constexpr size_t most_values = 40 * most_steps;
-    if ((values_read_ += values) > most_values)
+    values_read_ += values;
+    if (values_read_ > most_values)
       node.fail(fmt::format("written out, the repeats would hold more than the limit of {} values", most_values));
   }
 

@@ -136,7 +136,7 @@ def tracked_peak(sizes, recompute):
 
 def scenario(sizes, recompute):
     """The same step. The update is Adam's without its corrections, which take no memory."""
-    columns, rows = ["_S(0, %d)" % sizes.tp, "S(0)"], ["S(0)", "S(1)"]
+    columns, rows = [f"_S(0, {sizes.tp})", "S(0)"], ["S(0)", "S(1)"]
     keys = sizes.kv_heads * sizes.head
     weights = {
         **{name: ([sizes.width], ["S(0)", "R"]) for name in ("norm1", "norm2")},

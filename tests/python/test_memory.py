@@ -1,8 +1,9 @@
 """The memory that a report gives, beside PyTorch's own tracker."""
 
 import pytest
-import shardsim
 from llama_memory import Sizes, scenario, tracked_peak
+
+import shardsim
 
 SIZES = {
     "one block": Sizes(),

@@ -217,6 +217,7 @@ Tensor einsum(Operands in, const Args& args) {
   subscripts.sizes(in);
   const DType dtype = subscripts.result_dtype(in);
   std::vector<Factor> factors;
+  factors.reserve(in.size());
   for (size_t i = 0; i < in.size(); ++i) factors.emplace_back(cast(in[i], compute_type(dtype)), subscripts.operands[i]);
   return cast(contracted(factors, subscripts.output), dtype);
 }

@@ -73,6 +73,18 @@ TEST_CASE("the library goes on after bad input and after a failed check") {
   CHECK(sim.call("neg", {x}).whole().values == Numbers{-1, -2});
 }
 
+TEST_CASE("a kernel takes as many operands as it says") {
+  const auto product = [](std::vector<Array> inputs) {
+    for (size_t i = 0; i < inputs[0].values.size(); ++i) inputs[0].values[i] *= inputs[1].values[i];
+    return std::vector{inputs[0]};
+  };
+  Simulator sim = two_ranks();
+  sim.register_kernel({"product", 2, product, {"S(0), S(0) -> S(0)"}});
+  const Tensor x = sim.tensor({.shape = {3}, .placements = "S(0)", .data = {1, 2, 3}});
+  CHECK(sim.call("product", {x, x}).whole().values == Numbers{1, 4, 9});
+  CHECK_THROWS(sim.call("product", {x}));
+}
+
 TEST_CASE("a user's kernel is propagated, differentiated and checked") {
   Simulator sim = two_ranks();
   sim.register_kernel(cube({"S(0) -> S(0)", "P(sum) -> P(sum)"}));
