@@ -65,6 +65,8 @@ def print_scale() -> None:
             path.write_text(json.dumps(sweep))
             seconds, memory = whole_process(path)
             print(f"| all pairs of {shape} on a {mesh} mesh | {as_time(seconds)} | {memory} MiB |")
+    seconds, memory = whole_process(ROOT / "scenarios" / "pipeline_1f1b.json")
+    print(f"| 1F1B on 16 stages with 64 micro-batches, checked | {as_time(seconds)} | {memory} MiB |")
     seconds, memory = whole_process(ROOT / "scenarios" / "llama3_405b.json")
     print(f"| Llama 3 405B on 2,048 x 8, shapes only | {as_time(seconds)} | {memory} MiB |\n")
 
