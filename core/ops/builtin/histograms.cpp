@@ -117,6 +117,7 @@ Expr histc_formula(const Exprs& in, const Args& args) {
   if (in.size() == 1 && !takes_range_from_data(args)) {
     return counts_between(args.real("min"), args.real("max"), args.real("max") - args.real("min"));
   }
+  if (in.size() == 1) require_values(in[0]);
   const Expr least = in.size() > 1 ? converted(in[1], x.dtype()) : total(Folding::Min, x, all);
   const Expr greatest = in.size() > 1 ? converted(in[2], x.dtype()) : total(Folding::Max, x, all);
   const Expr margin = converted(map<functors::Eq>(least, greatest), x.dtype());

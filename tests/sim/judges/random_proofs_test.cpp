@@ -104,6 +104,15 @@ void try_composition(const std::string& json, uint64_t seed, Tally& tally) {
 
 }  // namespace
 
+TEST_CASE("No rule is proved whose pieces histc may refuse", "[proof]") {
+  Tally tally;
+  CHECK_NOTHROW(try_composition(R"({"ops": {"f": {"in": "x", "out": "y", "steps": [{"op": "log", "in": "x", "out": "l"},
+      {"op": "histc", "in": "l", "out": "unused"}, {"op": "tril", "in": "x", "args": {"diagonal": -2}, "out": "y"}]}},
+    "rules": [{"op": "f", "inputs": [{"shape": ["n", "m"], "dtype": "int64", "range": [1, 4]}], "world_sizes": [2, 3]}]})",
+                                3704, tally));
+  CHECK(tally.rules > 0);
+}
+
 TEST_CASE("No proved rule of a random composition has a counterexample", "[proof][random]") {
   const uint64_t wanted = number_from_environment("SHARDSIM_RANDOM_RULES", 50'000);
   Tally tally;
