@@ -60,6 +60,12 @@ std::optional<Difference> compare_as(DType dtype, const Tensor& got, const Tenso
   return first;
 }
 
+/// It may miss that floats do. Integers are packed to tell, as that takes less memory than widening them.
+bool have_same_bytes(const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype() || (is_floating(a.dtype()) && !(a.is_contiguous() && b.is_contiguous()))) return false;
+  return std::memcmp(contiguous(a).bytes(), contiguous(b).bytes(), a.numel() * size_of(a.dtype())) == 0;
+}
+
 void look_at(double wanted, double spread, double error, const Tolerance& tolerance, Sight& sight) {
   if (std::isnan(wanted)) ++sight.nans;
   if (wanted == 0 || !std::isfinite(wanted)) return;
@@ -71,10 +77,7 @@ void look_at(double wanted, double spread, double error, const Tolerance& tolera
 
 std::optional<Difference> first_difference(const Tensor& got, const Tensor& wanted, const Tolerance& tolerance) {
   if (wanted.numel() == 0) return std::nullopt;
-  if (got.dtype() == wanted.dtype() && got.is_contiguous() && wanted.is_contiguous() &&
-      std::memcmp(got.bytes(), wanted.bytes(), got.numel() * size_of(got.dtype())) == 0) {
-    return std::nullopt;
-  }
+  if (have_same_bytes(got, wanted)) return std::nullopt;
   const DType dtype = compute_type(promote(got.dtype(), wanted.dtype()));
   if (dtype == DType::Int64) return compare_as<int64_t>(dtype, got, wanted, tolerance);
   if (dtype == DType::Float32) return compare_as<float>(dtype, got, wanted, tolerance);
