@@ -11,7 +11,7 @@ namespace {
 
 /// PyTorch keeps the result of these for their gradient, where the kernels here take the operand.
 constexpr auto differentiated_from_result = std::to_array<std::string_view>(
-    {"exp", "exp2", "expm1", "log_softmax", "reciprocal", "relu", "rsqrt", "sigmoid", "sqrt", "tan", "tanh"});
+    {"exp", "exp2", "expm1", "log_softmax", "reciprocal", "relu", "rsqrt", "sigmoid", "sqrt", "tanh"});
 
 uint64_t with_dims(uint64_t hash, const Dims& dims) {
   hash = mix(hash, dims.size());

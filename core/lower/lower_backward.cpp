@@ -19,10 +19,6 @@ void check_each_class(Code& code, const Partition* shapes, const std::function<s
     throw ShapeMismatch(fmt::format("on rank {}, {}", *found, fault_on(*found)));
 }
 
-const Dims& shape_seen_on(const Value& value, int rank) {
-  return value->is_placed() ? value->spec().shape() : value->local->shape_on(rank);
-}
-
 }  // namespace
 
 Value Lowering::local_leaf(const Value& value) {
@@ -33,7 +29,7 @@ Value Lowering::local_leaf(const Value& value) {
   record(
       {leaf}, [leaf](ShardedSweep& sweep) { sweep.local_leaves.push_back(leaf); },
       [source, leaf](TrueSweep& sweep) {
-        if (sweep.passes_leaves) sweep.add(source, sweep.total(leaf));
+        if (sweep.passes_leaves()) sweep.add(source, sweep.total(leaf));
       });
   return leaf;
 }
@@ -42,7 +38,7 @@ Value Lowering::checked_output_grad(const Value& output, const Value& output_gra
   const OnRanks holders(code_, code_.world.overlap(output->ranks, code_.ranks));
   if (!output_grad) {
     check_each_class(code_, output->local->shapes->classes, [&](int rank) -> std::string {
-      const Dims& shape = shape_seen_on(output, rank);
+      const Dims& shape = output->shape_seen_on(rank);
       if (product(shape) == 1) return "";
       return fmt::format("backward needs a scalar, and {} has shape {}; or give its gradient as a second operand",
                          output->name, to_string(shape));
@@ -57,10 +53,10 @@ Value Lowering::checked_output_grad(const Value& output, const Value& output_gra
     refuse("a gradient must be floating, and {} is {}", output_grad->name, name_of(output_grad->dtype()));
   const Partition* classes = code_.world.overlap(output->local->shapes->classes, output_grad->local->shapes->classes);
   check_each_class(code_, classes, [&](int rank) -> std::string {
-    if (shape_seen_on(output, rank) == shape_seen_on(output_grad, rank)) return "";
+    if (output->shape_seen_on(rank) == output_grad->shape_seen_on(rank)) return "";
     return fmt::format("{} has shape {}, but its gradient {} has shape {}", output->name,
-                       to_string(shape_seen_on(output, rank)), output_grad->name,
-                       to_string(shape_seen_on(output_grad, rank)));
+                       to_string(output->shape_seen_on(rank)), output_grad->name,
+                       to_string(output_grad->shape_seen_on(rank)));
   });
   Value gradient = leaf(output_grad, false);
   if (gradient->is_placed()) gradient = reduced(gradient);
@@ -117,10 +113,10 @@ std::vector<LeafGradient> Lowering::backward(const Value& output, const Value& o
 Value Lowering::accumulated(const Value& so_far, const Value& gradient) {
   const Partition* classes = code_.world.overlap(so_far->local->shapes->classes, gradient->local->shapes->classes);
   check_each_class(code_, classes, [&](int rank) -> std::string {
-    if (so_far->dtype() == gradient->dtype() && shape_seen_on(so_far, rank) == shape_seen_on(gradient, rank)) return "";
+    if (so_far->dtype() == gradient->dtype() && so_far->shape_seen_on(rank) == gradient->shape_seen_on(rank)) return "";
     return fmt::format("a gradient of {} {} cannot be added to {}, which is now {} {}", name_of(gradient->dtype()),
-                       to_string(shape_seen_on(gradient, rank)), so_far->name, name_of(so_far->dtype()),
-                       to_string(shape_seen_on(so_far, rank)));
+                       to_string(gradient->shape_seen_on(rank)), so_far->name, name_of(so_far->dtype()),
+                       to_string(so_far->shape_seen_on(rank)));
   });
   const Op& add = builtin("add");
   return call(add, {leaf(so_far, false), gradient}, add.bind({}, 2))[0];
@@ -136,12 +132,11 @@ std::shared_ptr<TrueGradients> Lowering::true_derivatives(const Value& loss, con
 }
 
 std::shared_ptr<TrueGradients> Lowering::sweep_truly(const Value& output, const Value& output_grad,
-                                                     const Values& leaves, bool passes_leaves) {
+                                                     const Values& leaves, bool are_expected) {
   auto truth = std::make_shared<TrueGradients>(code_.world);
   Code& code = truth->code;
   code.ranks = code_.ranks;
   TrueSweep sweep(*truth, code.ranks);
-  sweep.passes_leaves = passes_leaves;
   {
     const OnRanks holders(code, code.world.overlap(output->ranks, sweep.ranks));
     sweep.add(output,
@@ -150,7 +145,7 @@ std::shared_ptr<TrueGradients> Lowering::sweep_truly(const Value& output, const 
   const Mesh& mesh = output->spec().mesh();
   truth->loss_copies = mesh.copies();
   truth->ranks_by_loss = code.world.groups(mesh, mesh.all_dims())->partition;
-  truth->are_expected = passes_leaves;
+  truth->are_expected = are_expected;
   history_.run_backwards(sweep);
   for (const Value& leaf : leaves) {
     const Local total = sweep.total(leaf);

@@ -134,7 +134,7 @@ Value Lowering::wait(const Pending& pending) {
     };
     const auto truth = [this, pending, received](TrueSweep& sweep) {
       const auto is_unsent = [&](int rank) { return pending.message->partner[rank] < 0; };
-      if (sweep.passes_leaves && std::ranges::any_of(sweep.code.ranks->ranks(), is_unsent))
+      if (sweep.passes_leaves() && std::ranges::any_of(sweep.code.ranks->ranks(), is_unsent))
         refuse("the gradient passes the receive of {}, whose send must be written before this step", received->name);
       return_along(sweep, history_, pending, received);
     };

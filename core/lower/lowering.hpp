@@ -128,7 +128,7 @@ class Lowering {
   Values on_one_mesh(const Op& op, Values inputs);
   Value checked_output_grad(const Value& output, const Value& output_grad);
   std::shared_ptr<TrueGradients> sweep_truly(const Value& output, const Value& output_grad, const Values& leaves,
-                                             bool passes_leaves);
+                                             bool are_expected);
   void note_dropped_gradients(const ShardedSweep& sweep, const Message& receive);
   Value reduced(const Value& value);
   Value move(const Value& value, const Spec& spec);

@@ -127,7 +127,7 @@ class TrueSweep final : public Sweep {
   std::shared_ptr<const Shapes> shapes_of(const Value& value) const;
 
   /// Whether it goes on past a `leaf` step, where any backward stops.
-  bool passes_leaves = false;
+  bool passes_leaves() const { return result_.are_expected; }
 
  private:
   void accumulate(const Value& value, Values& gradients, const Local& gradient,

@@ -40,6 +40,8 @@ struct ValueData {
     return *placed;
   }
   DType dtype() const { return local->dtype; }
+  /// The whole tensor's, if it is placed.
+  const Dims& shape_seen_on(int rank) const { return placed ? placed->shape() : local->shape_on(rank); }
 };
 
 using Value = std::shared_ptr<ValueData>;

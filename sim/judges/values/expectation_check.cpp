@@ -185,7 +185,7 @@ void ExpectationCheck::check_shapes(const Expectation& expect, const Value& valu
   const Register& local = *value->local;
   if (expect.shape) {
     for (const int rank : code_.world.overlap(local.shapes->classes, code_.ranks)->first_rank) {
-      const Dims& shape = value->is_placed() ? value->spec().shape() : local.shape_on(rank);
+      const Dims& shape = value->shape_seen_on(rank);
       if (shape == *expect.shape) continue;
       fail(value->name, fmt::format("expected shape {}, but it is {}", to_string(*expect.shape), to_string(shape)));
       break;
@@ -216,7 +216,7 @@ void ExpectationCheck::add_for(const Expectation& expect, const Value& value) {
   }
   check_shapes(expect, value);
   if (expect.data) {
-    const Dims& shape = value->is_placed() ? value->spec().shape() : value->local->shape_on(code_.ranks->low());
+    const Dims& shape = value->shape_seen_on(code_.ranks->low());
     if (std::ssize(expect.data->values) == product(shape)) {
       compare_whole(value, nullptr, tensor_of(*expect.data, shape, value->dtype()));
     } else {

@@ -86,7 +86,7 @@ void Checker::expect_gradient(const Value& value, const std::shared_ptr<Gradient
   const TrueGradients::Leaf& by = reference->truth().leaves[leaf];
   const Spec& spec = by.sharded->spec();
   for (const int rank : value->is_placed() ? std::vector{0} : code_.ranks->ranks()) {
-    const Dims& shape = value->is_placed() ? value->spec().shape() : value->local->shape_on(rank);
+    const Dims& shape = value->shape_seen_on(rank);
     if (shape == spec.shape() || (!value->is_placed() && spec.mesh().has(rank) && shape == spec.local_shape(rank)))
       continue;
     const std::string where = value->is_placed() ? "" : fmt::format(" on rank {}", rank);

@@ -25,6 +25,7 @@ from ._transcript import (
     Step,
     Transcript,
     all_same,
+    once_if_same,
 )
 
 _OWN_NUMBER = "each rank has a number of its own here, which was read from PyTorch and not computed"
@@ -102,7 +103,7 @@ class _Expansion:
         for own in args:
             size = len(own.pop("members"))
             own["mesh_dim"] = self._writer.meshes.dim_for([group for group in groups if len(group) == size])
-        step.args = args[:1] if all_same(args) else args
+        step.args = once_if_same(args)
 
     def _step(self, op: str, inputs: list[str], args: list[dict[str, Any]], out: str = "") -> str:
         out = out or self._transcript.fresh()

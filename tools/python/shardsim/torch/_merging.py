@@ -14,7 +14,7 @@ import torch.distributed as dist
 from ._meshes import MeshOutline
 from ._private import dtensors
 from ._private.fragments import CaptureError
-from ._transcript import OWN_VALUES, PATCH, PLACED_VALUE, SHAPING, WINDOW, Step, Transcript, all_same
+from ._transcript import OWN_VALUES, PATCH, PLACED_VALUE, SHAPING, WINDOW, Step, Transcript, all_same, once_if_same
 
 _OWN_PATH = "only some ranks run this, and which of them do was read from PyTorch and not computed"
 _OWN_REPLICA = "the ranks do not all read the same DTensors, so this replica was compared with no other"
@@ -36,10 +36,6 @@ class _Rank:
 
 def _line_of(step: Step) -> str:
     return f"{step.source['file']}:{step.source['line']}"
-
-
-def _shared(args: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return args[:1] if all_same(args) else args
 
 
 class _Merger:
@@ -120,7 +116,7 @@ class _Merger:
         # This process knows its own values' names and data, so those values are kept.
         own = by_rank.get(dist.get_rank())
         outputs = own.outputs if own else [self._transcript.fresh() for _ in twins[0].outputs]
-        args = _shared([by_rank.get(rank.number, twins[0]).args[0] for rank in self._ranks])
+        args = once_if_same([by_rank.get(rank.number, twins[0]).args[0] for rank in self._ranks])
         ranks = [] if mesh else self._numbers(takers)
         step = replace(own or twins[0], inputs=inputs, outputs=outputs, equals=equals, args=args, ranks=ranks)
         self.steps.append(step)
@@ -175,7 +171,7 @@ def merge_ranks(transcript: Transcript) -> None:
     """Gives each step the arguments of every rank. It communicates, and is the first part of a capture to do so."""
     if dtensors.sees_every_rank():
         for step in transcript.steps:
-            step.args = _shared(step.args)
+            step.args = once_if_same(step.args)
         return
     merger = _Merger(transcript, dtensors.from_every_process(transcript.steps))
     if merger.merge() is not None:

@@ -14,13 +14,12 @@ from ._gradient_trust import GradientTrust
 from ._lost_writes import LostWrites
 from ._names import Names
 from ._private import dtensors
-from ._private.fragments import CaptureError, tensors_in
+from ._private.fragments import CaptureError, is_random, tensors_in
 from ._private.groups import placements_of, spell
 from ._private.local_collectives import as_on_a_real_backend
 from ._private.schemas import (
     element_calls,
     gives_no_tensor,
-    is_random,
     is_same_value,
     mutated_operands,
     op_name,

@@ -55,6 +55,10 @@ def all_same(items: list[Any]) -> bool:
         return all(_are_same(item, items[0]) for item in items[1:])
 
 
+def once_if_same(args: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return args[:1] if all_same(args) else args
+
+
 @dataclass
 class Transcript:
     """Each value has a name of its own, which is a number until the scenario is written."""

@@ -72,6 +72,10 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
+def is_random(func: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in func.tags and "attention" not in func._opname
+
+
 def _restated(name: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
     """Under shardsim's name for the op, with its arguments; None if that op means something else."""
     op, tensors = _RENAMED.get(name, name), tensors_in(arguments)
@@ -211,7 +215,7 @@ class _Tracer(TorchDispatchMode):
         kwargs = kwargs or {}
         arguments = named_arguments(func, args, kwargs)
         operands = tensors_in(list(arguments.values()))
-        if torch.Tag.nondeterministic_seeded in func.tags and "attention" not in func._opname:
+        if is_random(func):
             raise CaptureError(f"{func} draws numbers inside another op, where they cannot be read from PyTorch")
         if not operands or func._opname.startswith("new_"):
             return self._make(func, args, kwargs)

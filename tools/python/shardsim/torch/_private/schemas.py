@@ -54,10 +54,6 @@ def reveals_values(func: Any) -> bool:
     return op_name(func) == "is_nonzero" or any(tag in func.tags for tag in tags)
 
 
-def is_random(func: Any) -> bool:
-    return torch.Tag.nondeterministic_seeded in func.tags and "attention" not in op_name(func)
-
-
 def _is_fused_adam(func: Any) -> bool:
     return op_name(func) in ("_fused_adam_", "_fused_adamw_")
 

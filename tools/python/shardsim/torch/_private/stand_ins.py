@@ -9,8 +9,8 @@ from torch.utils._pytree import tree_map_only
 
 from .collectives import named_arguments
 from .exact_steps import built_in_step, formula_for
-from .fragments import tensors_in
-from .schemas import element_calls, gives_no_tensor, is_random, mutated_operands, op_name, overload_for
+from .fragments import is_random, tensors_in
+from .schemas import element_calls, gives_no_tensor, mutated_operands, op_name, overload_for
 
 aten = torch.ops.aten
 
