@@ -159,6 +159,12 @@ const Groups* World::listed_group(std::string name, std::vector<int> ranks) {
                                              std::move(ranks), std::move(place_of)});
 }
 
+const Groups* World::named_group(const std::string& name, Ranks members) {
+  const Groups*& group = named_groups_[{name, members}];
+  if (group == nullptr) group = listed_group(name, members->ranks());
+  return group;
+}
+
 const Partition* World::by_coordinates(const Mesh& mesh, const MeshDims& dims) {
   const Partition* result = ranks_of(mesh);
   for (const int dim : dims) result = overlap(result, groups(mesh, {dim})->places);

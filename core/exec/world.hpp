@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -123,6 +124,8 @@ class World {
   const Groups* groups(const Mesh& mesh, const MeshDims& dims);
   /// A new group of distinct ranks, in this order.
   const Groups* listed_group(std::string name, std::vector<int> ranks);
+  /// One group of `members`, in their order. Asking again gives the same one.
+  const Groups* named_group(const std::string& name, Ranks members);
   const Partition* by_coordinates(const Mesh& mesh, const MeshDims& dims);
   /// The ranks whose whole group is in `ranks`, and those with any of their group in it.
   Ranks whole_groups(Ranks ranks, const Groups& groups);
@@ -153,6 +156,7 @@ class World {
   std::unordered_multimap<uint64_t, Partition> partitions_;
   std::deque<Groups> mesh_groups_;
   std::deque<Groups> listed_groups_;
+  std::map<std::pair<std::string, Ranks>, const Groups*> named_groups_;
   int identities_ = 0;
   struct UnevenShapes {
     Mesh mesh;

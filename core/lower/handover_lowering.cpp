@@ -69,7 +69,7 @@ Local emit_direct_sends(Code& code, const Spec& from, const Spec& to, const std:
                                         to.mesh().joined_names(to.mesh().all_dims()));
   auto collective = std::make_shared<Collective>(
       Collective{sends->elements() > 0 ? CollectiveKind::Exchange : CollectiveKind::Chunk,
-                 world.listed_group(title, code.ranks->ranks()),
+                 world.named_group(title, code.ranks),
                  {Route{[sends](int rank, const Shards&) { return sends->pieces_for(rank); }, geometry}}});
   collective->bytes = std::ceil(sends->elements() * size_of(input->dtype));
   collective->detail = fmt::format("{} from {} to {}", to_string(from.shape()), to_string(from.placements()),

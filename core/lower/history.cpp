@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <queue>
 #include <span>
+#include <unordered_set>
 #include <utility>
 
 namespace shardsim::internal {
@@ -10,8 +11,8 @@ namespace shardsim::internal {
 void History::add(Node node) {
   const auto index = static_cast<int>(nodes_.size());
   for (const Value& output : node.outputs) by_output_.emplace(output.get(), index);
-  if (node.always_runs) always_run_.push_back(index);
-  if (node.post >= 0) by_post_.emplace(node.post, index);
+  has_late_sends_ = has_late_sends_ || node.follows_receive;
+  if (node.message) by_post_.emplace(node.message->post, index);
   nodes_.push_back(std::move(node));
 }
 
@@ -29,9 +30,33 @@ bool History::is_swept_before(int post, int rank, int other_post) const {
                      [&](const auto& entry) { return entry.second > other && nodes_[entry.second].ranks->has(rank); });
 }
 
+std::vector<int> History::late_sends_behind(const std::vector<const ValueData*>& values, bool passes_leaves) const {
+  std::vector<int> sends;
+  std::unordered_set<int> visited;
+  std::vector<int> found;
+  const auto find = [&](const auto& nodes_by_key, auto key) {
+    for (auto [entry, end] = nodes_by_key.equal_range(key); entry != end; ++entry) {
+      if (visited.insert(entry->second).second) found.push_back(entry->second);
+    }
+  };
+  for (const ValueData* value : values) find(by_output_, value);
+  while (!found.empty()) {
+    const int index = found.back();
+    found.pop_back();
+    const Node& node = nodes_[index];
+    if (node.is_leaf && !passes_leaves) continue;
+    if (node.follows_receive) sends.push_back(index);
+    for (const Value& input : node.inputs) find(by_output_, input.get());
+    if (!node.message || node.message->is_send) continue;
+    for (const int rank : node.ranks->ranks()) find(by_post_, node.message->partner[rank]);
+  }
+  return sends;
+}
+
 template <class SweepType>
-void History::run(SweepType& sweep, std::function<void(SweepType&)> Node::* function) const {
-  std::priority_queue<int> due(always_run_.begin(), always_run_.end());
+void History::run(SweepType& sweep, std::function<void(SweepType&)> Node::* function, bool passes_leaves) const {
+  std::priority_queue<int, std::vector<int>, std::less<>> due(
+      std::less<>(), has_late_sends_ ? late_sends_behind(sweep.newly_reached, passes_leaves) : std::vector<int>{});
   const auto wake = [&](const auto& nodes_by_key, auto& keys) {
     for (const auto key : keys) {
       for (auto [entry, end] = nodes_by_key.equal_range(key); entry != end; ++entry) due.push(entry->second);
@@ -51,7 +76,7 @@ void History::run(SweepType& sweep, std::function<void(SweepType&)> Node::* func
   }
 }
 
-void History::run_backwards(ShardedSweep& sweep) const { run(sweep, &Node::sharded); }
-void History::run_backwards(TrueSweep& sweep) const { run(sweep, &Node::truth); }
+void History::run_backwards(ShardedSweep& sweep) const { run(sweep, &Node::sharded, false); }
+void History::run_backwards(TrueSweep& sweep) const { run(sweep, &Node::truth, sweep.passes_leaves()); }
 
 }  // namespace shardsim::internal

@@ -14,14 +14,19 @@ class History {
  public:
   /// Either function may be empty, where another node stands for the step in that sweep.
   struct Node {
+    /// What it may hand a gradient to.
+    Values inputs;
     /// It runs if a gradient has reached any of these.
     Values outputs;
     std::function<void(ShardedSweep&)> sharded;
     std::function<void(TrueSweep&)> truth;
     Ranks ranks;
-    bool always_runs = false;
-    /// For an end of a message, its Post. The node then also runs if the other end sends a gradient back.
-    int post = -1;
+    /// Only a sweep that passes leaves goes on to its inputs.
+    bool is_leaf = false;
+    /// For an end of a message. The node then also runs if the other end sends a gradient back.
+    std::shared_ptr<const Message> message;
+    /// For a send that is written after its receive. A sweep comes to it before it knows if a gradient comes back.
+    bool follows_receive = false;
     /// The recomputed block that the step is in, if any.
     std::shared_ptr<const Transcript> block;
   };
@@ -42,11 +47,13 @@ class History {
 
  private:
   template <class SweepType>
-  void run(SweepType& sweep, std::function<void(SweepType&)> Node::* function) const;
+  void run(SweepType& sweep, std::function<void(SweepType&)> Node::* function, bool passes_leaves) const;
+  /// The sends that follow their receives, and that `values` depend on.
+  std::vector<int> late_sends_behind(const std::vector<const ValueData*>& values, bool passes_leaves) const;
 
   std::vector<Node> nodes_;
+  bool has_late_sends_ = false;
   /// These hold indices of nodes.
-  std::vector<int> always_run_;
   std::unordered_multimap<const ValueData*, int> by_output_;
   std::unordered_multimap<int, int> by_post_;
 };

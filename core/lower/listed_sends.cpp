@@ -83,7 +83,7 @@ Local emit_listed_sends(Code& code, const std::vector<ListedSend>& sends, const 
   for (const std::vector<Piece>& own : *pieces) shapes.push_back(own.empty() ? nothing : shape_that_holds(own));
   const Route route{[pieces](int rank, const Shards&) { return (*pieces)[rank]; }, world.each_alone(), Scalar(0)};
   auto collective = std::make_shared<Collective>(
-      Collective{CollectiveKind::Exchange, world.listed_group("all ranks", code.ranks->ranks()), {route}});
+      Collective{CollectiveKind::Exchange, world.named_group("all ranks", code.ranks), {route}});
   collective->bytes = most_elements_moved(*pieces) * size_of(input->dtype);
   collective->names = {""};
   Local output = code.make(input->dtype, world.shapes(world.each_alone(), std::move(shapes)));

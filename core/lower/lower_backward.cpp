@@ -26,11 +26,16 @@ Value Lowering::local_leaf(const Value& value) {
     refuse("only a floating tensor can have a gradient, and {} is {}", value->name, name_of(value->dtype()));
   const Value source = value->is_placed() ? to_local(value, {}) : value;
   Value leaf = make(source->local, {}, true);
-  record(
-      {leaf}, [leaf](ShardedSweep& sweep) { sweep.local_leaves.push_back(leaf); },
-      [source, leaf](TrueSweep& sweep) {
-        if (sweep.passes_leaves()) sweep.add(source, sweep.total(leaf));
-      });
+  if (!leaf->requires_grad) return leaf;
+  const auto pass_on = [source, leaf](TrueSweep& sweep) {
+    if (sweep.passes_leaves()) sweep.add(source, sweep.total(leaf));
+  };
+  history_.add({.inputs = {source},
+                .outputs = {leaf},
+                .sharded = [leaf](ShardedSweep& sweep) { sweep.local_leaves.push_back(leaf); },
+                .truth = pass_on,
+                .ranks = code_.ranks,
+                .is_leaf = true});
   return leaf;
 }
 

@@ -183,7 +183,7 @@ Value Lowering::move(const Value& value, const Spec& spec) {
     checks->moved(value, moved, plan->elements() * size_of(spec.dtype()));
   }
   record(
-      {moved},
+      {value}, {moved},
       [value, moved](ShardedSweep& sweep) {
         const Spec target = spec_for_gradient(sweep, value, moved);
         sweep.add(value, sweep.total(moved, target), target);
@@ -207,7 +207,7 @@ Value Lowering::hand_over(const Value& value, const Mesh& mesh, const Placements
   moved->ranks = code_.world.ranks_of(mesh);
   if (Observer* checks = observer()) checks->moved(value, moved, handover.elements() * size_of(to.dtype()));
   record(
-      {moved},
+      {value}, {moved},
       [value, moved](ShardedSweep& sweep) {
         const Spec placed = gradient_spec(moved->spec());
         hand_back(sweep, value, placed, gradient_spec(value->spec()), [&] { return sweep.total(moved, placed); });
@@ -250,10 +250,12 @@ Values Lowering::unshard(const Values& values, const MeshDims& mesh_dims, const 
   for (size_t i = 0; i < values.size(); ++i) {
     const Value output = make(gathered[i], specs[i], values[i]->requires_grad);
     if (Observer* checks = observer()) checks->moved(values[i], output, steps[i].bytes(output->dtype()));
-    record({output}, nullptr, [input = values[i], output](TrueSweep& sweep) { sweep.add(input, sweep.total(output)); });
+    record({values[i]}, {output}, nullptr,
+           [input = values[i], output](TrueSweep& sweep) { sweep.add(input, sweep.total(output)); });
     outputs.push_back(output);
   }
-  record(outputs, [=](ShardedSweep& sweep) { unshard_gradient(sweep, values, outputs, mesh_dims, tag); }, nullptr);
+  record(
+      values, outputs, [=](ShardedSweep& sweep) { unshard_gradient(sweep, values, outputs, mesh_dims, tag); }, nullptr);
   if (records()) unsharded_.push_back({outputs, gather, first_node});
   return outputs;
 }
@@ -286,7 +288,7 @@ Value Lowering::to_local(const Value& value, const std::optional<Placements>& gr
   // `with` gives the forward spec itself when the placements are the same, so the usual case builds none.
   const Spec declared = grad_placements ? spec.with(*grad_placements) : gradient_spec(spec);
   record(
-      {local},
+      {value}, {local},
       [value, local, declared](ShardedSweep& sweep) {
         check_differentiable(value->spec(), "to_local");
         const Local gradient = sweep.total(local);
@@ -313,7 +315,7 @@ Value Lowering::from_local(const Value& value, const Mesh& mesh, const Placement
   // As in PyTorch, each rank is handed its part of the gradient as it is, even of an average.
   const Spec declared = grad_placements ? spec.with(*grad_placements) : gradient_spec(spec);
   record(
-      {placed},
+      {value}, {placed},
       [value, placed, declared](ShardedSweep& sweep) {
         check_differentiable(placed->spec(), "from_local");
         check_part_shapes(sweep.code, *value->local, declared,

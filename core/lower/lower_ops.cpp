@@ -106,7 +106,7 @@ Values Lowering::call_per_rank(const Op& op, const Values& inputs, const Args& a
   if (any_requires_grad(outputs)) {
     const Recorded call{&op, args, inputs, outputs};
     record(
-        outputs, [call](ShardedSweep& sweep) { per_rank_op_gradient(sweep, call); },
+        inputs, outputs, [call](ShardedSweep& sweep) { per_rank_op_gradient(sweep, call); },
         [call](TrueSweep& sweep) { true_op_gradient(sweep, call); });
   }
   return outputs;
@@ -166,7 +166,7 @@ Values Lowering::call_placed(const Op& op, const Values& inputs, const Args& arg
   if (Observer* checks = observer()) checks->computed(call, forced != nullptr);
   if (placed.needs_gradient) {
     record(
-        call.outputs, [call, choice](ShardedSweep& sweep) { placed_op_gradient(sweep, call, *choice); },
+        call.inputs, call.outputs, [call, choice](ShardedSweep& sweep) { placed_op_gradient(sweep, call, *choice); },
         [call](TrueSweep& sweep) { true_op_gradient(sweep, call); });
   }
   return std::move(call.outputs);
@@ -185,10 +185,10 @@ std::optional<Values> Lowering::call_decomposed(const Op& op, const Values& inpu
   Recorded call{&op, args, inputs};
   for (const Value& result : results) {
     const Value output = make(result->local, result->placed, op.gradient && any_requires_grad(inputs));
-    record({output}, [output, result](ShardedSweep& sweep) { sweep.pass(output, result); }, nullptr);
+    record({result}, {output}, [output, result](ShardedSweep& sweep) { sweep.pass(output, result); }, nullptr);
     call.outputs.push_back(output);
   }
-  record(call.outputs, nullptr, [call](TrueSweep& sweep) { true_op_gradient(sweep, call); });
+  record(inputs, call.outputs, nullptr, [call](TrueSweep& sweep) { true_op_gradient(sweep, call); });
   if (Observer* checks = observer()) checks->computed(call, false);
   return call.outputs;
 }

@@ -61,9 +61,9 @@ Value Lowering::collective(RankCollective call, const Value& value, BackwardAs b
   Value result = make(emit_collective(code_, call, value->local), {}, value->requires_grad);
   const auto adjoint = [=](auto& sweep) { sweep.add(value, emit_adjoint(sweep.code, call, sweep.total(result))); };
   if (backward == BackwardAs::Identity) {
-    record({result}, [=](ShardedSweep& sweep) { sweep.pass(result, value); }, adjoint);
+    record({value}, {result}, [=](ShardedSweep& sweep) { sweep.pass(result, value); }, adjoint);
   } else {
-    record({result}, adjoint, adjoint);
+    record({value}, {result}, adjoint, adjoint);
   }
   return result;
 }
@@ -72,7 +72,7 @@ Value Lowering::identity(const Value& value, const Groups* groups, BackwardAs ba
   check_per_rank(value, "identity");
   Value result = make(value->local, {}, value->requires_grad);
   record(
-      {result},
+      {value}, {result},
       [=, name = value->name](ShardedSweep& sweep) {
         Local gradient = sweep.total(result);
         if (backward == BackwardAs::AllReduce) {
@@ -108,12 +108,12 @@ Pending Lowering::post(Message message, const Value& sent) {
         observer_->dropped_gradient(sent->name, peer, rank);
     }
     const auto is_received_already = [&](int rank) { return history_.has_message_end(pending.message->partner[rank]); };
-    history_.add({{},
-                  receive_gradient,
-                  receive_gradient,
-                  code_.ranks,
-                  std::ranges::any_of(code_.ranks->ranks(), is_received_already),
-                  pending.message->post});
+    history_.add({.inputs = {sent},
+                  .sharded = receive_gradient,
+                  .truth = receive_gradient,
+                  .ranks = code_.ranks,
+                  .message = pending.message,
+                  .follows_receive = std::ranges::any_of(code_.ranks->ranks(), is_received_already)});
   }
   return pending;
 }
@@ -138,7 +138,8 @@ Value Lowering::wait(const Pending& pending) {
         refuse("the gradient passes the receive of {}, whose send must be written before this step", received->name);
       return_along(sweep, history_, pending, received);
     };
-    history_.add({{received}, sharded, truth, code_.ranks, false, message.post});
+    history_.add(
+        {.outputs = {received}, .sharded = sharded, .truth = truth, .ranks = code_.ranks, .message = pending.message});
   }
   return received;
 }

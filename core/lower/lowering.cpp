@@ -10,11 +10,12 @@ Value Lowering::make(Local local, std::optional<Spec> spec, bool requires_grad, 
       ValueData{std::move(local), std::move(spec), code_.ranks, requires_grad, std::move(name)});
 }
 
-void Lowering::record(Values outputs, std::function<void(ShardedSweep&)> sharded,
+void Lowering::record(Values inputs, Values outputs, std::function<void(ShardedSweep&)> sharded,
                       std::function<void(TrueSweep&)> truth) {
   if (!any_requires_grad(outputs)) return;
   if (depth_ > 0) truth = nullptr;
-  history_.add({.outputs = std::move(outputs),
+  history_.add({.inputs = std::move(inputs),
+                .outputs = std::move(outputs),
                 .sharded = std::move(sharded),
                 .truth = std::move(truth),
                 .ranks = code_.ranks,
@@ -31,7 +32,8 @@ Value Lowering::load(const Spec& spec, const Partition* varies, Kernel::Load loa
   return make(std::move(local), spec, false);
 }
 
-Value Lowering::load_like(const Value& like, DType dtype, const Partition* varies, Kernel::Load load) {
+Value Lowering::draw_like(const Value& like, DType dtype, const Partition* varies, Kernel::Load load) {
+  if (Observer* checks = observer(); checks != nullptr && varies->count() > 1) checks->drew_by_rank();
   Local local = code_.make(dtype, like->local->shapes);
   code_.emit(Compute{std::make_shared<const Kernel>(Kernel{std::move(load), varies})}, {}, {local});
   return make(std::move(local), {}, false);
@@ -60,7 +62,7 @@ Value Lowering::unite(const std::vector<std::pair<Ranks, Value>>& parts) {
   for (const auto& [ranks, value] : parts) {
     const OnRanks some(code_, ranks);
     record(
-        {joined}, [joined, part = value](ShardedSweep& sweep) { sweep.pass(joined, part); },
+        {value}, {joined}, [joined, part = value](ShardedSweep& sweep) { sweep.pass(joined, part); },
         [joined, part = value](TrueSweep& sweep) { sweep.add(part, sweep.total(joined)); });
   }
   return joined;

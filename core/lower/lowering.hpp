@@ -22,6 +22,8 @@ class Observer {
   virtual void differentiated(std::shared_ptr<TrueGradients> gradients) = 0;
   /// A backward has come to a received value whose gradient its sender needs, and will not get.
   virtual void dropped_gradient(const std::string& name, int receiver, int sender) = 0;
+  /// Random numbers that differ between ranks have been drawn for a per-rank tensor.
+  virtual void drew_by_rank() = 0;
 };
 
 /// A rank cannot tell from a receive alone whether what arrives carries a gradient, so it has to be told.
@@ -52,8 +54,8 @@ class Lowering {
 
   /// `varies` tells apart the ranks that the source gives different shards.
   Value load(const Spec& spec, const Partition* varies, Kernel::Load load);
-  /// A per-rank tensor of the shapes that `like` has.
-  Value load_like(const Value& like, DType dtype, const Partition* varies, Kernel::Load load);
+  /// A per-rank tensor of random numbers, of the shapes that `like` has.
+  Value draw_like(const Value& like, DType dtype, const Partition* varies, Kernel::Load load);
   /// The same data with no history.
   static Value leaf(const Value& value, bool requires_grad);
   /// One tensor from several that different ranks have.
@@ -116,7 +118,8 @@ class Lowering {
   };
 
   Value make(Local local, std::optional<Spec> spec, bool requires_grad, std::string name = {}) const;
-  void record(Values outputs, std::function<void(ShardedSweep&)> sharded, std::function<void(TrueSweep&)> truth);
+  void record(Values inputs, Values outputs, std::function<void(ShardedSweep&)> sharded,
+              std::function<void(TrueSweep&)> truth);
   bool records() const { return recording_ != Recording::Nothing; }
   /// The observer, unless this is the inside of an op, which is checked as a whole.
   Observer* observer() const { return depth_ == 0 ? observer_ : nullptr; }

@@ -54,6 +54,10 @@ class OpReader {
                            read_names(step.at("in")),
                            read_names(step.at("out")),
                            {}};
+    if (call.op->draws_for(call.inputs.size())) {
+      step.fail(fmt::format("inside an op, {} draws nothing; give it its {} as a second operand", call.op->name,
+                            call.op->operands.back()));
+    }
     call.args = read_bound_args(step, *call.op, static_cast<int>(call.inputs.size()));
     return call;
   }

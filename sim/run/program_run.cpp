@@ -219,8 +219,9 @@ ScenarioResult ProgramRun::take_result(const Settlement& settlement, std::string
   // A skipped check is no pass, unless the scenario says that it expects one.
   const auto skipped = std::ranges::find(result_.warnings, WarningKind::NotChecked, &Warning::kind);
   if (skipped != result_.warnings.end() && result_.failures.empty() && !program_.may_skip_checks) {
-    program_.steps_origin.fail(skipped->message +
-                               R"(; make it one step for the whole mesh, or put "not_checked" in "expect_warnings")");
+    program_.steps_origin.fail(fmt::format(
+        R"({}; make line {} one step for the whole mesh, on operands that all its ranks hold, or put "not_checked" in "expect_warnings")",
+        skipped->message, skipped->source.line));
   }
   return std::move(result_);
 }

@@ -39,7 +39,7 @@ Value StepLowering::draw(const operation::Call& call, const Value& like) {
       }
       return block;
     };
-    drawn = lowering_.load_like(like, dtype, alike, {source});
+    drawn = lowering_.draw_like(like, dtype, alike, {source});
   }
   drawn->name = fmt::format("the draw for {}", like->name);
   return drawn;

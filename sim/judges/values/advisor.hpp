@@ -20,6 +20,7 @@ class Advisor final : public Observer {
   void dropped_gradient(const std::string& name, int receiver, int sender) override {
     next_.dropped_gradient(name, receiver, sender);
   }
+  void drew_by_rank() override { next_.drew_by_rank(); }
 
  private:
   struct Move {

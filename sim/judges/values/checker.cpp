@@ -64,7 +64,8 @@ void Checker::note_unchecked(Ranks ranks, const Partition* checked, Place place)
   ++log_.checks_not_run;
   log_.warn({WarningKind::NotChecked,
              fmt::format("{} was not checked: only part of its mesh takes that step, or has its operands",
-                         log_.steps[place.step].at)});
+                         log_.steps[place.step].at),
+             log_.steps[place.step].at, log_.steps[place.step].source});
 }
 
 bool Checker::has_room_to_explain(const Tensor& wanted) const {
@@ -100,8 +101,9 @@ std::optional<Checker::Mismatch> Checker::judge_replicas(const Subject& subject,
         subject, {Basis::Replicas, {result.shards.on(other)}, result.shards.on(rank), spec.mesh().size()});
     if (!difference) continue;
     const Tensor truth = wanted(rank);
-    const std::string cause = truth.defined() ? diagnosis(result, rank, truth)
-                                              : "\nif the ranks hold parts of a sum, all_reduce them or declare P(sum)";
+    std::string cause = truth.defined() ? diagnosis(result, rank, truth)
+                                        : "\nif the ranks hold parts of a sum, all_reduce them or declare P(sum)";
+    if (has_draws_by_rank_) cause += "\nif they drew other random numbers, give that step a \"same_on\"";
     return Mismatch{FailureKind::ReplicaMismatch,
                     fmt::format("replicas differ under {}: element {} is {} on rank {} and {} on rank {}\n{}{}{}",
                                 to_string(spec.placements()), to_string(whole_element(spec, difference->element, rank)),
@@ -281,8 +283,6 @@ void Checker::moved(const Value& from, const Value& to, double /*bytes*/) {
     std::optional<Mismatch> mismatch =
         judge_replicas({place}, after, [&](int rank) { return classes->has(rank) ? before_on(rank).value : Tensor{}; });
     const int64_t terms = source.mesh().group_size(source.layout().pending());
-    const bool to_norm =
-        std::ranges::any_of(target.placements(), [](const Placement& one) { return one.is_partial(Reduction::Norm); });
     for (const int rank : classes->first_rank) {
       if (mismatch) break;
       const Whole wanted = before_on(rank);
@@ -291,13 +291,15 @@ void Checker::moved(const Value& from, const Value& to, double /*bytes*/) {
                                        : Tensor{};
       };
       mismatch =
-          judge({place}, after, rank, ranks,
-                {Basis::OneStep, {}, to_norm ? abs(wanted.value) : wanted.value, terms, false, terms > 1, errors});
+          judge({place}, after, rank, ranks, {Basis::OneStep, {}, wanted.value, terms, false, terms > 1, errors});
     }
     if (!mismatch) return;
+    const bool to_norm =
+        std::ranges::any_of(target.placements(), [](const Placement& one) { return one.is_partial(Reduction::Norm); });
     log_.fail(place, mismatch->kind,
-              fmt::format("moving {} from {} to {}: {}", before.value->name, to_string(source.placements()),
-                          to_string(target.placements()), mismatch->message),
+              fmt::format("moving {} from {} to {}: {}{}", before.value->name, to_string(source.placements()),
+                          to_string(target.placements()), mismatch->message,
+                          to_norm ? "\na pending norm cannot hold a negative value" : ""),
               true);
   });
 }

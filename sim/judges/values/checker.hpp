@@ -36,6 +36,7 @@ class Checker final : public Observer {
   void differentiated(std::shared_ptr<TrueGradients> gradients) override;
 
   void dropped_gradient(const std::string& name, int receiver, int sender) override;
+  void drew_by_rank() override { has_draws_by_rank_ = true; }
 
   /// Has the true gradients worked out once, for any number of calls of `expect_gradient`.
   std::shared_ptr<GradientReference> refer_to(std::shared_ptr<TrueGradients> gradients);
@@ -94,6 +95,7 @@ class Checker final : public Observer {
   Value expected_result_;
   /// Whether a rule has been forced, or per-rank code has given a placed tensor.
   bool has_claims_ = false;
+  bool has_draws_by_rank_ = false;
 };
 
 }  // namespace shardsim::internal

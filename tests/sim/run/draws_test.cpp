@@ -61,6 +61,19 @@ TEST_CASE("steps, iterations and ranks draw apart, unless same_on joins the rank
                     mentions("between 0 and 1"));
 }
 
+TEST_CASE("replicas that drew apart are told of same_on", "[draws]") {
+  CHECK_THAT(first_finding(run_on_line(2, "'X': {'shape': [64]}", R"({'op': 'to_local', 'in': 'X', 'out': 'x'},
+      {'op': 'dropout', 'in': 'x', 'out': 'y'}, {'op': 'from_local', 'in': 'y', 'out': 'Y', 'args': {'placements': 'R'}})")),
+             mentions("replica_mismatch at Y") && mentions("same_on"));
+}
+
+TEST_CASE("a random op inside a user's op needs its draw as an operand", "[draws]") {
+  CHECK_THROWS_WITH(
+      run_on_line(2, "'x': {'shape': [4]}", "{'op': 'noisy', 'in': 'x', 'out': 'y'}", {},
+                  "'ops': {'noisy': {'in': 'x', 'out': 'y', 'steps': [{'op': 'dropout', 'in': 'x', 'out': 'y'}]}},"),
+      mentions("dropout draws nothing; give it its mask"));
+}
+
 TEST_CASE("a rule of a random op may leave out its draw", "[draws]") {
   const ScenarioResult result = run_text(R"json({"rules": [{"op": "dropout", "inputs": [["m", "n"]],
       "expect": {"S(1) -> S(1)": "always", "P(sum) -> P(sum)": "always", "S(0) -> S(1)": "invalid"}}]})json");

@@ -186,6 +186,30 @@ TEST_CASE("a backward that drops a received value's gradient is a weak check", "
   CHECK(by_hand(send + second_stage("detach") + end) == "clean");
 }
 
+TEST_CASE("a backward passes only its own micro-batch's messages, though receives are written first", "[hand]") {
+  const auto run = [](std::string_view cut, std::string_view checks) {
+    return run_on_line(3, "'W': {'shape': [1], 'data': [2]}",
+                       fmt::format(R"(
+        {{'op': 'leaf', 'in': 'W', 'out': 'w'}},
+        {{'repeat': 2, 'steps': [
+          {{'op': 'ones_like', 'in': 'w', 'out': 'x{{i}}', 'when': {{'ranks': 0}}}},
+          {{'op': 'recv', 'out': 'x{{i}}', 'args': {{'shift': 1, 'shape': [1]}}, 'when': {{'ranks': [1, 2]}}}},
+          {{'op': '{}', 'in': 'x{{i}}', 'out': 'x{{i}}'}}, {{'op': 'mul', 'in': ['x{{i}}', 'w'], 'out': 'y{{i}}'}},
+          {{'op': 'send', 'in': 'y{{i}}', 'args': {{'shift': 1}}, 'when': {{'ranks': [0, 1]}}}}]}},
+        {{'repeat': 2, 'steps': {{'op': 'backward', 'in': 'y{{i}}'}}}}, {})",
+                                   cut, checks));
+  };
+  const ScenarioResult with_leaves =
+      run("leaf", "{'repeat': 2, 'steps': {'op': 'check', 'in': 'x{i}.grad', 'expect': {'shards': [[2], [2], [2]]}}}");
+  CHECK(first_finding(with_leaves) == "clean");
+  CHECK(calls_named(with_leaves, "send") == 2);
+
+  // The ranks' outputs are 2, 4 and 8, and the gradients that come back to the first two are 6 and 2.
+  const ScenarioResult joined = run("clone", expecting_w_grad("[[7], [6], [4]]"));
+  CHECK(first_finding(joined) == "clean");
+  CHECK(calls_named(joined, "send") == 4);
+}
+
 TEST_CASE("a placed backward takes a gradient, and accumulates", "[hand]") {
   CHECK(
       first_finding(run_on_line(

@@ -66,6 +66,19 @@ TEST_CASE("a step moves a tensor to another mesh, and its gradient back", "[some
         "clean");
 }
 
+TEST_CASE("a move to another mesh is the same call in every iteration", "[some ranks]") {
+  CHECK(first_finding(on_two_meshes(serving_w + "}", {}, "'iterations': 2,")) == "clean");
+}
+
+TEST_CASE("a move to a pending norm fails if it loses a sign", "[some ranks]") {
+  const std::string mesh = GENERATE("'serve'", "null");
+  const std::string move =
+      "{'op': 'redistribute', 'in': 'v', 'out': 'n', 'args': {'placements': 'P(norm, 2)', 'to_mesh': " + mesh + "}}";
+  CHECK(finding_on_two_meshes(move) == "clean");
+  CHECK_THAT(finding_on_two_meshes("{'op': 'neg', 'in': 'v', 'out': 'v'}, " + move),
+             mentions("value_mismatch at n") && mentions("cannot hold a negative value"));
+}
+
 TEST_CASE("a tensor that was made under a when can be moved, if its whole mesh has it", "[some ranks]") {
   const auto made_on = [](const std::string& ranks) {
     return finding_on_two_meshes("{'op': 'neg', 'in': 'w', 'out': 'n', 'when': {'ranks': " + ranks + R"(}},
