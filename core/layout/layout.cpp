@@ -120,8 +120,11 @@ Layout::Layout(const Dims& mesh_shape, const Dims& shape, const Placements& plac
   }
   placements_ = decltype(placements_)::filled(mesh_shape.size(), Placement::replicate());
   for (int d = 0; d < mesh_shape.size(); ++d) place(d, placements[d]);
-  if (std::ranges::any_of(placements, &Placement::has_turn))
-    std::ranges::stable_sort(splits_, {}, [&](const Split& split) { return placements[split.mesh_dim].turn; });
+  if (std::ranges::none_of(placements, &Placement::has_turn)) return;
+  Placements from_start = placements;
+  for (const Split& split : splits_) from_start[split.mesh_dim].dim = placements_[split.mesh_dim].dim;
+  if (from_start != placements) check_turns(from_start);
+  std::ranges::stable_sort(splits_, {}, [&](const Split& split) { return placements[split.mesh_dim].turn; });
 }
 
 Placements Layout::placements() const {

@@ -189,6 +189,9 @@ std::string to_string(const Placement& placement) {
 }
 
 void check_turns(const Placements& placements) {
+  const auto counts_from_end = [](const Placement& one) { return one.is_shard() && one.dim < 0; };
+  const auto counts_from_start = [](const Placement& one) { return one.is_shard() && one.dim >= 0; };
+  if (std::ranges::any_of(placements, counts_from_end) && std::ranges::any_of(placements, counts_from_start)) return;
   for (const Placement& ordered : placements) {
     if (!ordered.has_turn()) continue;
     std::vector<int> turns;

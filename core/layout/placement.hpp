@@ -62,7 +62,8 @@ inline bool partials_mix(const Placement& a, const Placement& b) {
 
 using Placements = std::vector<Placement>;
 
-/// Refuses turns that do not number the shards of one tensor dimension 0, 1, ...
+/// Refuses turns that do not number the shards of one tensor dimension 0, 1, ... Where dimensions are counted from both
+/// ends, only a shape shows which are the same, so that is left to the Layout.
 void check_turns(const Placements& placements);
 
 /// The shards for which a rule holds, from the weakest demand to the strongest.

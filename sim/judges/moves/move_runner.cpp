@@ -7,7 +7,7 @@
 #include "core/lower/plan_lowering.hpp"
 #include "sim/judges/call_counts.hpp"
 #include "sim/judges/moves/arrival_check.hpp"
-#include "sim/runtime/leaf_source.hpp"
+#include "sim/judges/moves/lone_pieces.hpp"
 #include "sim/runtime/written_plan.hpp"
 
 namespace shardsim::internal {
@@ -19,7 +19,9 @@ std::vector<std::string> spellings(const Spec& spec) {
   return texts;
 }
 
-Spec in_dtype(const Spec& spec, DType dtype) { return {spec.mesh(), spec.shape(), dtype, spec.placements()}; }
+Spec widened(const Spec& spec) {
+  return {spec.mesh(), spec.shape(), is_floating(spec.dtype()) ? DType::Float64 : DType::Int64, spec.placements()};
+}
 
 /// A byte count past 64 bits is reported as the largest that fits.
 int64_t saturated(double bytes) { return bytes < 0x1p63 ? static_cast<int64_t>(bytes) : INT64_MAX; }
@@ -63,7 +65,7 @@ std::pair<MoveResult, std::vector<Failure>> MoveRunner::run(const Spec& from, co
     plan = changes_mesh ? Planned(plan_handover(from, to)) : Planned(make_plan(from.layout(), to.layout()));
   Local moved;
   try {
-    moved = lower(from, to, marked_elements(from), plan, options);
+    moved = lower(from, to, filled_with(from, marked_elements(from)), plan, options);
   } catch (const ShapeMismatch& mismatch) {
     return {result, {{FailureKind::ShapeMismatch, "", mismatch.what()}}};
   }
@@ -77,18 +79,22 @@ std::pair<MoveResult, std::vector<Failure>> MoveRunner::run(const Spec& from, co
   }
   // Only process 0 sees a wrong element, so what runs must not depend on one.
   if (result.checked && options.expected_shards) {
-    execute(lower(from, to, {}, plan, options), [&](const Shards& shards) {
+    execute(lower(from, to, filled_with(from, {}), plan, options), [&](const Shards& shards) {
       if (!failure) failure = check_expected_shards(from, to, shards, *options.expected_shards);
     });
   }
   if (result.checked && !tells_elements_apart(from, to)) {
-    const DType wide = is_floating(from.dtype()) ? DType::Float64 : DType::Int64;
-    execute(lower(in_dtype(from, wide), in_dtype(to, wide), marked_elements(from), plan, options),
+    const Spec source = widened(from);
+    const Spec target = widened(to);
+    execute(lower(source, target, filled_with(source, marked_elements(from)), plan, options),
             [&](const Shards& shards) {
               // Where both fail, this one can say which element went astray.
-              if (auto exact = check_elements(world, in_dtype(from, wide), in_dtype(to, wide), shards))
-                failure = std::move(exact);
+              if (auto exact = check_elements(world, source, target, shards)) failure = std::move(exact);
             });
+  }
+  if (result.checked && options.plan) {
+    std::optional<Failure> lost = try_lone_pieces(widened(from), widened(to), options);
+    if (!failure) failure = std::move(lost);
   }
   std::vector<Failure> failures;
   if (failure) failures.push_back(std::move(*failure));
@@ -96,11 +102,30 @@ std::pair<MoveResult, std::vector<Failure>> MoveRunner::run(const Spec& from, co
   return {std::move(result), std::move(failures)};
 }
 
-Local MoveRunner::lower(const Spec& from, const Spec& to, fill::Arange elements, const Planned& planned,
+std::optional<Failure> MoveRunner::try_lone_pieces(const Spec& from, const Spec& to, const MoveOptions& options) {
+  World& world = engine_.world();
+  std::optional<Failure> failure;
+  for (const int piece : pieces_to_try_alone(from, *options.plan)) {
+    execute(lower(from, to, lone_piece_source(world, from, piece), {}, options), [&](const Shards& shards) {
+      if (failure) return;
+      failure = check_elements(world, from, to, shards);
+      if (!failure) return;
+      const int holder =
+          world.groups(from.mesh(), from.layout().pending())->members(world.ranks_of(from.mesh())->low())[piece];
+      failure->message += fmt::format("\nthat is when the piece of rank {} holds the whole value", holder);
+    });
+  }
+  return failure;
+}
+
+LeafSource MoveRunner::filled_with(const Spec& spec, fill::Arange elements) {
+  return leaf_source(engine_.world(), spec, elements, settings_.seed);
+}
+
+Local MoveRunner::lower(const Spec& from, const Spec& to, LeafSource leaf, const Planned& planned,
                         const MoveOptions& options) {
   engine_.discard_code();
   Code& code = engine_.code();
-  LeafSource leaf = leaf_source(code.world, from, elements, settings_.seed);
   Local value = Lowering(code, nullptr).load(from, leaf.varies, std::move(leaf.load))->local;
   const Ranks holders = code.world.ranks_of(from.mesh());
   if (!options.plan) {

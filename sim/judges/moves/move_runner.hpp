@@ -6,6 +6,7 @@
 #include "sim/model/program.hpp"
 #include "sim/model/results.hpp"
 #include "sim/runtime/engine.hpp"
+#include "sim/runtime/leaf_source.hpp"
 
 namespace shardsim::internal {
 
@@ -21,10 +22,11 @@ class MoveRunner {
  private:
   using Planned = std::variant<Plan, Handover>;
 
+  std::optional<Failure> try_lone_pieces(const Spec& from, const Spec& to, const MoveOptions& options);
+  LeafSource filled_with(const Spec& spec, fill::Arange elements);
   /// Replaces the engine's code, and gives the register of the result. Throws ShapeMismatch where a step of a user's
   /// plan is given shapes that it cannot take.
-  Local lower(const Spec& from, const Spec& to, fill::Arange elements, const Planned& planned,
-              const MoveOptions& options);
+  Local lower(const Spec& from, const Spec& to, LeafSource leaf, const Planned& planned, const MoveOptions& options);
   void execute(Local result, const std::function<void(const Shards&)>& look);
 
   RunSettings settings_;

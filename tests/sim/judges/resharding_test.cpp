@@ -88,6 +88,36 @@ TEST_CASE("a user's plan crosses meshes by the sends that it lists", "[reshardin
   CHECK_THROWS_WITH(verdict(R"({"from": 1, "to": 3, "target": [0, 0]})"), mentions("one for each dimension of [6]"));
 }
 
+TEST_CASE("a user's plan that loses any piece of a Partial scalar fails, on every seed", "[resharding]") {
+  const std::string partial =
+      GENERATE("sum", "avg", "max", "min", "product", "masked", "norm, 2", "norm, -1", "norm, inf");
+  const bool needs_floats = partial == "avg" || partial.starts_with("norm");
+  const int sender = GENERATE(2, 3, 4);
+  const uint64_t seed = GENERATE(0U, 1U, 2U);
+  CAPTURE(partial, sender, seed);
+  const auto verdict = [&](std::string_view first) {
+    return first_failure(run_one_move(fmt::format(R"j("shape": [], "dtype": "{0}", "mesh": "serve", "to_mesh": "pair",
+      "from": "P({1})", "to": "R", "plan": [{2} {{"op": "exchange", "sends": [{{"from": {3}, "to": 0}}, {{"from": {3}, "to": 1}}]}}])j",
+                                                  needs_floats ? "float32" : "int64", partial, first, sender),
+                                      {.seed = seed}));
+  };
+  CHECK(verdict(R"({"op": "all_reduce", "mesh_dim": "s"},)") == "none");
+  CHECK_THAT(verdict(""), mentions("value_mismatch"));
+}
+
+TEST_CASE("a user's plan that reduces a maximum over too few mesh dimensions fails, on every seed", "[resharding]") {
+  const uint64_t seed = GENERATE(range(0U, 8U));
+  const auto verdict = [&](std::string_view dims) {
+    return first_failure(run_one_move(fmt::format(R"j("shape": [1], "mesh": "train", "from": "P(max), P(max)",
+      "to": "S(0), S(0)", "plan": [{{"op": "all_reduce", "mesh_dim": {}}}, {{"op": "chunk", "mesh_dim": "dp", "dim": 0}},
+                                   {{"op": "chunk", "mesh_dim": "tp", "dim": 0}}])j",
+                                                  dims),
+                                      {.seed = seed}));
+  };
+  CHECK(verdict(R"(["dp", "tp"])") == "none");
+  CHECK_THAT(verdict(R"("dp")"), mentions("value_mismatch"));
+}
+
 TEST_CASE("a mesh over bad ranks is refused", "[resharding]") {
   const auto read = [](const std::string& mesh) {
     return run_text(fmt::format(R"({{"mesh": {{"shape": [4]}}, "meshes": {{"m": {}}},
@@ -108,7 +138,9 @@ TEST_CASE("the order of cuts is read, printed back, and refused where it is no o
   };
   CHECK(spelt("[Shard(0)[1], S(1), S(0)[0]]") == "[S(0)[1], S(1), S(0)[0]]");
   CHECK(spelt("S(0)[0], S(0)[1], S(-1)[0]") == "[S(0), S(0), S(1)]");
-  for (const char* bad : {"S(0)[1], S(0), R", "S(0)[1], S(0)[1], R", "S(0)[2], S(0)[0], R", "S(0)[1], S(1)[0], R"})
+  CHECK(spelt("S(-1)[1], S(1)[0], R") == "[S(1)[1], S(1)[0], R]");
+  for (const char* bad : {"S(-1)[0], S(1)[0], R", "S(-1)[1], S(0)[0], R", "S(0)[1], S(0), R", "S(0)[1], S(0)[1], R",
+                          "S(0)[2], S(0)[0], R", "S(0)[1], S(1)[0], R"})
     CHECK_THROWS_WITH(spelt(bad), mentions("bad order of cuts"));
   for (const char* bad : {"R[0], R, R", "S(0)[x], R, R", "S(0)[-1], R, R", "S(0)[], R, R", "S(0)[0][0], R, R"})
     CHECK_THROWS_WITH(spelt(bad), mentions("bad placement"));
