@@ -27,7 +27,8 @@ bool is_listed(const Op& op, std::string_view names) { return std::ranges::count
 bool holds_float8(const Tensor& x) { return is_float8(x.dtype()); }
 
 bool lacks_float8_variant(const Op& op, Operands inputs, const Args& args) {
-  if (op.name == "mul") return inputs.size() == 1 || (inputs[1].numel() == 1 && inputs[0].numel() > 1);
+  // PyTorch's CPU also refuses any other factor of one element, but a shard of a good one may be that.
+  if (op.name == "mul") return inputs.size() == 1 || (inputs[1].ndim() == 0 && inputs[0].ndim() > 0);
   if (op.name == "matmul") return inputs[1].ndim() > 2;
   if (op.name == "isfinite") return inputs[0].dtype() == DType::Float8E4M3;
   return op.name == "index_put" && args.has("accumulate") && args.flag("accumulate");

@@ -74,7 +74,7 @@ Term group_norm(const Terms& in, const Args& args) {
   if (groups <= 0 || shape[1] % groups != 0)
     refuse("group_norm cannot divide the channels of shape {} into {} groups", to_string(shape), groups);
   if (count_over(shape, dims_between(1, shape.size())) == 0)
-    refuse("group_norm takes an empty batch, but not shape {}", to_string(shape));
+    refuse("group_norm cannot take shape {}: only the batch dimension may be empty", to_string(shape));
   const Dims spatial = dims_between(2, shape.size());
   const int64_t width = shape[1] / groups;
   const Args by_width{{"other", Scalar(width)}, {"rounding_mode", std::string("floor")}};

@@ -169,7 +169,7 @@ void check_conv(std::string_view op, int spatial, Operands in, int64_t groups) {
            to_string(weight), groups, weight[1] * groups, to_string(x));
   }
   if (count_over(x, dims_between(channel_dim, x.size())) == 0)
-    refuse("{} takes an empty batch, but not shape {}", op, to_string(x));
+    refuse("{} cannot take shape {}: only the batch dimension may be empty", op, to_string(x));
   if (in.size() > 2 && in[2].shape() != Dims{weight[0]}) {
     refuse("{} with a weight of shape {} cannot take a bias of shape {}", op, to_string(weight),
            to_string(in[2].shape()));

@@ -44,6 +44,7 @@ Tensor running_products(const Tensor& input, int dim) {
 
 Tensor cumprod(Operands in, const Args& args) {
   const Tensor x = accumulable(in[0], args);
+  if (x.dtype() == DType::Bool) refuse("cumprod is not implemented for bool");
   return cast(reshape(running_products(at_least_1d(x), dim_arg(x, args)), x.shape()), x.dtype());
 }
 
@@ -107,15 +108,17 @@ DType truth_type(DType dtype) { return dtype == DType::UInt8 ? dtype : DType::Bo
 
 template <Fold fold>
 Tensor logical(Operands in, const Args& args) {
-  const Tensor truth = cast(cast(in[0], DType::Bool), truth_type(in[0].dtype()));
-  return args.has("dim") && args.integers("dim").empty() ? truth : fold_named(fold, truth, args);
+  const Tensor truth = cast(in[0], DType::Bool);
+  const bool folds_nothing = args.has("dim") && args.integers("dim").empty();
+  return cast(folds_nothing ? truth : fold_named(fold, truth, args), truth_type(in[0].dtype()));
 }
 
 template <Folding folding>
 Expr logical_formula(const Exprs& in, const Args& args) {
-  const Expr truth = converted(converted(in[0], DType::Bool), truth_type(in[0].dtype()));
-  if (args.has("dim") && args.integers("dim").empty()) return truth;
-  return total(folding, truth, named_dims(truth, args), args.flag("keepdim"));
+  const Expr truth = converted(in[0], DType::Bool);
+  const bool folds_nothing = args.has("dim") && args.integers("dim").empty();
+  return converted(folds_nothing ? truth : total(folding, truth, named_dims(truth, args), args.flag("keepdim")),
+                   truth_type(in[0].dtype()));
 }
 
 double correction(const Args& args) {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "tests/support/catch.hpp"
-#include "tests/support/scenario.hpp"
+#include "tests/support/short_steps.hpp"
 
 namespace shardsim::internal {
 namespace {
@@ -59,6 +59,25 @@ TEST_CASE("the pieces of a small integer are added before it is widened", "[dtyp
               {{"op": "to", "in": ["y"], "args": {{"dtype": "float32"}}, "out": "wide"}}]}})j",
                                                      dtype));
   CHECK(first_failure(result) == "none");
+}
+
+TEST_CASE("all of an empty uint8 shard is 1", "[dtypes]") {
+  CHECK(first_finding(run_on_line(3, "'X': {'shape': [2], 'dtype': 'uint8', 'placements': 'S(0)', 'data': [7, 0]}",
+                                  R"({'op': 'to_local', 'in': 'X', 'out': 'x'},
+       {'op': 'all', 'in': 'x', 'out': 'y', 'expect': {'dtype': 'uint8', 'shards': [[1], [0], [1]]}})")) == "clean");
+}
+
+TEST_CASE("a float8 factor may be cut into single elements", "[dtypes]") {
+  CHECK(first_finding(run_on_line(
+            2, R"j('x': {'shape': [2, 2], 'dtype': 'float8_e4m3fn', 'placements': 'S(1)', 'data': [1, 2, 3, 4]},
+    's': {'shape': [2], 'dtype': 'float8_e4m3fn', 'placements': 'S(0)', 'data': [2, 4]})j",
+            "{'op': 'mul', 'in': ['x', 's'], 'out': 'y', 'expect': {'data': [2, 8, 6, 16]}}")) == "clean");
+}
+
+TEST_CASE("cumprod refuses to run in bool", "[dtypes]") {
+  CHECK_THROWS_WITH(run_on_line(2, "'x': {'shape': [2]}",
+                                "{'op': 'cumprod', 'in': 'x', 'out': 'y', 'args': {'dim': 0, 'dtype': 'bool'}}"),
+                    mentions("test.json:") && mentions("not implemented for bool"));
 }
 
 TEST_CASE("rules on narrow dtypes are decided as their arithmetic has it", "[dtypes]") {
