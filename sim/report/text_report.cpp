@@ -53,20 +53,39 @@ std::string describe_traffic(const std::vector<Traffic>& traffic) {
   return parts.empty() ? "" : fmt::format("{}traffic: {}\n", indent, fmt::join(parts, ", "));
 }
 
-std::string describe_memory(const std::vector<RankMemory>& memory) {
-  constexpr size_t most_lines = 6;
-  std::string text;
-  for (size_t i = 0; i < std::min(memory.size(), most_lines); ++i) {
-    text += fmt::format("{}memory: peak {}, parameters {}, on {}\n", indent, describe_bytes(memory[i].peak_bytes),
-                        describe_bytes(memory[i].parameter_bytes), describe_ranks(memory[i].ranks));
-    std::vector<std::string> parts;
-    for (size_t use = 0; use < memory_use_names.size(); ++use) {
-      if (const double bytes = memory[i].at_peak[use]; bytes > 0)
-        parts.push_back(fmt::format("{} {}", replaced(memory_use_names[use], "_", " "), describe_bytes(bytes)));
-    }
-    if (!parts.empty()) text += fmt::format("{}  at the peak: {}\n", indent, fmt::join(parts, ", "));
+std::string describe_peak(const RankMemory& memory) {
+  const std::string peak =
+      fmt::format("{}memory: peak {}, parameters {}, on {}\n", indent, describe_bytes(memory.peak_bytes),
+                  describe_bytes(memory.parameter_bytes), describe_ranks(memory.ranks));
+  std::vector<std::string> parts;
+  for (size_t use = 0; use < memory_use_names.size(); ++use) {
+    if (const double bytes = memory.at_peak[use]; bytes > 0)
+      parts.push_back(fmt::format("{} {}", replaced(memory_use_names[use], "_", " "), describe_bytes(bytes)));
   }
-  return memory.size() <= most_lines ? text : fmt::format("{}{}memory: less on the other ranks\n", text, indent);
+  return fmt::format("{}{}", peak,
+                     parts.empty() ? "" : fmt::format("{}  at the peak: {}\n", indent, fmt::join(parts, ", ")));
+}
+
+/// Ranks that hold the same share an entry, though their traffic may differ.
+std::string describe_memory(const std::vector<RankMemory>& memory) {
+  constexpr size_t most_shown = 6;
+  std::vector<RankMemory> shown;
+  bool shows_all = true;
+  for (const RankMemory& own : memory) {
+    const auto alike = std::ranges::find_if(shown, [&](const RankMemory& other) {
+      return other.at_peak == own.at_peak && other.parameter_bytes == own.parameter_bytes;
+    });
+    if (alike != shown.end()) {
+      alike->ranks.insert(alike->ranks.end(), own.ranks.begin(), own.ranks.end());
+    } else if (shown.size() < most_shown) {
+      shown.push_back(own);
+    } else {
+      shows_all = false;
+    }
+  }
+  std::string text;
+  for (const RankMemory& own : shown) text += describe_peak(own);
+  return shows_all ? text : fmt::format("{}{}memory: no more than that on the other ranks\n", text, indent);
 }
 
 /// Those that tell the user something that neither the file nor a failure does.

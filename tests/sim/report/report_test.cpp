@@ -36,6 +36,21 @@ TEST_CASE("the text report explains failures, and says what was not run and how 
   CHECK_THAT(text_report(sample(), {.colour = true}), mentions("\x1b[1;31mFAIL") && !mentions("\x1b[2J"));
 }
 
+TEST_CASE("the text report gives ranks that hold the same one line of memory") {
+  const auto text_for = [](int different_peaks) {
+    ScenarioResult result{.name = "stages"};
+    for (int rank = 0; rank < 16; ++rank) {
+      const int step = rank * different_peaks / 16;
+      const double bytes = 100 - step;
+      result.memory.push_back({.ranks = {rank}, .peak_bytes = bytes, .at_peak = {bytes}});
+    }
+    return text_report({"sim", 0, {result}, {}}, {});
+  };
+  CHECK_THAT(text_for(2), mentions("peak 100 B, parameters 0 B, on ranks 0-7") &&
+                              mentions("peak 99 B, parameters 0 B, on ranks 8-15") && !mentions("other ranks"));
+  CHECK_THAT(text_for(8), mentions("on ranks 10-11") && !mentions("on ranks 12") && mentions("on the other ranks"));
+}
+
 TEST_CASE("the JSON report parses, and embeds counterexamples as objects") {
   const Node report = Node::parse(json_report(sample()), "report.json");
   CHECK_FALSE(report.at("passed").as_bool());
