@@ -3,6 +3,33 @@
 #include <algorithm>
 
 namespace shardsim::internal {
+namespace {
+
+/// For each instruction, how many of the block's must run for a call that it starts to end. A call takes in its wait,
+/// and its peers' parts, where those are in the block.
+std::vector<size_t> ends_of_calls(const Transcript& block) {
+  std::vector<size_t> ends(block.size());
+  const auto extend = [&](int index, size_t end) {
+    const auto start = std::ranges::lower_bound(block, index, {}, &Transcript::value_type::first);
+    if (start != block.end() && start->first == index) ends[start - block.begin()] = end;
+  };
+  for (size_t i = 0; i < block.size(); ++i) {
+    const Instruction& instruction = block[i].second;
+    if (const auto* wait = instruction.as<Wait>()) extend(wait->message->post, i + 1);
+    if (const auto* await = instruction.as<Await>()) extend(await->collective, i + 1);
+    if (const auto* post = instruction.as<Post>()) {
+      for (const int rank : instruction.ranks->ranks()) extend(post->message->partner[rank], i + 1);
+    }
+  }
+  for (size_t i = 0; i < block.size(); ++i) {
+    // The rest of its group may call it in any later step.
+    const Instruction& instruction = block[i].second;
+    if (instruction.collective() != nullptr && instruction.ranks != block[0].second.ranks) ends[i] = block.size();
+  }
+  return ends;
+}
+
+}  // namespace
 
 void Recomputation::refill(const Local& old, const Local& fresh) {
   fresh->refills = old.get();
@@ -17,16 +44,13 @@ Local Recomputation::latest(const Local& local) const {
 Recomputation::Progress& Recomputation::progress_of(const Transcript& block) {
   const auto [entry, is_new] = progress_.try_emplace(&block);
   if (!is_new) return entry->second;
-  // Stopping early could leave a call open, or a rank without its peer's.
-  const bool runs_whole = std::ranges::any_of(block, [&](const auto& one) {
-    const Instruction& instruction = one.second;
-    const Collective* collective = instruction.collective();
-    return instruction.as<Post>() != nullptr ||
-           (collective != nullptr && (collective->is_async || instruction.ranks != block[0].second.ranks));
-  });
+  const std::vector<size_t> ends = ends_of_calls(block);
+  size_t needed = 0;
+  size_t closed = 0;
   for (size_t i = 0; i < block.size(); ++i) {
-    for (const Local& output : block[i].second.outputs)
-      entry->second.needed_for[output.get()] = runs_whole ? block.size() : i + 1;
+    // It cannot stop inside a call.
+    for (needed = std::max(needed, i + 1); closed < needed; ++closed) needed = std::max(needed, ends[closed]);
+    for (const Local& output : block[i].second.outputs) entry->second.needed_for[output.get()] = needed;
   }
   return entry->second;
 }

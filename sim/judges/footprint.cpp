@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "sim/judges/pytorch_holdings.hpp"
+
 namespace shardsim::internal {
 namespace {
 
@@ -154,12 +156,12 @@ class Footprint {
       operands.push_back(Tensor::abstract(shape, input->dtype).strided(shape, view_of(input).strides));
     }
     const DataUse& use = uses_.of(kernel, operands, rank_);
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (use.reads[i]) read(inputs[i]);
-    }
     const auto* gradient = std::get_if<Kernel::Gradient>(&kernel.work);
-    if (gradient != nullptr) release(gather_buffer_);
-    if (gradient != nullptr && gradient->op->name == "rms_norm") keep_inside_of_norm(*gradient, inputs);
+    if (gradient != nullptr) {
+      hold_for_gradient(holdings_of(*gradient, operands, use.reads), inputs, gradient->wanted.size());
+    } else {
+      for (const Local& input : inputs) read(input);
+    }
     size_t differentiated = 0;
     for (size_t i = 0; i < instruction.outputs.size(); ++i, ++differentiated) {
       while (gradient != nullptr && !gradient->wanted[differentiated]) ++differentiated;
@@ -178,15 +180,15 @@ class Footprint {
     }
   }
 
-  /// PyTorch fuses this op only on some devices. Unfused, it keeps its widened input, and what the weight multiplies.
-  void keep_inside_of_norm(const Kernel::Gradient& call, const Locals& operands) {
-    const Register& input = *operands[0];
-    const DType wide = compute_type(input.dtype);
-    const double widening = static_cast<double>(size_of(wide)) / size_of(input.dtype);
-    // The widened input takes the place of the input, which is counted already.
-    const double copies = widening - 1 + (call.wanted.size() > 1 && call.wanted[1] ? widening : 0);
-    const int result = view_of(operands[call.wanted.size()]).storage;
-    allocate(copies * bytes_of(input), Role::Activation, storages_[result].first);
+  void hold_for_gradient(const GradientHoldings& held, const Locals& operands, size_t first_result) {
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (held.keeps[i]) read(operands[i]);
+    }
+    release(gather_buffer_);
+    if (held.passing_bytes > 0) allocate(held.passing_bytes, Role::Activation, now_);
+    if (held.saved_bytes == 0) return;
+    const int result = view_of(operands[first_result]).storage;
+    allocate(held.saved_bytes, Role::Activation, storages_[result].first);
   }
 
   void overwrite(int storage, const Local& input) {

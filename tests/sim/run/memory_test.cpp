@@ -49,6 +49,33 @@ TEST_CASE("only what a gradient reads is kept", "[memory]") {
   }
 }
 
+TEST_CASE("what PyTorch makes inside an op and keeps is counted", "[memory]") {
+  const auto viewed = [](std::string_view shape) { return on_h("reshape", fmt::format("'shape': {}", shape)); };
+  const std::string pooled = viewed("[1, 1, 64, 64]") + ", ";
+  const std::string window = "'kernel_size': 3, 'stride': 1, 'padding': 1";
+  const std::string rows = viewed("[8, 8, 64]") + ", " + on_h("tanh") + ", ";
+  const std::string product = "{'op': 'linear', 'in': ['h', 'w'], 'out': 'h'}";
+  const std::string stacks = viewed("[4, 4, 16, 16]") + ", " + on_h("tanh") + ", ";
+  const std::string squared = "{'op': 'matmul', 'in': ['h', 'h'], 'out': 'h'}";
+  const auto [layer, kept] = GENERATE_COPY(
+      table<std::string, double>({{rows + product, 1},
+                                  {rows + on_h("transpose", "'dim0': 0, 'dim1': 1") + ", " + product, 2},
+                                  {stacks + squared, 1},
+                                  {stacks + on_h("transpose", "'dim0': 0, 'dim1': 1") + ", " + squared, 3},
+                                  {pooled + on_h("avg_pool2d", window), 1},
+                                  {pooled + on_h("max_pool2d", window), 3}}));
+  CAPTURE(layer);
+  CHECK(activations_of(layer) >= 20 * kept);
+  CHECK(activations_of(layer) <= (20 * kept) + 3);
+}
+
+TEST_CASE("the gradient of a cross entropy holds three tensors like the logits", "[memory]") {
+  const BytesByUse held = held_at_peak(R"({'op': 'add', 'in': ['x', 'w'], 'out': 'h'},
+      {'op': 'cross_entropy', 'in': ['h', 'labels'], 'out': 'loss'}, {'op': 'backward', 'in': 'loss'})",
+                                       ", 'labels': {'shape': [64], 'dtype': 'int64', 'range': [0, 64]}");
+  CHECK(held[static_cast<size_t>(MemoryUse::Activations)] == 3);
+}
+
 TEST_CASE("a recomputed block keeps only its input", "[memory]") {
   const std::string layer = fmt::format("{0}, {0}, {0}", on_h("gelu"));
   CHECK(activations_of(layer) >= 60);
@@ -100,6 +127,26 @@ TEST_CASE("a recomputed block gives the true gradients, and repeats only the cal
     CHECK(first_failure(result) == "none");
     CHECK(calls_named(result, call) == (is_recomputed ? recomputed : plain));
   }
+}
+
+TEST_CASE("a call that follows the last needed value is not recomputed", "[memory]") {
+  const auto ending_in = [](std::string_view last, std::string_view after = "") {
+    return run_on_line(2, "'W': {'shape': [2], 'data': [1, 2]}",
+                       fmt::format(R"({{'op': 'leaf', 'in': 'W', 'out': 'w'}},
+        {{'recompute': true, 'steps': [{{'op': 'neg', 'in': 'w', 'out': 'h'}}, {{'op': 'square', 'in': 'h', 'out': 'y'}}, {}]}}, {}
+        {{'op': 'sum', 'in': 'y', 'out': 'own'}}, {{'op': 'backward', 'in': 'own'}},
+        {{'op': 'check', 'in': 'w.grad', 'expect': {{'data': [2, 4]}}}})",
+                                   last, after));
+  };
+  const ScenarioResult sent =
+      ending_in("{'op': 'send', 'in': 'y', 'args': {'dst': 1}, 'when': {'ranks': 0}}",
+                "{'op': 'recv', 'out': 'r', 'args': {'src': 0, 'shape': [2]}, 'when': {'ranks': 1}},");
+  CHECK(first_failure(sent) == "none");
+  CHECK(calls_named(sent, "send") == 1);
+  const ScenarioResult reduced = ending_in(
+      "{'op': 'all_reduce', 'in': 'y', 'out': 'y', 'args': {'async': true, 'backward': 'identity'}}, {'op': 'wait'}");
+  CHECK(first_failure(reduced) == "none");
+  CHECK(calls_named(reduced, "all_reduce") == 1);
 }
 
 }  // namespace
