@@ -417,6 +417,22 @@ def test_a_failure_has_the_programs_names_and_no_path_that_is_gone(mesh):
     assert not re.search(r"[a-z]_\d|shardsim run|capture\.json", report.text)
 
 
+@pytest.mark.parametrize("returns_loss", [True, False])
+@pytest.mark.parametrize(("reduction", "is_right"), [("sum", True), ("mean", False)])
+def test_an_unforced_call_is_compared_though_no_result_depends_on_it(mesh, reduction, is_right, returns_loss):
+    """DTensor's backward of a mean loss divides by the size of the shard."""
+    w, target = placed(mesh).requires_grad_(), placed(mesh) * 2
+
+    def step():
+        loss = nn.functional.mse_loss(w, target, reduction=reduction)
+        loss.backward()
+        return loss if returns_loss else None
+
+    report = capture(step).replay(strict=True)
+    found = [(failure.kind, failure.at, failure.line) for failure in report.failures]
+    assert found == ([] if is_right else [("expectation", "mse_loss_backward", step.__code__.co_firstlineno + 1)])
+
+
 def test_what_is_taken_on_trust_is_saved_and_fails_a_strict_replay(mesh, tmp_path):
     w = placed(mesh)
     recorded = capture(lambda: w.to_local() + torch.rand(4))

@@ -9,13 +9,14 @@ from torch.distributed.tensor import DeviceMesh, DTensor
 
 from ._aliasing import Aliasing
 from ._collective_steps import is_collective, write_collective
+from ._names import Names
 from ._private import dtensors
 from ._private.collectives import named_arguments
 from ._private.data_sizes import sizes_by_rank
 from ._private.fragments import CaptureError, Fragment, express, tensors_in
 from ._private.groups import has_shard_order, placements_of, spell
 from ._private.schemas import op_name, reads_values
-from ._transcript import CONSTANT, OWN_VALUES, Transcript, all_same
+from ._transcript import CONSTANT, OWN_VALUES, Step, Transcript, all_same
 
 Call = tuple[Any, Any, Any]
 
@@ -28,14 +29,22 @@ def _outline(fragment: Fragment) -> Any:
     )
 
 
+def _can_be_compared(result: torch.Tensor) -> bool:
+    """Integers are often indices, whose ties PyTorch breaks its own way. A masked sum can be reduced only once."""
+    return result.is_floating_point() and not (isinstance(result, DTensor) and "P(masked)" in placements_of(result))
+
+
 class CallSteps:
-    def __init__(self, transcript: Transcript, aliasing: Aliasing) -> None:
+    def __init__(self, transcript: Transcript, aliasing: Aliasing, names: Names) -> None:
         self._transcript = transcript
         self._aliasing = aliasing
+        self._names = names
         #: The calls, by op, whose rule could not be forced.
         self.unforced: Counter[str] = Counter()
-        #: The first of them that computes anything: its line, an operand and its op.
-        self.first_unforced: tuple[dict[str, Any], str, str] | None = None
+        #: The steps that compare their results with PyTorch's.
+        self.compared: list[Step] = []
+        #: The first call whose result could not be compared with PyTorch's: its line, an operand and its op.
+        self.first_uncompared: tuple[dict[str, Any], str, str] | None = None
 
     def write(self, call: Call, values: list[str], chosen: list[Any] | None, outputs: list[Any]) -> list[str]:
         """Gives a value for each of `outputs`. `chosen` is where DTensor brought the operands, if that is known."""
@@ -73,12 +82,23 @@ class CallSteps:
             if forced is not None:
                 return forced
         self.unforced[str(func)] += 1
-        if self.first_unforced is None and reads_values(func):
-            self.first_unforced = (self._transcript.source, values[0], str(func))
         results = self._inline(
             fragments[:1], values, lambda own: step(CONSTANT, [], {"value": own[0], **mesh}, is_placed=True), True
         )
-        return [self._placed_like(value, output) for value, output in zip(results, outputs, strict=True)]
+        results = [self._placed_like(value, output) for value, output in zip(results, outputs, strict=True)]
+        for result, output in zip(results, outputs, strict=True) if reads_values(func) else []:
+            if dtensors.has_real_values() and _can_be_compared(output):
+                self.compared.append(self.compare_with_pytorch(result, output, op_name(func)))
+            elif self.first_uncompared is None:
+                self.first_uncompared = (self._transcript.source, values[0], str(func))
+        return results
+
+    def compare_with_pytorch(self, value: str, tensor: torch.Tensor, label: str) -> Step:
+        """Has the replay check `value` against the data that `tensor` holds now."""
+        theirs = self._aliasing.snapshot(tensor)
+        self._names.call(theirs, f"PyTorch's {label}")
+        self._names.call(self._transcript.step("clone", [value], equals=theirs), label)
+        return self._transcript.steps[-1]
 
     def _placed_like(self, value: str, output: torch.Tensor) -> str:
         """A special handler may give a plain tensor, which is then the same on all ranks."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.distributed.tensor import DTensor
 
 from .._report import Report, run
 from ._expansion import write_scenario
@@ -58,8 +59,8 @@ def _returned_tensors(result: Any, names: Names) -> Iterator[tuple[str, torch.Te
 
 def _trust_what_no_result_vouches_for(recorder: Recorder, unused: list[Step]) -> None:
     transcript, calls = recorder.transcript, recorder.calls
-    if calls.first_unforced is not None:
-        transcript.source, operand, op = calls.first_unforced
+    if calls.first_uncompared is not None:
+        transcript.source, operand, op = calls.first_uncompared
         transcript.trust(f"DTensor's own way to run {op} was not replayed, and no result was compared with it", operand)
     varying = [step for step in unused if not transcript.varying.isdisjoint(step.outputs)]
     if any(step.op != "to_local" for step in varying):
@@ -85,13 +86,16 @@ def capture(step_fn: Callable[[], Any], *, tolerance: dict[str, float] | None = 
     transcript.source = user_line()
     recorder.leave_behind(names.look_into(step_fn))
     returned = list(_returned_tensors(result, names))
+    placed_results: list[str] = []
     for label, tensor in (pair for pair in returned if not dtensors.is_elsewhere(pair[1])):
         names.suggest(tensor, label)
         ours = recorder.use(tensor)
         if has_real_values:
-            theirs = recorder.aliasing.snapshot(tensor)
-            names.call(theirs, f"PyTorch's {label}")
-            names.call(transcript.step("clone", [ours], equals=theirs), label)
+            recorder.calls.compare_with_pytorch(ours, tensor, label)
+        # Ranks may return other plain tensors, and must still agree on the placed steps.
+        if isinstance(tensor, DTensor):
+            placed_results.append(ours)
+    transcript.drop_comparisons_before(placed_results, recorder.calls.compared)
     unused = transcript.drop_unused()
     if not (returned and has_real_values):
         _trust_what_no_result_vouches_for(recorder, unused)

@@ -39,7 +39,7 @@ class Recorder(dtensors.DispatchMode):
         super().__init__()
         self.transcript = Transcript()
         self.aliasing = Aliasing(self.transcript, names.bind)
-        self.calls = CallSteps(self.transcript, self.aliasing)
+        self.calls = CallSteps(self.transcript, self.aliasing, names)
         self._names = names
         self._lost_writes = LostWrites(self.transcript, self.aliasing, names)
         self._is_paused = False

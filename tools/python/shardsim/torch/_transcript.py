@@ -109,6 +109,16 @@ class Transcript:
             self._trusted.add(reason)
             self.add("on_trust", [subject], [], [{"reason": reason}])
 
+    def drop_comparisons_before(self, results: list[str], comparisons: list[Step]) -> None:
+        """Takes out those of a value that leads to one of `results`, and PyTorch's copy of that value."""
+        leading = set(results)
+        for step in reversed(self.steps):
+            if not leading.isdisjoint(step.outputs):
+                leading.update(step.inputs)
+        dropped = {value for one in comparisons if one.inputs[0] in leading for value in (one.equals, *one.outputs)}
+        self.steps = [step for step in self.steps if dropped.isdisjoint(step.outputs)]
+        self.placed_copies = {value: copy for value, copy in self.placed_copies.items() if value not in dropped}
+
     def drop_unused(self) -> list[Step]:
         """Takes out the per-rank steps that lead to no check, such as those for a log, and gives them."""
         used: set[str] = set()
