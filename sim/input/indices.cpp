@@ -223,14 +223,15 @@ Node Indices::filled_into(const Node& step, bool is_strict) const {
       const size_t open = text.rfind('{', close);
       if (open == std::string::npos || open < done) continue;
       const std::string_view expression = std::string_view(text).substr(open + 1, close - open - 1);
+      const bool is_number = open == 0 && close + 1 == text.size() && !has_any(keys, keys_of_names);
       int64_t value = 0;
       try {
         value = evaluate(expression);
       } catch (const Refusal&) {
-        if (is_strict || starts_with_index(expression)) throw;
+        if (is_strict || is_number || starts_with_index(expression)) throw;
         continue;
       }
-      if (open == 0 && close + 1 == text.size() && !has_any(keys, keys_of_names)) return Scalar(value);
+      if (is_number) return Scalar(value);
       filled.append(text, done, open - done).append(std::to_string(value));
       done = close + 1;
     }

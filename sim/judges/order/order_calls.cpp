@@ -16,7 +16,13 @@ std::string describe_operand(const std::string& name, DType dtype, const Dims& s
   return name.empty() ? type : fmt::format("{} ({})", name, type);
 }
 
-std::string describe_tag(const std::string& tag) { return tag.empty() ? "" : ", tag " + in_quotes(tag); }
+/// A scenario's tag is JSON, and a recorded call's is plain text.
+std::string describe_tag(std::string_view tag) {
+  if (tag.empty()) return "";
+  if (tag.find_first_not_of("0123456789") == std::string_view::npos) return fmt::format(", tag {}", tag);
+  const bool is_quoted = tag.size() > 1 && tag.starts_with('"') && tag.ends_with('"');
+  return ", tag " + in_quotes(is_quoted ? tag.substr(1, tag.size() - 2) : tag);
+}
 
 std::string describe_collective(const Collective& collective, int rank) {
   constexpr size_t most_listed = 6;

@@ -7,6 +7,7 @@
 #include <functional>
 #include <optional>
 #include <unordered_map>
+#include <utility>
 
 #include "core/base/random.hpp"
 #include "core/ops/composition.hpp"
@@ -153,6 +154,8 @@ class FlowGraph {
     if (const auto* backward = std::get_if<operation::Backward>(&step.operation)) {
       node.parents.push_back(post_office);
       if (backward_ >= 0 && (backward->accumulates || has_leaves_)) node.parents.push_back(backward_);
+      if (backward->accumulates)
+        std::ranges::copy(std::exchange(written_gradients_, {}), std::back_inserter(node.parents));
     }
     nodes.push_back(std::move(node));
     if (step.expect) add_comparisons(step, operands);
@@ -160,6 +163,7 @@ class FlowGraph {
     for (const std::string& output : step.outputs) {
       int& latest = named_.try_emplace(output, -1).first->second;
       latest = assigned(step, own, latest);
+      if (output.ends_with(".grad")) written_gradients_.push_back(own);
     }
   }
 
@@ -192,6 +196,8 @@ class FlowGraph {
   std::unordered_map<std::string, int> named_;
   int pass_ = 0;
   int backward_ = -1;
+  /// The steps that have assigned a gradient since a backward last added to any.
+  std::vector<int> written_gradients_;
   /// Whether a backward may leave some gradients as they were.
   bool has_leaves_ = false;
 };

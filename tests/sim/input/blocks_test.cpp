@@ -61,6 +61,12 @@ TEST_CASE("a bad expression names its cause", "[blocks]") {
   CHECK_THROWS_WITH(indices.evaluate(std::string_view(text)), mentions(cause));
 }
 
+TEST_CASE("a bad expression in an argument of a plain repeat names its cause", "[blocks]") {
+  CHECK_THROWS_WITH(
+      written_out("{'repeat': 2, 'steps': {'op': 'add', 'in': 'x', 'out': 'x', 'args': {'other': '{7 / 2}'}}}"),
+      mentions(R"(divide with "//")"));
+}
+
 TEST_CASE("blocks nest, compute with their indices, and pass on their when", "[blocks]") {
   CHECK(written_out(R"({'repeat': 3, 'index': 's', 'when': {'ranks': '{s + 1}'}, 'steps':
       {'repeat': '2 - s', 'index': 'm', 'let': {'t': 's + m'}, 'steps': {'op': 'coordinate', 'out': 'c{s}_{10 * t}'}}})") ==

@@ -197,5 +197,11 @@ TEST_CASE("what a program takes on trust is a weak check") {
   CHECK(first_failure(run_on_six(step, R"("strict": true,)")) == "weak_check at x: x: it was measured elsewhere");
 }
 
+TEST_CASE("a tag is quoted as it was written") {
+  CHECK_THAT(first_failure(run_text(R"({"mesh": {"shape": [2]}, "steps": [
+      {"op": "barrier", "args": {"tag": "4"}, "when": {"ranks": 0}}, {"op": "barrier", "args": {"tag": 4}, "when": {"ranks": 1}}]})")),
+             mentions(R"(tag "4" ()") && mentions("tag 4 ("));
+}
+
 }  // namespace
 }  // namespace shardsim::internal

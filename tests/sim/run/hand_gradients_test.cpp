@@ -36,6 +36,11 @@ TEST_CASE("each rank's backward stops at its leaves", "[hand]") {
         "clean");
 }
 
+TEST_CASE("a gradient that is zeroed by hand is judged with what is added to it", "[hand]") {
+  CHECK(by_hand(own_backward + "{'op': 'zeros_like', 'in': 'w.grad', 'out': 'w.grad'}, " + adding_backward +
+                expecting_w_grad("[[10, 24], [30, 48]]")) == "clean");
+}
+
 TEST_CASE("a new leaf starts with no gradient, and takes the name from the old one", "[hand]") {
   const std::string again = "{'op': 'leaf', 'in': 'w', 'out': 'w'}, {'op': 'sum', 'in': 'w', 'out': 'plain'}, ";
   CHECK(by_hand(own_backward + again + "{'op': 'backward', 'in': 'plain', 'args': {'accumulate': true}}, " +
