@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed._local_tensor import LocalTensorMode
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, init_device_mesh
-from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, loss_parallel, parallelize_module
 
 import shardsim
 from shardsim.torch import CaptureError, capture
@@ -431,6 +431,20 @@ def test_an_unforced_call_is_compared_though_no_result_depends_on_it(mesh, reduc
     report = capture(step).replay(strict=True)
     found = [(failure.kind, failure.at, failure.line) for failure in report.failures]
     assert found == ([] if is_right else [("expectation", "mse_loss_backward", step.__code__.co_firstlineno + 1)])
+
+
+def test_loss_parallel_passes_though_its_gradients_are_not_returned(mesh):
+    logits = placed(mesh, Shard(1)).requires_grad_()
+    labels = distribute_tensor(torch.tensor([0, 3, 1, 2]), mesh, [Replicate()])
+
+    def step():
+        with loss_parallel():
+            loss = nn.functional.cross_entropy(logits, labels)
+            loss.backward()
+        return loss
+
+    report = capture(step).replay(strict=True)
+    assert report, report
 
 
 def test_what_is_taken_on_trust_is_saved_and_fails_a_strict_replay(mesh, tmp_path):

@@ -86,8 +86,10 @@ class CallSteps:
             fragments[:1], values, lambda own: step(CONSTANT, [], {"value": own[0], **mesh}, is_placed=True), True
         )
         results = [self._placed_like(value, output) for value, output in zip(results, outputs, strict=True)]
+        # Loss parallel does the work of the log_softmax's backward here, so only that op's result is one device's.
+        is_fused = chosen is None and op_name(func) in ("nll_loss_backward", "nll_loss2d_backward")
         for result, output in zip(results, outputs, strict=True) if reads_values(func) else []:
-            if dtensors.has_real_values() and _can_be_compared(output):
+            if dtensors.has_real_values() and _can_be_compared(output) and not is_fused:
                 self.compared.append(self.compare_with_pytorch(result, output, op_name(func)))
             elif self.first_uncompared is None:
                 self.first_uncompared = (self._transcript.source, values[0], str(func))
