@@ -31,6 +31,7 @@ bool History::is_swept_before(int post, int rank, int other_post) const {
 }
 
 std::vector<int> History::late_sends_behind(const std::vector<const ValueData*>& values, bool passes_leaves) const {
+  if (!has_late_sends_) return {};
   std::vector<int> sends;
   std::unordered_set<int> visited;
   std::vector<int> found;
@@ -55,8 +56,8 @@ std::vector<int> History::late_sends_behind(const std::vector<const ValueData*>&
 
 template <class SweepType>
 void History::run(SweepType& sweep, std::function<void(SweepType&)> Node::* function, bool passes_leaves) const {
-  std::priority_queue<int, std::vector<int>, std::less<>> due(
-      std::less<>(), has_late_sends_ ? late_sends_behind(sweep.newly_reached, passes_leaves) : std::vector<int>{});
+  const std::vector<int> late_sends = late_sends_behind(sweep.newly_reached, passes_leaves);
+  std::priority_queue<int> due(late_sends.begin(), late_sends.end());
   const auto wake = [&](const auto& nodes_by_key, auto& keys) {
     for (const auto key : keys) {
       for (auto [entry, end] = nodes_by_key.equal_range(key); entry != end; ++entry) due.push(entry->second);

@@ -1,5 +1,6 @@
 #include "sim/judges/pytorch_holdings.hpp"
 
+#include <span>
 #include <utility>
 
 #include "core/tensor/math.hpp"
@@ -9,18 +10,16 @@ namespace {
 
 double bytes_as(const Tensor& x, DType dtype) { return static_cast<double>(x.numel()) * size_of(dtype); }
 
-Dims leading(Dims shape, int dropped) {
-  for (; dropped > 0; --dropped) shape.erase(shape.size() - 1);
-  return shape;
-}
-
 /// A product runs on matrices, or on one stack of them. Gives the bytes of the copy that makes `x` so, or 0 for a view.
 double copied_for_product(const Tensor& x, const Tensor& other) {
-  const bool is_stacked = other.ndim() > 2;
   if (x.ndim() <= 2) return 0;
+  const bool is_stacked = other.ndim() > 2;
   const int inner = is_stacked ? 2 : 1;
-  Dims outer = leading(x.shape(), inner);
-  if (is_stacked) outer = broadcast_shapes(outer, leading(other.shape(), inner));
+  const auto leading = [&](const Tensor& one) {
+    return Dims::from(std::span(one.shape().begin(), one.shape().end() - inner));
+  };
+  Dims outer = leading(x);
+  if (is_stacked) outer = broadcast_shapes(outer, leading(other));
   Dims merged{product(outer)};
   for (int dim = x.ndim() - inner; dim < x.ndim(); ++dim) {
     outer.push_back(x.shape()[dim]);

@@ -54,16 +54,15 @@ std::string describe_traffic(const std::vector<Traffic>& traffic) {
 }
 
 std::string describe_peak(const RankMemory& memory) {
-  const std::string peak =
-      fmt::format("{}memory: peak {}, parameters {}, on {}\n", indent, describe_bytes(memory.peak_bytes),
-                  describe_bytes(memory.parameter_bytes), describe_ranks(memory.ranks));
+  std::string text = fmt::format("{}memory: peak {}, parameters {}, on {}\n", indent, describe_bytes(memory.peak_bytes),
+                                 describe_bytes(memory.parameter_bytes), describe_ranks(memory.ranks));
   std::vector<std::string> parts;
   for (size_t use = 0; use < memory_use_names.size(); ++use) {
     if (const double bytes = memory.at_peak[use]; bytes > 0)
       parts.push_back(fmt::format("{} {}", replaced(memory_use_names[use], "_", " "), describe_bytes(bytes)));
   }
-  return fmt::format("{}{}", peak,
-                     parts.empty() ? "" : fmt::format("{}  at the peak: {}\n", indent, fmt::join(parts, ", ")));
+  if (!parts.empty()) text += fmt::format("{}  at the peak: {}\n", indent, fmt::join(parts, ", "));
+  return text;
 }
 
 /// Ranks that hold the same share an entry, though their traffic may differ.
