@@ -22,16 +22,16 @@ inline constexpr OpFamily* op_families[] = {@families@};
 target_include_directories(shardsim_core PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
 # Without traps and errno, the compiler may vectorise selects and square roots. No result changes.
-set_source_files_properties(tensor/host/map.cpp tensor/host/lines.cpp PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(tensor/host/map.cpp tensor/host/lines.cpp tensor/sums.cpp PROPERTIES COMPILE_OPTIONS
   "-ftree-vectorize;-fno-trapping-math;-fno-math-errno;$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>")
 
-# Eigen's kernels are built again for each wider instruction set, and one set is picked at run time. They are always
+# The vector kernels are built again for each wider instruction set, and one set is picked at run time. They are always
 # optimised, so that no inline function of the standard library is emitted with wide instructions.
 function(add_vector_kernels name)
-  add_library(shardsim_${name} OBJECT tensor/host/vector_kernels.cpp)
+  add_library(shardsim_${name} OBJECT tensor/host/vector_kernels.cpp tensor/host/vector_product.cpp)
   target_include_directories(shardsim_${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(shardsim_${name} PRIVATE Eigen3::Eigen)
-  target_compile_definitions(shardsim_${name} PRIVATE SHARDSIM_KERNELS=${name}_kernels Eigen=Eigen_${name} NDEBUG)
+  target_compile_definitions(shardsim_${name} PRIVATE SHARDSIM_INSTRUCTIONS=${name} Eigen=Eigen_${name} NDEBUG)
   # GCC 12 takes the undefined registers in its own AVX-512 intrinsics for uninitialised values.
   target_compile_options(shardsim_${name} PRIVATE -O2 ${ARGN} -Wno-uninitialized
                          $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)

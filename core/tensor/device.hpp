@@ -116,6 +116,8 @@ class Device {
 
   /// An optional fused kernel. Returns false, having done nothing, to have it made of maps and reductions.
   virtual bool softmax(const LineCall& /*call*/) { return false; }
+  /// Optional too: whether the call's output and first input, of one dtype, hold the same bytes. It writes nothing.
+  virtual bool is_known_identical(const MapCall& /*call*/) { return false; }
 };
 
 }  // namespace shardsim::internal

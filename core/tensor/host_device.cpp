@@ -27,6 +27,7 @@ class HostDevice final : public Device {
   void gather(const IndexCall& call) override { host::gather(call, tasks_); }
   void scatter_add(const IndexCall& call) override { host::scatter_add(call); }
   bool softmax(const LineCall& call) override { return host::softmax(call, tasks_); }
+  bool is_known_identical(const MapCall& call) override { return host::is_identical(call, tasks_); }
 
  private:
   host::Tasks tasks_;

@@ -23,6 +23,17 @@ Tensor upload_integers(std::span<const int64_t> values, Device* device) {
 
 }  // namespace
 
+bool is_known_identical(const Tensor& a, const Tensor& b) {
+  if (a.is_abstract() || a.device() != b.device() || a.dtype() != b.dtype() || a.shape() != b.shape() ||
+      a.batch() != b.batch()) {
+    return false;
+  }
+  if (a.numel() == 0) return true;
+  MapCall call;
+  describe_walk(a.shape(), a.batch(), std::array{&a, &b}, call.extent, std::array{&call.output, call.inputs.data()});
+  return a.device()->is_known_identical(call);
+}
+
 Tensor full(const Dims& shape, Scalar value, DType dtype, Device* device, int64_t batch) {
   Tensor result = Tensor::empty(shape, dtype, device, batch);
   assign(result, value);

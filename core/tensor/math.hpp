@@ -49,6 +49,14 @@ Tensor take_rows(const Tensor& x, std::span<const int64_t> rows);
 /// Joins tensors whose shapes differ only in `dim`, in their promoted dtype.
 Tensor concatenate(std::span<const Tensor> parts, int dim);
 
+/// Whether two tensors have the same shape, dtype and bytes. False, too, where their device cannot tell.
+bool is_known_identical(const Tensor& a, const Tensor& b);
+
+/// Adds tensors of one shape and dtype up from first to last, in their compute type if they are floats.
+Tensor sum_in_order(std::span<const Tensor> terms);
+/// The same, of their absolute values.
+Tensor sum_of_sizes(std::span<const Tensor> terms);
+
 // Operands broadcast, and the result has their promoted dtype.
 /// Max and Min keep NaN. On bool, Sum and Max are "or", and Product and Min are "and".
 Tensor combine(Fold fold, const Tensor& a, const Tensor& b);

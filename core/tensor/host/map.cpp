@@ -1,5 +1,8 @@
 // A functor's loop sees only dense arrays of its compute type. Other operands pass through small tiles, so the code
 // grows with functors plus dtypes, not with their product.
+#include <atomic>
+#include <span>
+
 #include "core/tensor/element.hpp"
 #include "core/tensor/functors/all.hpp"
 #include "core/tensor/host/cursor.hpp"
@@ -112,6 +115,20 @@ void map_range(const MapCall& call, int64_t begin, int64_t end) {
     std::fill_n(tiles[i].data(), std::min(tile_size, end - begin), constant);
     inputs[i] = tiles[i].data();
   }
+  const auto is_line = [&](const View& view) {
+    return view.data == nullptr || (view.dtype == call.compute && view.strides[0] == 1);
+  };
+  const std::span operands(call.inputs.data(), call.input_count);
+  // Most calls need no cursor, and on a small shard one costs as much as the arithmetic.
+  if (extent.ndim == 1 && is_line(call.output) && std::ranges::all_of(operands, is_line)) {
+    for (; begin < end; begin += tile_size) {
+      for (int i = 0; i < call.input_count; ++i) {
+        if (operands[i].data != nullptr) inputs[i] = reinterpret_cast<const T*>(operands[i].data) + begin;
+      }
+      loop(call.derivative, inputs.data(), reinterpret_cast<T*>(call.output.data) + begin,
+           std::min(tile_size, end - begin));
+    }
+  }
   while (begin < end) {
     int64_t count = std::min(tile_size, end - begin);
     if (extent.sizes[extent.ndim - 1] >= long_row) count = Cursor(extent, begin, begin + count).length();
@@ -146,7 +163,31 @@ void copy_range(const MapCall& call, int64_t begin, int64_t end) {
   });
 }
 
+bool is_identical_in(const MapCall& call, int64_t begin, int64_t end) {
+  const View& one = call.output;
+  const View& other = call.inputs[0];
+  bool is_same = true;
+  visit_width(one.dtype, [&]<class Word>(Word) {
+    for (Cursor cursor(call.extent, begin, end); is_same && !cursor.done(); cursor.next()) {
+      const int64_t run = cursor.step(one) == 1 && cursor.step(other) == 1 ? cursor.length() : 1;
+      const Word* const a = cursor.start<Word>(one);
+      const Word* const b = cursor.start<Word>(other);
+      for (int64_t i = 0; is_same && i < cursor.length(); i += run)
+        is_same = std::memcmp(a + i * cursor.step(one), b + i * cursor.step(other), run * sizeof(Word)) == 0;
+    }
+  });
+  return is_same;
+}
+
 }  // namespace
+
+bool is_identical(const MapCall& call, const Tasks& tasks) {
+  std::atomic<bool> is_same = true;
+  tasks.run(call.extent.count, 1, [&](int64_t begin, int64_t end) {
+    if (is_same && !is_identical_in(call, begin, end)) is_same = false;
+  });
+  return is_same;
+}
 
 void map(const MapCall& call, const Tasks& tasks) {
   const View& source = call.inputs[0];

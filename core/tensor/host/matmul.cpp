@@ -1,5 +1,3 @@
-#include <vector>
-
 #include "core/tensor/element.hpp"
 #include "core/tensor/functors/functor.hpp"
 #include "core/tensor/host/kernels.hpp"
@@ -8,9 +6,9 @@
 namespace shardsim::internal::host {
 namespace {
 
-/// Below this many multiplications, packing the operands for Eigen costs more than it saves.
-constexpr int64_t smallest_packed = 600;
-/// The output is cut into blocks of this side. Each packs its operands afresh, so smaller ones are slower.
+/// Below this many multiplications, a product is added up in float64 for next to nothing.
+constexpr int64_t smallest_vectorised = 600;
+/// The output is cut into blocks of this side. Each copies its operands afresh, so smaller ones are slower.
 constexpr int64_t block_side = 1024;
 
 template <class T>
@@ -30,34 +28,17 @@ void multiply_plainly(const Product<T>& p) {
   }
 }
 
-/// Eigen needs a unit stride one way, so a flipped, stepped or broadcast matrix is copied into `spare`.
+/// Picks the kernel for all the blocks of a call.
 template <class T>
-void make_packable(Matrix<T>& matrix, int64_t rows, int64_t columns, std::vector<T>& spare) {
-  if (std::min(matrix.row_stride, matrix.column_stride) == 1) return;
-  spare.reserve(static_cast<size_t>(rows * columns));
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < columns; ++j)
-      spare.push_back(matrix.data[i * matrix.row_stride + j * matrix.column_stride]);
+auto kernel_for(const MatmulCall& call) {
+  const int64_t area = call.rows * call.columns;
+  const bool is_tiny = area == 1 || (area < smallest_vectorised && area * call.depth < smallest_vectorised);
+  if constexpr (std::is_same_v<T, float>) {
+    if (!is_tiny) return vector_kernels().multiply_floats;
+  } else if constexpr (std::is_same_v<T, double>) {
+    if (!is_tiny) return vector_kernels().multiply_doubles;
   }
-  matrix = {spare.data(), columns, 1};
-}
-
-template <class T>
-void multiply(Product<T> p) {
-  if constexpr (std::is_floating_point_v<T>) {
-    if (p.rows * p.columns > 1 && p.rows * p.columns * p.depth >= smallest_packed) {
-      std::vector<T> left;
-      std::vector<T> right;
-      make_packable(p.left, p.rows, p.depth, left);
-      make_packable(p.right, p.depth, p.columns, right);
-      if constexpr (std::is_same_v<T, float>) {
-        return vector_kernels().multiply_floats(p);
-      } else {
-        return vector_kernels().multiply_doubles(p);
-      }
-    }
-  }
-  multiply_plainly(p);
+  return &multiply_plainly<T>;
 }
 
 template <class T>
@@ -75,14 +56,14 @@ void matmul(const MatmulCall& call, const Tasks& tasks) {
   const int64_t cost = area * (std::min(call.depth, block_side) / 8 + 1);
   tasks.run(call.batch * down * across, cost, [&](int64_t begin, int64_t end) {
     visit_compute_type(call.dtype, [&]<class T>(T) {
+      const auto multiply = kernel_for<T>(call);
       for (int64_t block = begin; block < end; ++block) {
         const int64_t batch = block / (down * across);
         const int64_t row = block / across % down * block_side;
         const int64_t column = block % across * block_side;
-        multiply<T>({std::min(block_side, call.rows - row), call.depth, std::min(block_side, call.columns - column),
-                     corner<T>(call.left, batch, row, 0), corner<T>(call.right, batch, 0, column),
-                     reinterpret_cast<T*>(call.output) + (batch * call.rows + row) * call.columns + column,
-                     call.columns});
+        multiply({std::min(block_side, call.rows - row), call.depth, std::min(block_side, call.columns - column),
+                  corner<T>(call.left, batch, row, 0), corner<T>(call.right, batch, 0, column),
+                  reinterpret_cast<T*>(call.output) + (batch * call.rows + row) * call.columns + column, call.columns});
       }
     });
   });

@@ -5,10 +5,10 @@ namespace {
 
 VectorKernels widest_kernels() {
 #ifdef SHARDSIM_WIDE_KERNELS
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) return avx512_kernels();
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return avx2_kernels();
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) return avx512::kernels();
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return avx2::kernels();
 #endif
-  return baseline_kernels();
+  return baseline::kernels();
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// Compiled once for each instruction set, under another SHARDSIM_KERNELS. The build renames Eigen's namespace for
-// each, or the linker could give a baseline caller the AVX-512 copy of a template.
+// Compiled once for each instruction set, in a namespace of that name. The build renames Eigen's namespace for
+// each too, or the linker could give a baseline caller the AVX-512 copy of a template.
 //
 // It uses Eigen's packets, not its arrays: those compute a buffer's ends with other code, which rounds differently.
 #include "core/tensor/host/vector_kernels.hpp"
@@ -10,11 +10,7 @@
 
 #include "core/tensor/functors/unary.hpp"
 
-#ifndef SHARDSIM_KERNELS
-#define SHARDSIM_KERNELS baseline_kernels
-#endif
-
-namespace shardsim::internal::host {
+namespace shardsim::internal::host::SHARDSIM_INSTRUCTIONS {
 namespace {
 
 namespace eigen = Eigen::internal;
@@ -113,37 +109,9 @@ void softmax(const float* row, float* output, int64_t length) {
   for (int64_t i = 0; i < length; i += width) store(output + i, length - i, pmul(load(output + i, length - i), scale));
 }
 
-/// Calls Eigen's blocked kernel itself: `a * b` would also instantiate paths whose rounding depends on alignment.
-template <class T, int LeftOrder, int RightOrder>
-void multiply_in_order(const Product<T>& p) {
-  constexpr int any = Eigen::Dynamic;
-  eigen::gemm_blocking_space<Eigen::RowMajor, T, T, any, any, any> blocking(p.rows, p.columns, p.depth, 1, true);
-  eigen::general_matrix_matrix_product<Eigen::Index, T, LeftOrder, false, T, RightOrder, false, Eigen::RowMajor,
-                                       1>::run(p.rows, p.columns, p.depth, p.left.data,
-                                               LeftOrder == Eigen::RowMajor ? p.left.row_stride : p.left.column_stride,
-                                               p.right.data,
-                                               RightOrder == Eigen::RowMajor ? p.right.row_stride
-                                                                             : p.right.column_stride,
-                                               p.output, 1, p.output_stride, T{1}, blocking, nullptr);
-}
-
-template <class T>
-void multiply(const Product<T>& p) {
-  using Eigen::ColMajor;
-  using Eigen::RowMajor;
-  for (int64_t i = 0; i < p.rows; ++i) {
-    std::memset(p.output + i * p.output_stride, 0, static_cast<size_t>(p.columns) * sizeof(T));
-  }
-  const bool right_by_rows = p.right.column_stride == 1;
-  if (p.left.column_stride == 1) {
-    return right_by_rows ? multiply_in_order<T, RowMajor, RowMajor>(p) : multiply_in_order<T, RowMajor, ColMajor>(p);
-  }
-  return right_by_rows ? multiply_in_order<T, ColMajor, RowMajor>(p) : multiply_in_order<T, ColMajor, ColMajor>(p);
-}
-
 }  // namespace
 
-VectorKernels SHARDSIM_KERNELS() {
+VectorKernels kernels() {
   return {.exp = value_loop<exp>,
           .erf = value_loop<erf>,
           .tanh = value_loop<tanh>,
@@ -158,4 +126,4 @@ VectorKernels SHARDSIM_KERNELS() {
           .multiply_doubles = multiply<double>};
 }
 
-}  // namespace shardsim::internal::host
+}  // namespace shardsim::internal::host::SHARDSIM_INSTRUCTIONS

@@ -30,14 +30,26 @@ struct VectorKernels {
 
   Loop exp, erf, tanh, sigmoid, silu, silu_gradient, gelu, gelu_gradient, gelu_tanh;
   void (*softmax)(const float* row, float* output, int64_t length);
-  /// The smaller stride of each operand is 1.
   void (*multiply_floats)(const Product<float>&);
   void (*multiply_doubles)(const Product<double>&);
 };
 
-VectorKernels baseline_kernels();
-VectorKernels avx2_kernels();
-VectorKernels avx512_kernels();
+namespace avx2 {
+VectorKernels kernels();
+}
+namespace avx512 {
+VectorKernels kernels();
+}
+
+// The build names the instruction set that a source is being compiled for, unless it is the baseline.
+#ifndef SHARDSIM_INSTRUCTIONS
+#define SHARDSIM_INSTRUCTIONS baseline
+#endif
+namespace SHARDSIM_INSTRUCTIONS {
+VectorKernels kernels();
+template <class T>
+void multiply(const Product<T>& product);
+}  // namespace SHARDSIM_INSTRUCTIONS
 
 /// The widest that this processor runs.
 const VectorKernels& vector_kernels();

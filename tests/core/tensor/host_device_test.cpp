@@ -1,7 +1,9 @@
 // Sizes past those of the recorded PyTorch cases: several tiles, tasks and matrix blocks.
 #include "core/tensor/host_device.hpp"
 
+#include <cmath>
 #include <cstring>
+#include <tuple>
 
 #include "core/base/random.hpp"
 #include "core/tensor/math.hpp"
@@ -93,6 +95,43 @@ TEST_CASE("Products agree with sums of products for every kind of stride", "[ten
             1e-12);
     }
   }
+}
+
+TEST_CASE("Products are exact on small integers, across every edge of a tile, a run and a block", "[tensor]") {
+  const auto integers = [](const Dims& shape) { return apply<functors::Floor>(noise(shape, 3)); };
+  for (const Dims& sides : {Dims{1, 700, 3}, {3, 257, 31}, {5, 300, 250}, {13, 20, 63}, {49, 513, 95}, {61, 9, 1100}}) {
+    const auto [rows, depth, columns] = std::tuple(sides[0], sides[1], sides[2]);
+    for (const Tensor& a : {integers({rows, depth}), transpose(integers({depth, rows}), 0, 1)}) {
+      for (const Tensor& b : {flip(integers({depth, columns}), 0), transpose(integers({columns, depth}), 0, 1)}) {
+        INFO(to_string(sides) << " by strides " << to_string(a.strides()) << " and " << to_string(b.strides()));
+        const Tensor exact = matrix_product(cast(a, DType::Int64), cast(b, DType::Int64));
+        CHECK(largest(matrix_product(a, b) - exact) == 0);
+        CHECK(largest(matrix_product(doubles(a), doubles(b)) - exact) == 0);
+      }
+    }
+  }
+}
+
+TEST_CASE("A sum in order rounds as one addition after another does", "[tensor]") {
+  for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
+    const Tensor all = cast(noise({3, 37}), dtype);
+    const Tensors terms{narrow(all, 0, 0, 1), narrow(all, 0, 1, 1), narrow(all, 0, 2, 1)};
+    CHECK(same_bytes(sum_in_order(terms), widened(terms[0]) + widened(terms[1]) + widened(terms[2])));
+    CHECK(same_bytes(sum_of_sizes(terms), abs(widened(terms[0])) + abs(terms[1]) + abs(terms[2])));
+  }
+}
+
+TEST_CASE("Tensors are identical only if every element is, however they are strided", "[tensor]") {
+  const Tensor x = noise({300, 400});
+  for (const Tensor& view : {x, narrow(x, 1, 7, 300), transpose(x, 0, 1), flip(x, 1)}) {
+    for (const int64_t changed : {int64_t{0}, view.numel() / 2, view.numel() - 1}) {
+      const Tensor copy = view * 1;
+      CHECK(is_known_identical(view, copy));
+      copy.set(changed, std::nextafter(static_cast<float>(copy.at(changed).real()), 100.0F));
+      CHECK_FALSE(is_known_identical(view, copy));
+    }
+  }
+  CHECK_FALSE(is_known_identical(x, reshape(x, {400, 300})));
 }
 
 TEST_CASE("Every half value survives a trip through float", "[tensor]") {
