@@ -25,7 +25,7 @@ class Random {
  public:
   explicit Random(uint64_t seed) : seed_(mix(seed, 0)) {}
 
-  uint64_t bits() { return mix(seed_, count_++); }
+  [[gnu::always_inline]] uint64_t bits() { return mix(seed_, count_++); }
   /// In [0, bound), for a positive bound.
   int64_t below(int64_t bound) { return static_cast<int64_t>((static_cast<__uint128_t>(bits()) * bound) >> 64U); }
   /// In [low, high].

@@ -32,7 +32,7 @@ Tensors Tape::tensors(const Handles& values) const {
 
 Composer::Handles Tape::run(const Op& op, const Handles& inputs, Args args) {
   const bool traced = op.gradient && std::ranges::any_of(inputs, [&](Handle v) { return slots_[v.id].needs_grad; });
-  Tensors results = op.forward(tensors(inputs), args);
+  Tensors results = inputs.size() == 1 ? op.forward({&tensor(inputs[0]), 1}, args) : op.forward(tensors(inputs), args);
   Handles outputs;
   outputs.reserve(results.size());
   for (Tensor& result : results) outputs.push_back(add(std::move(result), traced));

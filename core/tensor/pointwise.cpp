@@ -25,7 +25,8 @@ constexpr functors::OperandSet promoting_operands(std::string_view signature) {
 
 template <class F>
 constexpr FunctorInfo info_of() {
-  FunctorInfo info{F::spec, functors::arity<F>, promoting_operands(F::spec.signature), functors::has_gradient<F>};
+  FunctorInfo info{F::spec, functors::arity<F>, promoting_operands(F::spec.signature), functors::has_gradient<F>,
+                   std::string_view(F::spec.signature).find('(')};
   if constexpr (requires { &F::traits; }) info.traits = &F::traits;
   if constexpr (requires { &F::objection; }) info.objection = &F::objection;
   return info;
@@ -137,11 +138,6 @@ void compare_rounded(int functor, DType dtype, const Tensor& output, Inputs inpu
 }
 
 }  // namespace
-
-std::string_view FunctorInfo::name() const {
-  const std::string_view signature = spec.signature;
-  return signature.substr(0, signature.find('('));
-}
 
 std::span<const FunctorInfo> functor_table() { return table; }
 

@@ -34,11 +34,12 @@ struct FunctorInfo {
   /// The operands that take part in type promotion.
   functors::OperandSet promoting;
   bool has_gradient;
+  size_t name_length;
   /// These may be null.
   functors::Traits (*traits)(const functors::Call&);
   const char* (*objection)(const functors::Call&);
 
-  std::string_view name() const;
+  std::string_view name() const { return {spec.signature, name_length}; }
 };
 
 /// In the order of `Functors`.

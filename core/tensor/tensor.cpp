@@ -93,7 +93,8 @@ Tensor Tensor::strided(const Dims& shape, const Dims& strides, int64_t offset) c
 }
 
 Tensor Tensor::rows(int64_t first, int64_t count, int64_t step) const {
-  Tensor result = strided(shape_, strides_, batch_ == 1 ? 0 : first * batch_stride_);
+  Tensor result = *this;
+  if (batch_ > 1 && data_ != nullptr && !shape_.contains(0)) result.data_ += first * batch_stride_ * size_of(dtype_);
   result.batch_ = count;
   result.batch_stride_ = batch_ == 1 ? 0 : batch_stride_ * step;
   return result;

@@ -20,6 +20,8 @@ struct FunctorCall {
 class Pointwise {
  public:
   Pointwise(int functor, std::vector<Signature::Slot> slots) : functor_(functor), slots_(std::move(slots)) {
+    const auto is_checked = [](const Signature::Slot& slot) { return slot.type == "Mask" || slot.type == "Fill"; };
+    has_checked_slot_ = std::ranges::any_of(slots_, is_checked);
     const std::span<const FunctorInfo> table = functor_table();
     for (int id = functor + 1; id < std::ssize(table); ++id) {
       if (table[id].spec.variant != nullptr && table[id].name() == table[functor].name()) variants_.push_back(id);
@@ -29,23 +31,24 @@ class Pointwise {
   /// Gives each parameter its number from `args`, or else the next tensor.
   FunctorCall resolve(Operands tensors, const Args& args) const {
     FunctorCall call{variant(tensors, args)};
-    const std::string_view name = call.info().name();
+    const FunctorInfo& info = call.info();
+    const std::string_view name = info.name();
     size_t used = 0;
     int absent = 0;
-    for (int i = 0; i < call.info().arity; ++i) {
+    for (int i = 0; i < info.arity; ++i) {
       const Signature::Slot& slot = slots_[i];
       Input& input = call.slots[i];
       if (const auto* const number = std::get_if<Scalar>(&args.value(slot.name))) {
         input.number = *number;
       } else if (used < tensors.size()) {
         input.tensor = &tensors[used++];
-      } else if (slot.stand_in && ++absent < call.info().arity - 1) {
+      } else if (slot.stand_in && ++absent < info.arity - 1) {
         input.number = *slot.stand_in;
         input.promotes = false;
       } else {
         refuse("{} needs \"{}\", as a tensor in \"in\" or a number in \"args\"", name, slot.name);
       }
-      check_slot(name, slot, input, tensors[0]);
+      if (has_checked_slot_) check_slot(name, slot, input, tensors[0]);
     }
     if (used < tensors.size()) refuse("{} is given an operand both in \"in\" and in \"args\"", name);
     if (std::ranges::any_of(tensors, is_narrow_integer, &Tensor::dtype)) narrow_numbers(call);
@@ -95,6 +98,7 @@ class Pointwise {
   }
 
   int functor_;
+  bool has_checked_slot_;
   std::vector<int> variants_;
   std::vector<Signature::Slot> slots_;
 };

@@ -12,12 +12,12 @@ constexpr double rounding = 0x1p-44;
 template <class T>
 class Comparison {
  public:
-  Comparison(const ElementLayout& layout, const Tensor& whole, DType dtype, std::span<const Results* const> ranks,
-             int output, double slack)
+  Comparison(const ElementLayout& layout, const Tensor& whole, DType dtype, const RankResults& ranks, int output,
+             double slack)
       : layout_(layout), whole_(whole.data<T>()), dtype_(dtype), ranks_(ranks), output_(output), slack_(slack) {}
 
   std::optional<Discrepancy> run() const {
-    for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
+    for (int rank = 0; rank < ranks_.count; ++rank) {
       const ElementLayout::Part& part = layout_.parts()[rank];
       std::optional<Discrepancy> discrepancy;
       if (part.replica != rank) {
@@ -31,7 +31,7 @@ class Comparison {
   }
 
  private:
-  const T* data(int rank) const { return (*ranks_[rank])[output_].template data<T>(); }
+  const T* data(int rank) const { return ranks_.data<T>(rank, output_); }
 
   bool keeps_equal_pieces() const {
     const Placement& partial = layout_.partial();
@@ -92,7 +92,9 @@ class Comparison {
       return std::nullopt;
     }
     const std::span<const T> pieces(buffer.data(), members);
-    for (int64_t i = 0; i < count; ++i) {
+    int64_t i = 0;
+    while (!layout_.is_partial() && i < count && sources[0][i] == whole_[layout_.position(part, i)]) ++i;
+    for (; i < count; ++i) {
       for (size_t member = 0; member < members; ++member) buffer[member] = sources[member][i];
       const T got = layout_.is_partial() ? reduce(pieces) : buffer[0];
       const int64_t position = layout_.position(part, i);
@@ -113,17 +115,23 @@ class Comparison {
   const ElementLayout& layout_;
   const T* whole_;
   DType dtype_;
-  std::span<const Results* const> ranks_;
+  RankResults ranks_;
   int output_;
   double slack_;
 };
 
 }  // namespace
 
+Results RankResults::on(int rank) const {
+  Results own = calls[calls.size() == 1 ? 0 : rank];
+  for (Tensor& result : own) result = result.rows(rank);
+  return own;
+}
+
 std::optional<Discrepancy> compare(const ElementLayout& layout, const Tensor& whole, DType dtype,
-                                   std::span<const Results* const> ranks, int output, double slack) {
-  for (int rank = 0; rank < std::ssize(ranks); ++rank) {
-    const Tensor& local = (*ranks[rank])[output];
+                                   const RankResults& ranks, int output, double slack) {
+  for (int rank = 0; rank < ranks.count; ++rank) {
+    const Tensor& local = ranks.block(rank, output);
     if (local.shape() != layout.parts()[rank].shape || local.dtype() != whole.dtype()) {
       return Discrepancy{Discrepancy::Kind::Shape, rank};
     }

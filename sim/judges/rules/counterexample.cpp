@@ -95,7 +95,7 @@ class Bench {
       if (!discrepancy) continue;
       Counterexample found{*rule_,          size_case_, pieces, trial.inputs(), std::move(placed),
                            trial.outputs(), {},         output, *discrepancy,   run.refusal()};
-      for (const Results* results : run.results()) found.local_outputs.push_back(*results);
+      for (int rank = 0; rank < run.results().count; ++rank) found.local_outputs.push_back(run.results().on(rank));
       return found;
     }
     return std::nullopt;

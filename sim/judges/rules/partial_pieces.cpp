@@ -34,14 +34,18 @@ class Splitter {
   void split(const Numbers& values, std::span<Numbers> pieces) {
     const int count = static_cast<int>(pieces.size());
     for (Numbers& piece : pieces) piece.resize(values.size());
-    std::vector<double> parts(count);
+    std::array<double, limits::rule_ranks> room;
+    const std::span parts(room.data(), count);
+    const bool has_landmarks = !landmarks_.empty() && count > 1;
+    const bool may_wrap = is_small_integer(dtype_);
     int owner = dice_.below(count);
     for (size_t element = 0; element < values.size(); ++element) {
       if (rotates_) owner = dice_.below(count);
       split_number(values[element], parts);
-      if (!landmarks_.empty() && count > 1) move_piece_to(landmarks_[element], values[element], parts);
-      if (is_small_integer(dtype_)) fit_to_dtype(parts);
-      for (int i = 0; i < count; ++i) pieces[i][element] = parts[i < owner ? i + count - owner : i - owner];
+      if (has_landmarks) move_piece_to(landmarks_[element], values[element], parts);
+      if (may_wrap) fit_to_dtype(parts);
+      for (int i = 0, rank = owner; i < count; ++i, rank = rank + 1 < count ? rank + 1 : 0)
+        pieces[rank][element] = parts[i];
     }
   }
 
@@ -142,7 +146,7 @@ class Splitter {
 
 Pieces split_input(const DrawnInput& input, DType dtype, const Dims& mesh, const Placements& placements,
                    Random& random) {
-  Pieces pieces{input.values};
+  Pieces pieces(1, input.values);
   for (int d = 0; d < mesh.size(); ++d) {
     if (!placements[d].is_partial()) continue;
     const auto is_negative = [](double value) { return value < 0; };

@@ -54,7 +54,8 @@ Replay replay_of(const RuleProblem& problem, const Counterexample& example) {
       input.data = elements_of(whole);
       continue;
     }
-    for (const Tensor& shard : example.placed_inputs[i]) input.shards.push_back(elements_of(shard));
+    for (int rank = 0; rank < example.size_case->ranks(); ++rank)
+      input.shards.push_back(elements_of(held_by(example.placed_inputs[i], rank)));
   }
   return replay;
 }

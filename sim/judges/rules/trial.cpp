@@ -99,12 +99,17 @@ Pieces Trial::split(int input, const Placements& placements) const {
 
 Placed Trial::place(int input, const ElementLayout& layout, const Pieces& pieces) const {
   if (!layout.is_sharded() && !layout.is_partial()) return {inputs_[input]};
+  const std::vector<ElementLayout::Part>& parts = layout.parts();
+  const bool is_batch = (layout.meets() & only(Condition::Even)) != 0;
   Tensors placed;
-  placed.reserve(layout.parts().size());
-  for (const ElementLayout::Part& part : layout.parts()) {
+  placed.reserve(is_batch ? 1 : parts.size());
+  for (int64_t rank = 0; rank < std::ssize(parts); ++rank) {
+    const ElementLayout::Part& part = parts[rank];
     const Numbers& source = layout.is_partial() ? pieces[part.piece] : values_[input].values;
-    placed.push_back(make_tensor(part.shape, inputs_[input].dtype(),
-                                 [&](int64_t index) { return source[layout.position(part, index)]; }));
+    if (!is_batch || rank == 0)
+      placed.push_back(
+          Tensor::empty(part.shape, inputs_[input].dtype(), serial_host(), is_batch ? std::ssize(parts) : 1));
+    fill_row(placed.back(), is_batch ? rank : 0, [&](int64_t index) { return source[layout.position(part, index)]; });
   }
   return placed;
 }
@@ -115,17 +120,44 @@ LocalRun::LocalRun(const Trial& trial, std::span<const Placed* const> inputs, co
   if (!trial.trial_op().op().local_shape_param.empty() && first_output.is_sharded() && first_output.fits()) {
     local_shapes_ = &first_output;
   }
-  const auto is_whole = [](const Placed* input) { return input->size() == 1; };
+  const auto is_whole = [](const Placed* input) { return input->size() == 1 && input->front().batch() == 1; };
   if (local_shapes_ == nullptr && ranks > 1 && std::ranges::all_of(inputs, is_whole)) {
-    by_rank_.assign(ranks, &trial.outputs());
-    return;
+    by_rank_ = {{&trial.outputs(), 1}, ranks};
+  } else if (run_together()) {
+    by_rank_ = {results_, ranks};
+  } else {
+    run_one_by_one();
+    by_rank_ = {results_, static_cast<int>(results_.size())};
   }
+}
+
+bool LocalRun::run_together() {
+  const TrialOp& trial_op = trial_.trial_op();
+  const auto is_batch = [](const Placed* input) { return input->size() == 1; };
+  if (!trial_op.takes_batches() || !std::ranges::all_of(inputs_, is_batch)) return false;
+  Operands operands = *inputs_.front();
+  Tensors gathered;
+  if (inputs_.size() > 1) {
+    gathered.reserve(inputs_.size());
+    for (const Placed* input : inputs_) gathered.push_back(input->front());
+    operands = gathered;
+  }
+  try {
+    Tensors results = trial_op.run(operands, trial_op.args());
+    if (results.size() != trial_.outputs().size()) return false;
+    results_.push_back(plain_results(std::move(results)));
+    return true;
+  } catch (const Refusal&) {
+    return false;
+  }
+}
+
+void LocalRun::run_one_by_one() {
+  const int ranks = trial_.size_case().ranks();
   results_.reserve(ranks);
-  by_rank_.reserve(ranks);
   for (int rank = 0; rank < ranks && !failed_call_; ++rank) {
     try {
-      by_rank_.push_back(&results_.emplace_back(plain_results(run_rank(rank))));
-      if (results_.back().size() != trial.outputs().size())
+      if (results_.emplace_back(plain_results(run_rank(rank))).size() != trial_.outputs().size())
         failed_call_ = Discrepancy{Discrepancy::Kind::OutputCount, rank};
     } catch (const Refusal& refusal) {
       failed_call_ = Discrepancy{Discrepancy::Kind::Refused, rank};
@@ -136,13 +168,9 @@ LocalRun::LocalRun(const Trial& trial, std::span<const Placed* const> inputs, co
 
 Tensors LocalRun::run_rank(int rank, const TrialOp::Tap& tap) const {
   const TrialOp& trial_op = trial_.trial_op();
-  Operands operands(&held_by(*inputs_.front(), rank), 1);
-  Tensors gathered;
-  if (inputs_.size() > 1) {
-    gathered.reserve(inputs_.size());
-    for (const Placed* input : inputs_) gathered.push_back(held_by(*input, rank));
-    operands = gathered;
-  }
+  Tensors operands;
+  operands.reserve(inputs_.size());
+  for (const Placed* input : inputs_) operands.push_back(held_by(*input, rank));
   if (trial_op.op().local_shape_param.empty()) return trial_op.run(operands, trial_op.args(), tap);
   Args args = trial_op.args();
   const Dims& shape = local_shapes_ != nullptr ? local_shapes_->parts()[rank].shape : trial_.outputs()[0].shape();
@@ -212,7 +240,7 @@ const LocalRun::Magnitudes& LocalRun::magnitudes() {
     return tensor;
   };
   trial_.trial_op().run(trial_.inputs(), trial_.trial_op().args(), measure);
-  for (int rank = 0; rank < std::ssize(results_); ++rank) run_rank(rank, measure);
+  for (int rank = 0; rank < ranks_run(); ++rank) run_rank(rank, measure);
   return found;
 }
 
@@ -234,7 +262,7 @@ double LocalRun::sensitivity(int output) const {
   try {
     for (int repeat = 0; repeat < 3; ++repeat) {
       compare_with(trial_.outputs(), trial_.trial_op().run(trial_.inputs(), trial_.trial_op().args(), shake));
-      for (int rank = 0; rank < std::ssize(results_); ++rank) compare_with(results_[rank], run_rank(rank, shake));
+      for (int rank = 0; rank < ranks_run(); ++rank) compare_with(by_rank_.on(rank), run_rank(rank, shake));
     }
   } catch (const Refusal&) {
     return std::numeric_limits<double>::infinity();  // The values sit on the very edge of the op's domain.

@@ -9,9 +9,10 @@
 
 namespace shardsim::internal::rules {
 
-/// One input on every rank, or only once if all hold the whole of it.
+/// One input: a tensor for each rank, or if their shapes are equal one batch of them, which is of 1 if all hold the
+/// whole.
 using Placed = Tensors;
-inline const Tensor& held_by(const Placed& input, int rank) { return input[input.size() == 1 ? 0 : rank]; }
+inline Tensor held_by(const Placed& input, int rank) { return input.size() == 1 ? input[0].rows(rank) : input[rank]; }
 
 /// Values for every input, and what one device makes of them.
 class Trial {
@@ -66,7 +67,7 @@ class LocalRun {
   std::optional<Discrepancy> judge(int output, const ElementLayout& layout);
 
   /// For the ranks before any that was refused.
-  const std::vector<const Results*>& results() const { return by_rank_; }
+  const RankResults& results() const { return by_rank_; }
   const std::string& refusal() const { return refusal_; }
 
  private:
@@ -80,6 +81,10 @@ class LocalRun {
 
   std::optional<Discrepancy> judge_but_for_rounding(int output, const ElementLayout& layout);
   bool has_overflowed(int output, const Discrepancy& discrepancy);
+  /// False if the ranks must be run one by one, which also tells whose operands are refused.
+  bool run_together();
+  void run_one_by_one();
+  int ranks_run() const { return results_.empty() ? 0 : by_rank_.count; }
   Tensors run_rank(int rank, const TrialOp::Tap& tap = {}) const;
   const Magnitudes& magnitudes();
   double sensitivity(int output) const;
@@ -88,8 +93,9 @@ class LocalRun {
   std::span<const Placed* const> inputs_;
   /// Null unless the ranks' arguments differ from one device's.
   const ElementLayout* local_shapes_ = nullptr;
+  /// Empty if the ranks just do what one device did.
   std::vector<Results> results_;
-  std::vector<const Results*> by_rank_;
+  RankResults by_rank_;
   std::optional<Discrepancy> failed_call_;
   std::string refusal_;
   std::optional<Magnitudes> magnitudes_;

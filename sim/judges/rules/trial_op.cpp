@@ -38,7 +38,10 @@ bool is_infinite_value(const Args::Entry& argument) {
 
 }  // namespace
 
-TrialOp::TrialOp(const RuleProblem& problem) : op_(problem.op), args_(widened(*op_, problem.args)) {
+TrialOp::TrialOp(const RuleProblem& problem)
+    : op_(problem.op),
+      args_(widened(*op_, problem.args)),
+      takes_batches_(problem.accepts_abstract && op_->local_shape_param.empty()) {
   collect_constants(*op_, args_, "");
 }
 

@@ -32,6 +32,8 @@ class TrialOp {
   const std::vector<std::string>& places() const { return places_; }
   /// Whether it is a kernel that computes in float32 or less, although it is given float64.
   bool is_narrow() const { return is_narrow_; }
+  /// Whether one call may serve several ranks. A user's kernel would only be called for each in turn.
+  bool takes_batches() const { return takes_batches_; }
   void set_narrow(bool is_narrow) { is_narrow_ = is_narrow; }
 
   Tensors run(Operands inputs, const Args& args, const Tap& tap = {}) const;
@@ -48,6 +50,7 @@ class TrialOp {
   std::shared_ptr<const Op> op_;
   Args args_;
   Device* device_ = nullptr;
+  bool takes_batches_;
   bool is_narrow_ = false;
   std::vector<double> scalars_;
   std::vector<double> infinities_;

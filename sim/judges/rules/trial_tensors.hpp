@@ -25,16 +25,22 @@ T saturated(double value) {
   }
 }
 
-/// A tensor whose element i is `value(i)`, on a host device.
+/// Sets element i of one array of a contiguous host tensor to `value(i)`.
 template <class Source>
-Tensor make_tensor(const Dims& shape, DType dtype, Source value, Device* device = serial_host()) {
-  Tensor tensor = Tensor::empty(shape, is_floating(dtype) ? DType::Float64 : dtype, device);
+void fill_row(const Tensor& tensor, int64_t row, const Source& value) {
   const auto fill = [&, count = tensor.numel()]<class T>(T* data) {
-    for (int64_t i = 0; i < count; ++i) data[i] = saturated<T>(value(i));
+    for (int64_t i = 0; i < count; ++i) data[row * count + i] = saturated<T>(value(i));
   };
   visit_dtype(tensor.dtype(), [&]<class T>(T) {
     if constexpr (!is_half_type<T>) fill(tensor.data<T>());
   });
+}
+
+/// A tensor whose element i is `value(i)`, on a host device.
+template <class Source>
+Tensor make_tensor(const Dims& shape, DType dtype, Source value, Device* device = serial_host()) {
+  Tensor tensor = Tensor::empty(shape, is_floating(dtype) ? DType::Float64 : dtype, device);
+  fill_row(tensor, 0, value);
   return tensor;
 }
 
@@ -52,7 +58,7 @@ inline Tensors plain_results(Tensors tensors) {
 
 /// The elements of a plain tensor; none for integers and bools.
 inline std::span<const double> floats_of(const Tensor& plain) {
-  return {plain.data<double>(), is_floating(plain.dtype()) ? static_cast<size_t>(plain.numel()) : 0};
+  return {plain.data<double>(), is_floating(plain.dtype()) ? static_cast<size_t>(plain.batch() * plain.numel()) : 0};
 }
 
 inline double largest_finite(std::span<const double> values) {
