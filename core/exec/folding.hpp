@@ -49,6 +49,7 @@ inline Tensor after_fold(const Tensor& folded, const Placement& partial, int64_t
 
 /// The value that `pieces` are pending, before it is rounded to their dtype.
 inline Tensor fold_pieces(std::span<const Tensor> pieces, const Placement& partial, int64_t divisor) {
+  if (partial.is_linear_partial()) return after_fold(sum_in_order(pieces), partial, divisor);
   Tensor folded = before_fold(pieces[0], partial);
   for (const Tensor& piece : pieces.subspan(1)) folded = combine(fold_of(partial), folded, before_fold(piece, partial));
   return after_fold(folded, partial, divisor);

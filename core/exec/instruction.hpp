@@ -151,7 +151,8 @@ struct Await {
 
 /// A check. It holds no rank up, and is shown its inputs, on the host, once all its ranks have got to it.
 struct Observe {
-  std::function<void(std::span<const Shards> inputs)> look;
+  /// It may take the inputs.
+  std::function<void(std::span<Shards> inputs)> look;
 };
 
 struct Instruction {

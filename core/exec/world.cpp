@@ -136,7 +136,7 @@ Ranks World::minus(Ranks a, Ranks b) {
 const Groups* World::groups(const Mesh& mesh, const MeshDims& dims) {
   for (const Groups& known : mesh_groups_) {
     const MeshAxes& axes = *known.axes;
-    if (axes.dims == dims && axes == MeshAxes{mesh, dims}) return &known;
+    if (axes.dims == dims && (axes.mesh.is_same_object(mesh) || axes == MeshAxes{mesh, dims})) return &known;
   }
   const Partition* partition = partition_by([&](int rank) { return mesh.has(rank) ? mesh.member(rank, dims, 0) : -1; });
   const Partition* places =

@@ -66,6 +66,7 @@ class Mesh {
   /// and each dimension that `unflatten` makes has its own.
   uint64_t lineage(const MeshDims& dims) const;
 
+  bool is_same_object(const Mesh& other) const { return data_ == other.data_; }
   /// Compares rank maps and layouts, not names or lineages.
   friend bool operator==(const Mesh& a, const Mesh& b);
   /// Stored, so free.

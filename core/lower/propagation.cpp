@@ -38,7 +38,7 @@ size_t Propagation::Hash::operator()(const PlacedCall& call) const {
 
 bool Propagation::SameCall::operator()(const PlacedCall& a, const PlacedCall& b) const {
   return a.op == b.op && a.needs_gradient == b.needs_gradient && a.inputs == b.inputs && a.args == b.args &&
-         a.inputs[0].mesh().names() == b.inputs[0].mesh().names();
+         (a.inputs[0].is_same_object(b.inputs[0]) || a.inputs[0].mesh().names() == b.inputs[0].mesh().names());
 }
 
 const Plan& Propagation::plan(const Spec& from, const Spec& to) {

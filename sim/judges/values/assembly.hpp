@@ -7,6 +7,8 @@ namespace shardsim::internal {
 
 /// The whole value in the copy of the mesh that `rank` is in, taken from the first replica of each shard.
 Whole assemble(const Spec& spec, const Shards& shards, int rank);
+/// Whether `assemble` would give the very bytes of `whole`. It makes no copy, and may miss that it would.
+bool is_assembled_in(const Tensor& whole, const Spec& spec, const Shards& shards, int rank);
 
 /// Pairs of ranks that should hold the same, and are not known to by sharing a slot. If each pair does, all replicas
 /// do.

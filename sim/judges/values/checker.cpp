@@ -11,11 +11,11 @@
 namespace shardsim::internal {
 namespace {
 
-std::string heading(const Recorded& call, const Value& output) {
+std::string heading(const Op& op, std::span<const Observed> inputs, const Value& output) {
   Rule rule;
-  for (const Value& input : call.inputs) rule.inputs.push_back(input->spec().placements());
+  for (const Observed& input : inputs) rule.inputs.push_back(input.value->spec().placements());
   rule.outputs.push_back(output->spec().placements());
-  return fmt::format("{}, run as {}: ", call.op->name, to_string(rule));
+  return fmt::format("{}, run as {}: ", op.name, to_string(rule));
 }
 
 /// The ranks on which a move can be checked. Those of a class see the same on both sides.
@@ -27,6 +27,18 @@ const Partition* classes_of_move(World& world, const Observed& before, const Obs
   const bool is_whole = world.whole_groups(ranks, copies) == ranks;
   const Partition* classes = world.overlap(before.classes(), is_whole ? ranks : world.overlap(ranks, copies.partition));
   return is_whole || !target.layout().pending().empty() ? world.overlap(classes, after.classes()) : classes;
+}
+
+/// It refers to its arguments.
+Question about_shard(const Question& about_whole, const Tensor& got, const Region& region) {
+  Question question = about_whole;
+  question.got = {got};
+  question.wanted = shard_of(about_whole.wanted, region);
+  question.errors = [&] {
+    std::optional<Tensor> errors = about_whole.errors();
+    return errors && errors->defined() ? shard_of(*errors, region) : errors;
+  };
+  return question;
 }
 
 }  // namespace
@@ -46,11 +58,11 @@ void Checker::observe(Values values, bool needs_reference, Look look) {
     needed = world.unite(needed, world.touched_groups(ranks, copies_of(world, value->spec())));
   }
   Locals inputs = locals_of(values);
-  auto run = [this, values = std::move(values), look = std::move(look), ranks, place](std::span<const Shards> shards) {
+  auto run = [this, values = std::move(values), look = std::move(look), ranks, place](std::span<Shards> shards) {
     if (log_.is_moot(place)) return;
     std::vector<Observed> seen;
     seen.reserve(values.size());
-    for (size_t i = 0; i < values.size(); ++i) seen.emplace_back(code_.world, values[i], shards[i]);
+    for (size_t i = 0; i < values.size(); ++i) seen.emplace_back(code_.world, values[i], std::move(shards[i]));
     ++log_.checks;
     look(seen, place, ranks);
     comparer_.conclude(place, log_);
@@ -114,29 +126,19 @@ std::optional<Checker::Mismatch> Checker::judge_replicas(const Subject& subject,
 }
 
 std::optional<Checker::Mismatch> Checker::judge(const Subject& subject, const Observed& result, int rank, Ranks ranks,
-                                                const Question& reference) {
+                                                Question reference) {
   const Spec& spec = result.value->spec();
   const Mesh& mesh = spec.mesh();
-  const auto differs = [&](const Whole& got, const std::function<Tensor(const Tensor&)>& part_of) {
-    Question question = reference;
-    question.got = got;
-    question.wanted = part_of(reference.wanted);
-    question.errors = [&] {
-      std::optional<Tensor> errors = reference.errors();
-      return errors && errors->defined() ? part_of(*errors) : errors;
-    };
-    return comparer_.compare(subject, question);
-  };
-
   std::optional<Difference> difference;
   if (result.classes()->has(rank)) {
-    difference = differs(result.on(rank), [](const Tensor& whole) { return whole; });
+    reference.got = result.on(rank, reference.wanted);
+    difference = comparer_.compare(subject, reference);
     if (difference) rank = holder_of(spec, difference->element, rank);
   } else {
     for (const int member : mesh.group(rank, mesh.all_dims())) {
       if (difference || !ranks->has(member)) continue;
       const Region region = spec.layout().region(mesh.coordinates(member));
-      difference = differs({result.shards.on(member)}, [&](const Tensor& whole) { return shard_of(whole, region); });
+      difference = comparer_.compare(subject, about_shard(reference, result.shards.on(member), region));
       if (difference) difference->element = whole_element(spec, difference->element, member);
       rank = member;
     }
@@ -174,17 +176,15 @@ void Checker::computed(const Recorded& call, bool rule_was_forced) {
   values.insert(values.end(), call.inputs.begin(), call.inputs.end());
   values.insert(values.end(), call.outputs.begin(), call.outputs.end());
   observe(std::move(values), true,
-          [this, call, rule_was_forced](const std::vector<Observed>& seen, Place place, Ranks ranks) {
-            check_call(call, rule_was_forced, seen, place, ranks);
-          });
+          std::bind_front(&Checker::check_call, this,
+                          CheckedCall{call.op, call.args, call.inputs.size(), rule_was_forced}));
 }
 
-void Checker::check_call(const Recorded& call, bool rule_was_forced, const std::vector<Observed>& values, Place place,
-                         Ranks ranks) {
+void Checker::check_call(const CheckedCall& call, const std::vector<Observed>& values, Place place, Ranks ranks) {
   World& world = code_.world;
-  const std::span<const Observed> inputs = std::span(values).first(call.inputs.size());
-  const std::span<const Observed> outputs = std::span(values).subspan(call.inputs.size());
-  const Groups& copies = copies_of(world, call.inputs[0]->spec());
+  const std::span<const Observed> inputs = std::span(values).first(call.input_count);
+  const std::span<const Observed> outputs = std::span(values).subspan(call.input_count);
+  const Groups& copies = copies_of(world, inputs[0].value->spec());
   const bool is_whole = world.whole_groups(ranks, copies) == ranks;
   const Partition* classes = is_whole ? ranks : world.overlap(ranks, copies.partition);
   int64_t pieces = 1;
@@ -199,12 +199,13 @@ void Checker::check_call(const Recorded& call, bool rule_was_forced, const std::
   const auto operands_on = [&](int rank) {
     Tensors operands;
     operands.reserve(inputs.size());
-    for (const Observed& input : inputs) operands.push_back(input.on(rank).value);
+    for (const Observed& input : inputs) operands.push_back(input.value_on(rank));
     return operands;
   };
   const Subject subject{place};
   const auto fail = [&](const Observed& output, const Mismatch& mismatch, std::string_view cause = {}) {
-    log_.fail(place, mismatch.kind, fmt::format("{}{}{}", heading(call, output.value), mismatch.message, cause), true);
+    log_.fail(place, mismatch.kind,
+              fmt::format("{}{}{}", heading(*call.op, inputs, output.value), mismatch.message, cause), true);
   };
   for (size_t i = 0; i < outputs.size(); ++i) {
     const auto wanted = [&](int rank) {
@@ -219,7 +220,7 @@ void Checker::check_call(const Recorded& call, bool rule_was_forced, const std::
     const int64_t length = call.op->reduction_length ? call.op->reduction_length({operands, wanted, call.args}) : 1;
     const int64_t terms = std::max(length, pieces);
     // Both runs have the very same operands, but for the rounding of a Partial's pieces.
-    const Computation again = [&](const Lift& lift, Device* /*device*/) {
+    const auto again = [&](const Lift& lift, Device* /*device*/) {
       Tensors lifted;
       for (const Observed& input : inputs) {
         const auto [value, spread] = input.on(rank);
@@ -232,28 +233,34 @@ void Checker::check_call(const Recorded& call, bool rule_was_forced, const std::
     std::optional<Tensors> errors;
     for (size_t i = 0; i < outputs.size(); ++i) {
       const auto errors_of_output = [&]() -> std::optional<Tensor> {
-        if (!errors) errors = errors_of(again, terms);
+        if (!errors) errors = errors_of(std::cref(again), terms);
         return errors ? std::optional((*errors)[i]) : std::nullopt;
       };
-      const Question reference{Basis::OneStep,  {}, wanted[i], terms, rule_was_forced, !rule_was_forced,
-                               errors_of_output};
-      const std::optional<Mismatch> mismatch = judge(subject, outputs[i], rank, ranks, reference);
+      const std::optional<Mismatch> mismatch = judge(subject, outputs[i], rank, ranks,
+                                                     {Basis::OneStep,
+                                                      {},
+                                                      wanted[i],
+                                                      terms,
+                                                      call.rule_was_forced,
+                                                      !call.rule_was_forced,
+                                                      std::cref(errors_of_output)});
       if (!mismatch) continue;
-      return fail(
-          outputs[i], *mismatch,
-          outputs[i].classes()->has(rank) ? repeated_operand(call, operands, i, outputs[i].on(rank).value) : "");
+      return fail(outputs[i], *mismatch,
+                  outputs[i].classes()->has(rank)
+                      ? repeated_operand(call, values, operands, i, outputs[i].on(rank).value)
+                      : "");
     }
   }
 }
 
-std::string Checker::repeated_operand(const Recorded& call, const Tensors& operands, size_t output,
-                                      const Tensor& got) const {
-  const Spec& result = call.outputs[output]->spec();
+std::string Checker::repeated_operand(const CheckedCall& call, const std::vector<Observed>& values,
+                                      const Tensors& operands, size_t output, const Tensor& got) const {
+  const Spec& result = values[call.input_count + output].value->spec();
   for (size_t i = 0; i < operands.size() && has_room_to_explain(got); ++i) {
     int64_t times = 1;
     for (int dim = 0; dim < result.mesh().ndim(); ++dim) {
       if (result.placements()[dim].is_partial(Reduction::Sum) &&
-          call.inputs[i]->spec().placements()[dim].is_replicate())
+          values[i].value->spec().placements()[dim].is_replicate())
         times *= result.mesh().shape()[dim];
     }
     if (times == 1 || !is_floating(operands[i].dtype())) continue;
@@ -261,7 +268,7 @@ std::string Checker::repeated_operand(const Recorded& call, const Tensors& opera
     scaled[i] = operands[i] * times;
     if (!is_roughly(comparer_.on_host(got), comparer_.on_host(call.op->forward(scaled, call.args)[output]))) continue;
     return fmt::format("\na replicated term was summed {} times: every piece holds all of {}", times,
-                       call.inputs[i]->name);
+                       values[i].value->name);
   }
   return "";
 }

@@ -65,18 +65,26 @@ class Checker final : public Observer {
     std::string message;
   };
 
+  /// What a check needs of a call, beside its operands and results.
+  struct CheckedCall {
+    const Op* op;
+    Args args;
+    size_t input_count;
+    bool rule_was_forced;
+  };
+
   /// `reference` lacks only what was got.
   std::optional<Mismatch> judge(const Subject& subject, const Observed& result, int rank, Ranks ranks,
-                                const Question& reference);
+                                Question reference);
   std::optional<Mismatch> judge_replicas(const Subject& subject, const Observed& result,
                                          const std::function<Tensor(int rank)>& wanted);
   std::optional<Tensors> errors_of(const Computation& computation, int64_t terms);
   /// Trying the usual causes takes copies of the tensor, which must not overrun the limit on memory.
   bool has_room_to_explain(const Tensor& wanted) const;
   /// Names a replicated operand that `got` counts once for each of its pieces, if there is one.
-  std::string repeated_operand(const Recorded& call, const Tensors& operands, size_t output, const Tensor& got) const;
-  void check_call(const Recorded& call, bool rule_was_forced, const std::vector<Observed>& values, Place place,
-                  Ranks ranks);
+  std::string repeated_operand(const CheckedCall& call, const std::vector<Observed>& values, const Tensors& operands,
+                               size_t output, const Tensor& got) const;
+  void check_call(const CheckedCall& call, const std::vector<Observed>& values, Place place, Ranks ranks);
   Question true_gradient(const Subject& subject, GradientReference& reference, size_t leaf, int rank, const Tensor& got,
                          Ranks ranks);
   std::optional<Mismatch> judge_gradient(const Subject& subject, const Observed& gradient, GradientReference& reference,

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "core/base/random.hpp"
 #include "core/tensor/element.hpp"
@@ -20,12 +22,36 @@ class Elements {
  public:
   Elements(const Tensor& x, DType dtype)
       : held_(x.defined() ? contiguous(cast(x, dtype)) : x), data_(held_.data<T>()) {}
+  const T* data() const { return data_; }
   T operator[](int64_t index) const { return data_ != nullptr ? data_[index] : T{}; }
 
  private:
   Tensor held_;
   const T* data_;
 };
+
+/// How many of the first elements are finite and agree. It looks at whole groups with no branch, so it may stop short.
+template <class T>
+int64_t count_agreeing(const T* got, const T* wanted, const T* spread, int64_t total, const Tolerance& tolerance) {
+  constexpr int64_t group = 32;
+  // Computing in `T` must allow no more than the exact comparison does.
+  constexpr double margin = 1 - 0x1p-20;
+  const auto relative = static_cast<T>(tolerance.relative * margin);
+  const auto absolute = static_cast<T>(tolerance.absolute * margin);
+  const std::array<T, group> no_spread{};
+  int64_t start = 0;
+  for (; start + group <= total; start += group) {
+    const T* const spreads = spread != nullptr ? spread + start : no_spread.data();
+    int faults = 0;
+    for (int64_t i = 0; i < group; ++i) {
+      const T allowed = relative * (std::abs(wanted[start + i]) + spreads[i]) + absolute;
+      const T gap = std::abs(got[start + i] - wanted[start + i]);
+      faults |= static_cast<int>(!(gap < allowed)) | static_cast<int>(!(allowed < std::numeric_limits<T>::max()));
+    }
+    if (faults != 0) break;
+  }
+  return start;
+}
 
 template <class T>
 std::optional<Difference> compare_as(DType dtype, const Tensor& got, const Tensor& wanted, const Tolerance& tolerance) {
@@ -35,7 +61,10 @@ std::optional<Difference> compare_as(DType dtype, const Tensor& got, const Tenso
   const Elements<double> errors(tolerance.errors, DType::Float64);
   const int64_t total = wanted.numel();
   std::optional<Difference> first;
-  for (int64_t i = 0; i < total; ++i) {
+  int64_t i = 0;
+  if constexpr (std::is_floating_point_v<T>)
+    i = count_agreeing(ours.data(), theirs.data(), spread.data(), total, tolerance);
+  for (; i < total; ++i) {
     const auto a = static_cast<double>(ours[i]);
     const auto b = static_cast<double>(theirs[i]);
     double allowed = 0;
@@ -62,8 +91,10 @@ std::optional<Difference> compare_as(DType dtype, const Tensor& got, const Tenso
 
 /// It may miss that floats do. Integers are packed to tell, as that takes less memory than widening them.
 bool have_same_bytes(const Tensor& a, const Tensor& b) {
-  if (a.dtype() != b.dtype() || (is_floating(a.dtype()) && !(a.is_contiguous() && b.is_contiguous()))) return false;
-  return std::memcmp(contiguous(a).bytes(), contiguous(b).bytes(), a.numel() * size_of(a.dtype())) == 0;
+  if (a.dtype() != b.dtype()) return false;
+  if (!a.is_contiguous() || !b.is_contiguous())
+    return !is_floating(a.dtype()) && have_same_bytes(contiguous(a), contiguous(b));
+  return a.bytes() == b.bytes() || std::memcmp(a.bytes(), b.bytes(), a.numel() * size_of(a.dtype())) == 0;
 }
 
 void look_at(double wanted, double spread, double error, const Tolerance& tolerance, Sight& sight) {
