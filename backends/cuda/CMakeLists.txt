@@ -12,10 +12,10 @@ endif()
 
 # Everything but the launch of a kernel. The tests link it with a double of the libraries.
 add_library(shardsim_cuda_host STATIC
-  communicators.cpp cuda_backend.cpp gpu_device.cpp gpu_products.cpp job.cpp rendezvous.cpp stream.cpp)
+  communicators.cpp cuda_backend.cpp gpu_device.cpp gpu_products.cpp job.cpp nccl_calls.cpp rendezvous.cpp stream.cpp)
 compile_together(shardsim_cuda_host ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(shardsim_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
-target_link_libraries(shardsim_cuda_host PUBLIC shardsim_core)
+target_link_libraries(shardsim_cuda_host PUBLIC shardsim_launch)
 # A module exports its two entry points, and none of what it links statically.
 target_link_options(shardsim_cuda_host INTERFACE
                     $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,MODULE_LIBRARY>:LINKER:--exclude-libs,ALL>)
@@ -60,3 +60,6 @@ target_compile_options(shardsim_cuda_kernels PRIVATE --expt-relaxed-constexpr --
 add_library(shardsim_cuda MODULE module.cpp)
 target_link_libraries(shardsim_cuda PRIVATE
   shardsim_cuda_host shardsim_cuda_kernels CUDA::cudart_static CUDA::cublas ${NCCL_LIBRARY})
+# CMake adds the folders of the other libraries itself, but none inside the checkout, as a virtual environment may be.
+cmake_path(GET NCCL_LIBRARY PARENT_PATH nccl_folder)
+set_property(TARGET shardsim_cuda APPEND PROPERTY INSTALL_RPATH ${nccl_folder})

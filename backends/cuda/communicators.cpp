@@ -11,37 +11,6 @@
 namespace shardsim::internal::cuda {
 namespace {
 
-ncclConfig_t non_blocking() {
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 0;
-  return config;
-}
-
-/// A thread that drives several GPUs must group its calls, or the first would wait for the second.
-void as_group(const std::function<void()>& calls) {
-  check(ncclGroupStart());
-  try {
-    calls();
-  } catch (...) {
-    release_or_warn([] { check(ncclGroupEnd()); });
-    throw;
-  }
-  check(ncclGroupEnd());
-}
-
-/// Whether NCCL has finished its part of the last calls. Only then is their work in the streams.
-bool is_settled(const std::vector<ncclComm_t>& family) {
-  bool settled = true;
-  for (ncclComm_t comm : family) {
-    if (comm == nullptr) continue;
-    ncclResult_t state = ncclSuccess;
-    check(ncclCommGetAsyncError(comm, &state));
-    check(state);
-    settled = settled && state == ncclSuccess;
-  }
-  return settled;
-}
-
 void await(const Deadline& deadline, const std::function<bool()>& is_done) {
   if (deadline.wait_until(is_done)) return;
   throw BackendError(fmt::format("it did not end within {} s; a peer has died or stalled", deadline.seconds()));
@@ -61,12 +30,6 @@ std::vector<Membership> memberships(const Grouping& grouping, size_t owners) {
 }
 
 }  // namespace
-
-void check(ncclResult_t status) {
-  if (status == ncclSuccess || status == ncclInProgress) return;
-  const std::string_view detail = ncclGetLastError(nullptr);
-  throw BackendError(fmt::format("NCCL: {}{}{}", ncclGetErrorString(status), detail.empty() ? "" : ": ", detail));
-}
 
 Communicators::Communicators(std::vector<Stream*> streams, const Job& job, double timeout_seconds)
     : streams_(std::move(streams)), timeout_seconds_(timeout_seconds), everyone_{std::vector<int>(streams_.size())} {
@@ -160,19 +123,23 @@ void Communicators::close(const Deadline& deadline) {
   }
 }
 
+// An abort tells its own kernels to stop, and then frees memory, which waits for those of every communicator. In one
+// group, all are told before any is freed.
 void Communicators::abort() {
-  const auto abort_all = [](Family& family) {
-    as_group([&] {
-      for (ncclComm_t& slot : family) {
-        ncclComm_t comm = std::atomic_ref(slot).exchange(nullptr);
-        if (comm != nullptr) release_or_warn([&] { check(ncclCommAbort(comm)); });
-      }
-    });
+  const auto abort_family = [](Family& family) {
+    for (ncclComm_t& slot : family) {
+      ncclComm_t comm = std::atomic_ref(slot).exchange(nullptr);
+      if (comm != nullptr) release_or_warn([&] { check(ncclCommAbort(comm)); });
+    }
   };
-  // Parents first, which stops a split that might still write its child.
-  const auto world = families_.find(everyone_);
-  if (world != families_.end()) release_or_warn([&] { abort_all(world->second); });
-  for (auto& entry : families_) release_or_warn([&] { abort_all(entry.second); });
+  release_or_warn([&] {
+    as_group([&] {
+      // Parents first, which stops a split that might still write its child.
+      const auto world = families_.find(everyone_);
+      if (world != families_.end()) abort_family(world->second);
+      for (auto& entry : families_) abort_family(entry.second);
+    });
+  });
 }
 
 }  // namespace shardsim::internal::cuda

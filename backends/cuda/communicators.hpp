@@ -11,12 +11,10 @@
 
 #include "backends/cuda/deadline.hpp"
 #include "backends/cuda/job.hpp"
+#include "backends/cuda/nccl_calls.hpp"
 #include "backends/cuda/stream.hpp"
 
 namespace shardsim::internal::cuda {
-
-/// Takes "in progress" as success.
-void check(ncclResult_t status);
 
 /// Disjoint groups of owners, each in its own order.
 using Grouping = std::vector<std::vector<int>>;

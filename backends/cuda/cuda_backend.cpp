@@ -65,6 +65,7 @@ void call_collective(CollectiveKind kind, Fold fold, const GroupCall& group, siz
 class CudaBackend final : public Backend {
  public:
   CudaBackend(std::string name, Device* host, const BackendOptions& options) : name_(std::move(name)), host_(host) {
+    usable_nccl_version();
     const int gpus = count_gpus();
     if (const std::optional<Job> job = job_from_environment()) {
       job_ = *job;
@@ -204,13 +205,11 @@ std::unique_ptr<Backend> open_backend(std::string name, Device* host, const Back
 
 bool describe_backend(std::string& description) {
   try {
+    const std::string nccl = usable_nccl_version();
     const int gpus = count_gpus();
     int runtime = 0;
-    int nccl = 0;
     check(cudaRuntimeGetVersion(&runtime), "asking for its version");
-    check(ncclGetVersion(&nccl));
-    description = fmt::format("CUDA {}.{}, NCCL {}.{}.{}", runtime / 1000, runtime % 1000 / 10, nccl / 10000,
-                              nccl / 100 % 100, nccl % 100);
+    description = fmt::format("CUDA {}.{}, NCCL {}", runtime / 1000, runtime % 1000 / 10, nccl);
     for (int gpu = 0; gpu < gpus; ++gpu) {
       cudaDeviceProp properties{};
       check(cudaGetDeviceProperties(&properties, gpu), "describing a GPU");

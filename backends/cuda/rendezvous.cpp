@@ -3,15 +3,19 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <netdb.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <list>
 #include <memory>
 #include <set>
 #include <system_error>
+#include <vector>
 
 #include "core/base/errors.hpp"
 
@@ -76,10 +80,32 @@ Addresses resolve(const Job& job) {
   return {found, freeaddrinfo};
 }
 
-std::unique_ptr<Socket> listen_at(const Job& job) {
-  const Addresses addresses = resolve(job);
+bool is_loopback(const addrinfo* address) {
+  constexpr uint8_t loopback_network = 127;
+  if (address->ai_family == AF_INET) {
+    return ntohl(reinterpret_cast<const sockaddr_in*>(address->ai_addr)->sin_addr.s_addr) >> 24U == loopback_network;
+  }
+  const in6_addr& six = reinterpret_cast<const sockaddr_in6*>(address->ai_addr)->sin6_addr;
+  return IN6_IS_ADDR_LOOPBACK(&six) || (IN6_IS_ADDR_V4MAPPED(&six) && six.s6_addr[12] == loopback_network);
+}
+
+std::vector<const addrinfo*> listed(const Addresses& addresses) {
+  std::vector<const addrinfo*> all;
+  for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next)
+    all.push_back(address);
+  return all;
+}
+
+std::string loopback_advice(const Job& job) {
+  return fmt::format(
+      "MASTER_ADDR \"{}\"{} resolves to the loopback on process {}, which no other machine can reach; set it to an "
+      "address of process 0's machine that all can reach",
+      job.address, std::getenv("MASTER_ADDR") == nullptr ? " (the default)" : "", job.process);
+}
+
+std::unique_ptr<Socket> listen_at(const Job& job, const std::vector<const addrinfo*>& addresses) {
   int cause = 0;
-  for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
+  for (const addrinfo* address : addresses) {
     auto listener = std::make_unique<Socket>(*address);
     const int descriptor = listener->descriptor();
     const int on = 1;
@@ -94,7 +120,8 @@ std::unique_ptr<Socket> listen_at(const Job& job) {
                                  place_of(job), std::generic_category().message(cause)));
 }
 
-void serve(const Job& job, std::span<const std::byte> bytes, const Deadline& deadline) {
+void serve(const Job& job, std::vector<const addrinfo*> addresses, std::span<const std::byte> bytes,
+           const Deadline& given) {
   struct Visitor {
     explicit Visitor(int descriptor) : socket(descriptor) {}
 
@@ -102,7 +129,15 @@ void serve(const Job& job, std::span<const std::byte> bytes, const Deadline& dea
     Greeting greeting;
   };
 
-  const std::unique_ptr<Socket> listener = listen_at(job);
+  const bool is_out_of_reach = std::ranges::all_of(addresses, is_loopback);
+  const bool is_spread = job.spread == Spread::SeveralLaunchers || job.spread == Spread::SeveralMachines;
+  if (is_spread && !is_out_of_reach) std::erase_if(addresses, is_loopback);
+  // Launchers start their processes together, so any that share this machine will soon be here.
+  constexpr double seconds_for_neighbours = 10;
+  const Deadline deadline =
+      is_spread && is_out_of_reach ? Deadline(std::min(seconds_for_neighbours, given.seconds())) : given;
+
+  const std::unique_ptr<Socket> listener = listen_at(job, addresses);
   std::set<int> missing;
   for (int process = 1; process < job.process_count; ++process) missing.insert(process);
 
@@ -127,8 +162,13 @@ void serve(const Job& job, std::span<const std::byte> bytes, const Deadline& dea
     return missing.empty();
   });
   if (all_came) return;
-  throw BackendError(fmt::format("these processes did not come to {} within {} s: {}", place_of(job),
-                                 deadline.seconds(), fmt::join(missing, ", ")));
+  std::string message =
+      fmt::format("of the {} processes that {} gives, these did not come to {} within {} s: {}", job.process_count,
+                  job.count_variable, place_of(job), deadline.seconds(), fmt::join(missing, ", "));
+  if (is_out_of_reach && job.spread != Spread::OneMachine) {
+    message += ". If the job spans machines, the cause is that " + loopback_advice(job);
+  }
+  throw BackendError(message);
 }
 
 bool fetch_from(const addrinfo& address, const Job& job, std::span<std::byte> bytes, const Deadline& deadline) {
@@ -147,11 +187,11 @@ bool fetch_from(const addrinfo& address, const Job& job, std::span<std::byte> by
   return progress == Progress::Done;
 }
 
-void fetch(const Job& job, std::span<std::byte> bytes, const Deadline& deadline) {
+void fetch(const Job& job, const std::vector<const addrinfo*>& addresses, std::span<std::byte> bytes,
+           const Deadline& deadline) {
   constexpr std::chrono::milliseconds between_tries(20);
-  const Addresses addresses = resolve(job);
   const bool fetched = deadline.wait_until([&] {
-    for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
+    for (const addrinfo* address : addresses) {
       if (fetch_from(*address, job, bytes, deadline)) return true;
     }
     std::this_thread::sleep_for(between_tries);
@@ -164,8 +204,13 @@ void fetch(const Job& job, std::span<std::byte> bytes, const Deadline& deadline)
 }  // namespace
 
 void broadcast_over_tcp(const Job& job, std::span<std::byte> bytes, const Deadline& deadline) {
-  if (job.process == 0) return serve(job, bytes, deadline);
-  fetch(job, bytes, deadline);
+  const Addresses resolved = resolve(job);
+  const std::vector<const addrinfo*> addresses = listed(resolved);
+  if (job.spread == Spread::SeveralMachines && std::ranges::all_of(addresses, is_loopback)) {
+    throw BackendError("the job spans machines, but " + loopback_advice(job));
+  }
+  if (job.process == 0) return serve(job, addresses, bytes, deadline);
+  fetch(job, addresses, bytes, deadline);
 }
 
 }  // namespace shardsim::internal::cuda

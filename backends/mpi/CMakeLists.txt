@@ -10,4 +10,4 @@ if(NOT MPI_CXX_FOUND)
 endif()
 
 add_library(shardsim_mpi MODULE mpi_backend.cpp watchdog.cpp)
-target_link_libraries(shardsim_mpi PRIVATE shardsim_core MPI::MPI_CXX)
+target_link_libraries(shardsim_mpi PRIVATE shardsim_launch MPI::MPI_CXX)

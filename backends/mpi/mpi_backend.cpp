@@ -7,6 +7,7 @@
 #include <numeric>
 #include <optional>
 
+#include "backends/common/launch.hpp"
 #include "backends/mpi/watchdog.hpp"
 #include "core/exec/backend.hpp"
 
@@ -40,6 +41,16 @@ MPI_Datatype type_of(DType dtype) {
   return reduced_type(dtype).value_or(size_of(dtype) == 1 ? MPI_UINT8_T : MPI_UINT16_T);
 }
 
+/// Under the launcher of another MPI, each process believes that it is the whole job.
+void refuse_foreign_launcher() {
+  const std::optional<Launch> launch = mpi_launch_from_environment();
+  if (!launch || launch->process_count == 1) return;
+  throw BackendError(
+      fmt::format("{} says that {} processes were started, but MPI sees only this one; use the launcher of the MPI "
+                  "that `shardsim backends` names",
+                  launch->count_variable, launch->process_count));
+}
+
 /// Each process is one owner.
 class MpiBackend final : public Backend {
  public:
@@ -50,6 +61,7 @@ class MpiBackend final : public Backend {
     check(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN), "starting");
     check(MPI_Comm_rank(MPI_COMM_WORLD, &process_), "starting");
     check(MPI_Comm_size(MPI_COMM_WORLD, &count_), "starting");
+    if (count_ == 1) refuse_foreign_launcher();
     const std::array<MPI_User_function*, 4> folds{fold_extreme<float, false>, fold_extreme<float, true>,
                                                   fold_extreme<double, false>, fold_extreme<double, true>};
     for (size_t i = 0; i < folds.size(); ++i) check(MPI_Op_create(folds[i], 1, &extremes_[i]), "starting");

@@ -24,12 +24,22 @@ fs::path find_module(std::string_view name) {
                                  name == "mpi" ? "MPI" : "CUDA and NCCL", file, folder.string()));
 }
 
+/// The loader's message for a library that it cannot find reads as if a file of shardsim's were missing.
+std::string explain_load_error(std::string_view error) {
+  const size_t end = error.find(": cannot open shared object file: No such file");
+  if (end == std::string_view::npos || error.substr(0, end).find('/') != std::string_view::npos) {
+    return std::string(error);
+  }
+  return fmt::format("the library {} is missing: install it, or add its folder to LD_LIBRARY_PATH",
+                     error.substr(0, end));
+}
+
 template <class Function>
 Function* exported(const fs::path& module, const char* symbol) {
   // Open MPI's own plug-ins look for its symbols among the global ones.
   void* library = dlopen(module.c_str(), RTLD_NOW | (module.stem() == "libshardsim_mpi" ? RTLD_GLOBAL : RTLD_LOCAL));
   void* function = library != nullptr ? dlsym(library, symbol) : nullptr;
-  if (function == nullptr) throw BackendError(dlerror());
+  if (function == nullptr) throw BackendError(explain_load_error(dlerror()));
   return reinterpret_cast<Function*>(function);
 }
 

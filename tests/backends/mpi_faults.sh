@@ -55,3 +55,9 @@ expect "a dead process" "3|137" "all_reduce over dp"
 launch short.json
 status=$?
 expect "different scenarios" 3 "of process 2 differ"
+
+# The variables of MPICH's launcher, with nothing behind them.
+PMI_RANK=0 PMI_SIZE=3 MPI_LOCALNRANKS=3 OMPI_MCA_ess_singleton_isolated=1 \
+  "$shardsim" run --backend mpi "$folder/short.json" &>"$folder/log"
+status=$?
+expect "another MPI's launcher" 3 "PMI_SIZE says that 3 processes were started"

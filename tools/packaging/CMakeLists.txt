@@ -8,8 +8,6 @@ endif()
 install(TARGETS shardsim RUNTIME DESTINATION bin)
 foreach(backend shardsim_mpi shardsim_cuda)
   if(TARGET ${backend})
-    # CUDA's libraries are seldom where the loader looks.
-    set_target_properties(${backend} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
     install(TARGETS ${backend} LIBRARY DESTINATION lib/shardsim)
   endif()
 endforeach()

@@ -66,6 +66,34 @@ TEST_CASE("a stalled GPU ends in an error that names the collective, and so does
                     mentions("the exchange over tp cannot run, because barrier over dp failed"));
 }
 
+TEST_CASE("a time-out ends, whichever communicator the kernel is stuck on") {
+  const OnDouble fresh(3);
+  const std::unique_ptr<Backend> backend = open_double(20 * impatient_seconds);
+  const auto barrier = [&](const std::vector<int>& owners) {
+    backend->collective(Kind::Barrier, Fold::Sum, std::array{GroupCall{.owners = owners}}, "a barrier");
+  };
+  // The world's communicator, and split ones that are kept before it and after it.
+  const std::vector<std::vector<int>> groups{{0, 1, 2}, {0, 1}, {2, 1}};
+  for (const std::vector<int>& owners : groups) barrier(owners);
+  platform().stalled_gpus = {1};
+  CHECK_THROWS_WITH(barrier(groups[GENERATE(1, 2)]), mentions("a barrier failed: it did not end within 1 s"));
+  CHECK(platform().violation.empty());
+  CHECK(platform().handles.empty());
+}
+
+TEST_CASE("an NCCL that cannot abort a group is refused, with the version that is needed") {
+  const OnDouble fresh(2);
+  std::string description;
+  platform().nccl_version = 22105;
+  CHECK_THROWS_WITH(open_double(), mentions("NCCL 2.21.5 is too old") && mentions("2.22.3 or later"));
+  CHECK_FALSE(cuda::describe_backend(description));
+  CHECK_THAT(description, mentions("2.22.3 or later"));
+  platform().nccl_version = 22203;
+  CHECK(open_double()->owner_count() == 2);
+  CHECK(cuda::describe_backend(description));
+  CHECK_THAT(description, mentions("NCCL 2.22.3;"));
+}
+
 TEST_CASE("an error that NCCL reports later names the collective") {
   const OnDouble fresh(2);
   const std::unique_ptr<Backend> backend = open_double();

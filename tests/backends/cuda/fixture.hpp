@@ -1,6 +1,9 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <cstdlib>
+#include <cstring>
 
 #include "backends/cuda/cuda_backend.hpp"
 #include "core/tensor/host_device.hpp"
@@ -15,9 +18,13 @@ using cuda_double::platform;
 class OnDouble {
  public:
   explicit OnDouble(int gpus = 1) {
-    for (const char* variable : {"RANK", "WORLD_SIZE", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
-                                 "OMPI_COMM_WORLD_LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT", "SHARDSIM_PORT"}) {
-      unsetenv(variable);
+    std::vector<std::string> names;
+    for (char** entry = environ; *entry != nullptr; ++entry) names.emplace_back(*entry, std::strcspn(*entry, "="));
+    for (const std::string& name : names) {
+      for (const char* start :
+           {"RANK", "WORLD_SIZE", "LOCAL_", "OMPI_", "PMI_", "MPI_", "SLURM_", "MASTER_", "NCCL_", "SHARDSIM_PORT"}) {
+        if (name.starts_with(start)) unsetenv(name.c_str());
+      }
     }
     set("SHARDSIM_DOUBLE_GPUS", gpus);
     platform().reset();

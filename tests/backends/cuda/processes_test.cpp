@@ -6,7 +6,6 @@
 
 #include <filesystem>
 
-#include "backends/cuda/job.hpp"
 #include "tests/backends/cuda/fixture.hpp"
 
 namespace shardsim::internal {
@@ -148,28 +147,37 @@ TEST_CASE("a port that is taken, or a process of another job, is an error") {
   }
 }
 
-TEST_CASE("a job is read from mpirun's or torchrun's variables") {
-  const OnDouble fresh;
-  CHECK_FALSE(cuda::job_from_environment());
+TEST_CASE("a job that spans machines is told at once that the loopback cannot serve it") {
+  const TwoProcesses job;
+  unsetenv("WORLD_SIZE");
+  const int rank = GENERATE(0, 1);
+  OnDouble::set("SLURM_PROCID", rank);
+  OnDouble::set("SLURM_STEP_NUM_TASKS", 2);
+  OnDouble::set("SLURM_STEP_NUM_NODES", 2);
+  CHECK_THROWS_WITH(open_double(impatient_seconds),
+                    mentions("the job spans machines, but MASTER_ADDR \"127.0.0.1\" (the default) resolves to the"));
+  for (const char* address : {"localhost", "127.0.1.1", "::1", "::ffff:127.0.0.1"}) {
+    setenv("MASTER_ADDR", address, 1);
+    CHECK_THROWS_WITH(open_double(impatient_seconds),
+                      mentions(fmt::format("machines, but MASTER_ADDR \"{}\" resolves to the loopback on process {}",
+                                           address, rank)));
+  }
+}
 
-  OnDouble::set("OMPI_COMM_WORLD_SIZE", 8);
-  OnDouble::set("OMPI_COMM_WORLD_RANK", 5);
-  OnDouble::set("OMPI_COMM_WORLD_LOCAL_RANK", 1);
-  const auto fields = [] {
-    const cuda::Job job = *cuda::job_from_environment();
-    return fmt::format("{}/{} local {} at {}:{}", job.process, job.process_count, job.local_process, job.address,
-                       job.port);
-  };
-  CHECK(fields() == "5/8 local 1 at 127.0.0.1:29501");
+TEST_CASE("the loopback is blamed for a missing process only where that may be on another machine") {
+  const TwoProcesses job;
+  CHECK_THROWS_WITH(open_double(impatient_seconds), mentions("resolves to the loopback on process 0"));
+  OnDouble::set("LOCAL_WORLD_SIZE", 1);
+  CHECK_THROWS_WITH(open_double(impatient_seconds), mentions("resolves to the loopback on process 0"));
+  OnDouble::set("LOCAL_WORLD_SIZE", 2);
+  CHECK_THROWS_WITH(open_double(impatient_seconds), mentions("that WORLD_SIZE gives") && !mentions("loopback"));
+}
 
-  OnDouble::set("WORLD_SIZE", 2);
-  CHECK_THROWS_WITH(fields(), "WORLD_SIZE is set, but RANK is not");
-  OnDouble::set("RANK", 2);
-  CHECK_THROWS_WITH(fields(), "RANK is \"2\", and must be a number from 0 to 1");
-  OnDouble::set("RANK", 1);
-  OnDouble::set("MASTER_PORT", 4000);
-  setenv("MASTER_ADDR", "localhost", 1);
-  CHECK(fields() == "1/2 local 1 at localhost:4001");
+TEST_CASE("two torchruns on one machine meet on the loopback") {
+  TwoProcesses job;
+  OnDouble::set("LOCAL_WORLD_SIZE", 1);
+  job.start_peer([] { return open_double()->share("b", "the texts")[0] == "a"; });
+  CHECK(open_double()->share("a", "the texts")[1] == "b");
 }
 
 }  // namespace

@@ -22,7 +22,6 @@ class Link {
   const std::vector<std::string>& addresses() const { return addresses_; }
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(addresses_.size()); }
-  bool is_in_this_process(int peer) const;
 
   void post(const std::string& channel, int peer, std::string letter);
   /// Reserves the next letter that `peer` posts, which `collect` gives once it has come.
@@ -30,6 +29,7 @@ class Link {
   static std::optional<std::string> collect(const std::string& ticket);
 
  private:
+  bool is_in_this_process(int peer) const;
   std::string next_ticket(const std::string& channel, int from, int to, std::map<std::string, int>& counts) const;
 
   std::string name_;

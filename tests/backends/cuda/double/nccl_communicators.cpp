@@ -1,7 +1,10 @@
 // NCCL's groups, and the life of its communicators.
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <fstream>
 #include <numeric>
 #include <sstream>
 #include <utility>
@@ -56,6 +59,8 @@ class Batch {
 struct Group {
   int depth = 0;
   std::map<std::shared_ptr<ncclComm>, Batch> batches;
+  /// Those of the communicators that were aborted in it.
+  std::set<int> gpus_to_free_on;
 };
 
 Group& open_group() {
@@ -104,6 +109,28 @@ void run_background() {
   }
 }
 
+/// An abort ends by freeing memory, which waits for every kernel on the GPU, whatever its communicator.
+void free_after_abort(int gpu) {
+  platform().drain();
+  for (const auto& [handle, stream] : platform().streams) {
+    require(stream->gpu != gpu || stream->queue.empty(),
+            "an abort that would wait for ever for a kernel of another communicator");
+  }
+}
+
+std::string variable(const char* name) {
+  const char* const text = std::getenv(name);
+  return text != nullptr ? text : "";
+}
+
+/// Writes the few lines of NCCL's log that tools/gpu_check.sh looks for.
+void log_line(std::string_view line) {
+  std::string file = variable("NCCL_DEBUG_FILE");
+  if (file.empty() || variable("NCCL_DEBUG") != "INFO") return;
+  if (const size_t at = file.find("%p"); at != std::string::npos) file.replace(at, 2, std::to_string(getpid()));
+  std::ofstream(file, std::ios::app) << "the double: " << line << '\n';
+}
+
 void require_non_blocking(const ncclConfig_t* config) {
   require(config != nullptr && config->blocking == 0, "a blocking communicator, which has no time-out");
 }
@@ -126,6 +153,7 @@ void split_off(ncclComm& parent, int color, const std::vector<std::string>& choi
   }
   *child = make_communicator(parent.gpu, Link(name, std::move(addresses), place));
   start(**child, {});
+  log_line("ncclCommSplit - Init COMPLETE");
 }
 
 }  // namespace
@@ -168,7 +196,7 @@ const char* ncclGetErrorString(ncclResult_t result) {
 const char* ncclGetLastError(ncclComm_t /*comm*/) { return ""; }
 
 ncclResult_t ncclGetVersion(int* version) {
-  return nccl_call(__func__, [&] { *version = NCCL_VERSION_CODE; });
+  return nccl_call(__func__, [&] { *version = platform().nccl_version.value_or(NCCL_VERSION_CODE); });
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
@@ -190,6 +218,7 @@ ncclResult_t ncclGroupEnd() {
   return nccl_call(__func__, [&] {
     require(ended.depth == 1, "group starts and ends that do not pair up");
     for (auto& [comm, batch] : ended.batches) start(*comm, std::move(batch));
+    for (const int gpu : ended.gpus_to_free_on) free_after_abort(gpu);
     return ended.batches.empty() ? ncclSuccess : ncclInProgress;
   });
 }
@@ -201,13 +230,11 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
     std::vector<std::string> addresses(size);
     for (int peer = 0; peer < size; ++peer) addresses[peer] = fmt::format("{}@{}", id.internal, peer);
     *comm = make_communicator(Platform::current_gpu(), Link(id.internal, std::move(addresses), rank));
-    const auto refuse_sharing = [own = *comm](const std::vector<std::string>& gpus) {
-      for (int peer = 0; peer < own->link.size(); ++peer) {
-        require(peer == own->link.rank() || !own->link.is_in_this_process(peer) || gpus[peer] != gpus[own->link.rank()],
-                "two ranks on one GPU");
-      }
+    const auto refuse_sharing = [rank](const std::vector<std::string>& gpus) {
+      require(std::ranges::count(gpus, gpus[rank]) == 1, "two ranks on one GPU");
+      if (gpus.size() > 1 && !variable("NCCL_HOSTID").empty()) log_line("via NET/Socket");
     };
-    const auto own_gpu = [gpu = Platform::current_gpu()] { return std::to_string(gpu); };
+    const auto own_gpu = [gpu = Platform::current_gpu()] { return fmt::format("{} {}", variable("NCCL_HOSTID"), gpu); };
     return submit(*comm, nullptr, among_all((*comm)->link, "init", own_gpu, refuse_sharing));
   });
 }
@@ -251,6 +278,9 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return nccl_call(__func__, [&] {
     existing(comm).is_aborted = true;
     comm->background = nullptr;
+    const int gpu = comm->gpu;
     platform().handles.erase(comm);
+    if (open_group().depth == 0) return free_after_abort(gpu);
+    open_group().gpus_to_free_on.insert(gpu);
   });
 }

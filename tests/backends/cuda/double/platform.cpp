@@ -75,6 +75,7 @@ void Platform::reset() {
   calls.clear();
   stalled_gpus.clear();
   has_remote_error = false;
+  nccl_version.reset();
   current_gpu() = 0;
 }
 

@@ -9,6 +9,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <stdexcept>
 #include <string>
@@ -102,7 +103,7 @@ class Platform {
 
   Heap heap;
   std::map<cudaStream_t, std::unique_ptr<CUstream_st>> streams;
-  /// Of cuBLAS and NCCL.
+  /// Events, and those of cuBLAS and NCCL.
   std::map<const void*, std::shared_ptr<void>> handles;
   /// The first one.
   std::string violation;
@@ -115,6 +116,8 @@ class Platform {
   std::set<int> stalled_gpus;
   /// What NCCL reports of a peer that has gone.
   bool has_remote_error = false;
+  /// In place of the header's.
+  std::optional<int> nccl_version;
 
  private:
   std::mutex mutex_;

@@ -6,6 +6,11 @@
 
 using namespace cuda_double;
 
+struct CUevent_st {
+  /// Whether the stream has got to the latest record.
+  std::shared_ptr<bool> is_reached = std::make_shared<bool>(true);
+};
+
 namespace {
 
 constexpr size_t gpu_bytes = size_t{1} << 32U;
@@ -109,6 +114,29 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     require(platform().stream(stream).queue.empty(), "a wait for NCCL work with no time-out");
   };
   return platform().call(__func__, cudaErrorUnknown, finished, /*waits=*/true);
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  return call(__func__, [&] {
+    const auto made = std::make_shared<CUevent_st>();
+    *event = made.get();
+    platform().handles[*event] = made;
+  });
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  return call(__func__, [&] {
+    require(platform().handles.contains(event), "an event that does not exist");
+    event->is_reached = std::make_shared<bool>(false);
+    platform().enqueue(stream, [is_reached = event->is_reached] { *is_reached = true; });
+  });
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  return call(__func__, [&] {
+    require(platform().handles.contains(event), "an event that does not exist");
+    platform().stream(stream).queue.emplace_back([is_reached = event->is_reached] { return *is_reached; });
+  });
 }
 
 cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t stream) {
