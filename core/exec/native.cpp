@@ -9,8 +9,8 @@ namespace {
 
 using Kind = CollectiveKind;
 
-/// MPI counts in int.
-constexpr int64_t longest_buffer = INT32_MAX / 8;
+/// MPI counts in int, and inside a collective it may count a whole buffer, in elements or in bytes.
+constexpr int64_t most_buffer_bytes = INT32_MAX;
 
 /// Boxes that travel together, one after another, each with the index of its lane.
 struct Parcel {
@@ -54,6 +54,8 @@ class GroupTraffic {
 
   int send_slots() const { return by_destination_ ? static_cast<int>(members.size()) : 1; }
   int receive_slots() const { return by_source_ ? static_cast<int>(members.size()) : 1; }
+  /// The elements of the longer of a member's two buffers.
+  int64_t longest_buffer() const { return slot * std::max(send_slots(), receive_slots()); }
   const Parcel& parcel(int from, int to) { return parcels_[key(from, to)]; }
 
   std::vector<int> members;
@@ -126,7 +128,7 @@ std::optional<std::vector<Shards>> run_natively(const Machine& machine, const Co
   std::vector<GroupTraffic> groups;
   for (const int rank : world.overlap(collective.groups->partition, members)->first_rank) {
     groups.emplace_back(collective, lanes, collective.groups->members(rank));
-    if (groups.back().slot > longest_buffer) return std::nullopt;
+    if (groups.back().longest_buffer() > most_buffer_bytes / size_of(dtype)) return std::nullopt;
   }
   if (!lanes.empty()) std::erase_if(groups, [](const GroupTraffic& group) { return group.slot == 0; });
   std::vector<GroupCall> calls;
