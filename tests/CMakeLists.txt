@@ -73,6 +73,7 @@ add_example(example_0.1 release/0.1/examples/example.cpp)
 add_test(NAME room_check COMMAND ${CMAKE_COMMAND} -DROOM=${PROJECT_SOURCE_DIR}/sim/report -DUSES=model -DJSON=ON
          -P ${PROJECT_SOURCE_DIR}/sim/check_room.cmake)
 set_tests_properties(room_check PROPERTIES PASS_REGULAR_EXPRESSION "may[ \n]+not[ \n]+use[ \n]+sim/input")
+add_test(NAME runpaths COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/packages/runpaths.sh ${PROJECT_BINARY_DIR} -maxdepth 1)
 add_test(NAME scenarios COMMAND shardsim run --strict ${PROJECT_SOURCE_DIR}/scenarios)
 
 option(SHARDSIM_FUZZ "Build the libFuzzer targets, which need clang" OFF)

@@ -1,88 +1,112 @@
 #!/usr/bin/env bash
-# Usage: tools/gpu_check.sh [LOG_FOLDER]
-# Checks the CUDA backend on a real GPU, from the binaries in build/. It builds and installs nothing, and the stages'
-# limits add up to less than 8 minutes. Exit status: 0 passed, 1 a stage failed, 2 a binary is missing, 3 no GPU.
+# Usage: gpu_check.sh [LOG_FOLDER [STAGE...]]
+# Checks the CUDA backend on a real GPU, in under 8 minutes, and leaves LOG_FOLDER/gpu-check-logs.tar.gz. It builds and
+# installs nothing, and runs from a checkout or from the folder that tools/package.sh writes.
+# Exit status: 0 passed, 1 a stage failed, 2 a binary or a library is missing or the usage is wrong, 3 no GPU.
 set -uo pipefail
-logs=$(realpath -m "${1:-$(dirname "${BASH_SOURCE[0]}")/../build/gpu_check}")
-cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit 2
 
-for file in shardsim libshardsim_cuda.so shardsim_backend_tests shardsim_gpu_timing; do
-  if [[ ! -f build/$file ]]; then
-    echo "build/$file is missing; build it where CUDA and NCCL are installed: tools/build.sh build all" >&2
+# Each stage is sure of its seconds, and may also use those that the others have left.
+all_stages=(suite scenarios timing nccl stall split order split_ops sanitizer)
+declare -A share=([suite]=70 [scenarios]=20 [timing]=45 [nccl]=30 [stall]=35 [split]=55 [order]=90 [split_ops]=50
+  [sanitizer]=40)
+total_seconds=465
+
+here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+if [[ -d $here/tools ]]; then
+  root=$here binaries=bin destination=$PWD remedy="copy the whole folder"
+else
+  root=${here%/*} binaries=build destination=$root/build/gpu_check
+  remedy="build it where CUDA and NCCL are installed: tools/build.sh build all"
+fi
+if [[ ${1:-} == -* ]]; then
+  sed -n '2,5s/^# //p' "${BASH_SOURCE[0]}" >&2
+  exit 2
+fi
+destination=$(realpath -m "${1:-$destination}")
+stages=("${@:2}")
+((${#stages[@]})) || stages=("${all_stages[@]}")
+reserved=0
+for stage in "${stages[@]}"; do
+  if [[ -z $stage || -z ${share[$stage]:-} ]]; then
+    echo "unknown stage \"$stage\"; the stages are: ${all_stages[*]}" >&2
     exit 2
   fi
+  ((reserved += share[$stage]))
+done
+
+archive=$destination/gpu-check-logs.tar.gz
+mkdir -p "$destination" && : >"$archive" && scratch=$(realpath "$(mktemp -d)") && cd "$root" || exit 2
+logs=$scratch/gpu-check-logs running=
+mkdir "$logs" "$scratch/libraries"
+
+say() {
+  echo "$*" >>"$logs/summary.log"
+  echo "$*"
+}
+
+leave_logs() {
+  if [[ $running ]]; then kill "$running" && wait "$running"; fi
+  if tar --create --gzip --directory "$scratch" gpu-check-logs >"$archive"; then
+    rm -rf "$scratch"
+    echo "the logs are in $archive"
+  else
+    echo "the logs could not be archived, and are in $logs"
+  fi
+}
+trap leave_logs EXIT
+trap 'say "INTERRUPTED"; exit 1' HUP INT TERM
+
+for file in shardsim libshardsim_cuda.so shardsim_backend_tests shardsim_gpu_timing shardsim_gpu_order; do
+  [[ -f $binaries/$file ]] && continue
+  say "NOT RUN: $binaries/$file is missing; $remedy"
+  exit 2
 done
 
 # Whatever started this script, its stages are jobs of their own.
-unset WORLD_SIZE OMPI_COMM_WORLD_SIZE
-export SHARDSIM_SOURCE_DIR=$PWD SHARDSIM_TEST_BACKEND=cuda
+unset RANK WORLD_SIZE "${!LOCAL_@}" "${!OMPI_@}" "${!PMI_@}" "${!MPI_LOCAL@}" "${!SLURM_STEP_@}"
+{ uname -a && timeout 5 nvidia-smi; } &>"$logs/machine.log"
 
-backends=$(timeout 20 build/shardsim backends) || exit 2
-status=$(grep '^cuda ' <<<"$backends")
-echo "$status"
-if [[ $status == *unavailable* ]]; then
-  echo "NOT RUN: there is no GPU that the CUDA backend can use"
+# shellcheck source=tools/gpu_libraries.sh
+source tools/gpu_libraries.sh || exit 2
+provide_libraries "$binaries" "$scratch/libraries" || exit 2
+loaded_libraries "$binaries" &>"$logs/libraries.log"
+
+status=$(cuda_status "$binaries")
+say "$status"
+if [[ $status == *unavailable*'no GPU: '* ]]; then
+  say "NOT RUN: there is no GPU that the CUDA backend can use"
   exit 3
+elif [[ $status != 'cuda  available'* ]]; then
+  say "NOT RUN: the CUDA backend cannot be loaded"
+  exit 2
 fi
 
-mkdir -p "$logs" || exit 2
-failed=() skipped=()
-
-# Usage: stage NAME SECONDS COMMAND...
-stage() {
-  local name=$1 limit=$2 start=$SECONDS
-  shift 2
-  if timeout --kill-after=2 "$limit" "$@" >"$logs/$name.log" 2>&1; then
-    echo "PASS  $name  ($((SECONDS - start)) s)"
-  else
-    echo "FAIL  $name  (exit status $?, after $((SECONDS - start)) of $limit s)"
-    tail -n 20 "$logs/$name.log"
-    failed+=("$name")
-  fi
-}
-
-# Usage: stage_needing TOOL NAME SECONDS ARGUMENT...
-stage_needing() {
-  local tool=$1 name=$2 limit=$3
-  shift 3
-  if command -v "$tool" >/dev/null; then
-    stage "$name" "$limit" "$tool" "$@"
-  else
-    echo "NOT RUN  $name: there is no $tool"
-    skipped+=("$name")
-    return 1
-  fi
-}
-
-# NCCL refuses two ranks on one GPU of one host. With a host id each, they talk through sockets on the loopback.
-two_processes() {
-  local rank peers=() status=0
-  for rank in 0 1; do
-    RANK=$rank WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 SHARDSIM_PORT=${SHARDSIM_PORT:-29517} \
-      NCCL_HOSTID=shardsim-$rank NCCL_SOCKET_IFNAME=lo NCCL_NET=Socket NCCL_RAS_ENABLE=0 \
-      NCCL_DEBUG=INFO NCCL_DEBUG_FILE=$1/nccl_$rank.log \
-      build/shardsim run --backend cuda --timeout 30 \
-      scenarios/{llama_block,pipeline,ring_attention,expert_parallel,fsdp2_tensor_parallel}.json &
-    peers+=($!)
-  done
-  for rank in 0 1; do wait "${peers[rank]}" || status=$?; done
-  if ((status == 0)) && ! grep -m 1 'via NET/Socket' "$1/nccl_0.log"; then
-    echo "NCCL's log shows no connection between the processes"
-    return 1
-  fi
-  return "$status"
-}
-export -f two_processes
-
 PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
-stage suite 130 build/shardsim_backend_tests
-stage scenarios 45 build/shardsim run --backend cuda scenarios
-# Without API errors: NCCL and cuBLAS probe with calls that they expect to fail, and the backend checks its own.
-stage_needing compute-sanitizer sanitizer 110 --tool memcheck --report-api-errors no --error-exitcode 1 \
-  build/shardsim run --backend cuda scenarios/{llama_block,data_parallel,ring_attention,hsdp}.json
-# shellcheck disable=SC2016
-stage nccl 75 bash -c 'two_processes "$1"' - "$logs"
-stage_needing python3 timing 85 tools/gpu_timing.py && cat "$logs/timing.log"
+failed=() skipped=()
+for stage in "${stages[@]}"; do
+  ((reserved -= share[$stage]))
+  if [[ $stage == sanitizer ]] && ! command -v compute-sanitizer >/dev/null; then
+    say "NOT RUN  $stage: there is no compute-sanitizer"
+    skipped+=("$stage")
+    continue
+  fi
+  start=$SECONDS limit=$((total_seconds - reserved - SECONDS))
+  ((limit > 0)) || limit=1
+  # In the background, so that a signal need not wait for it.
+  timeout --kill-after=2 "$limit" bash tools/gpu_stages.sh "$stage" "$binaries" "$logs" &>"$logs/$stage.log" </dev/null &
+  running=$!
+  wait "$running"
+  code=$? running=
+  if ((code == 0)); then
+    say "PASS  $stage  ($((SECONDS - start)) s)"
+  else
+    cause="exit status $code"
+    ((SECONDS - start < limit)) || cause="out of time"
+    say "FAIL  $stage  ($cause, after $((SECONDS - start)) of $limit s)"
+    failed+=("$stage")
+  fi
+  if [[ $code != 0 || $stage == timing || $stage == order ]]; then tail -n 20 "$logs/$stage.log"; fi
+done
 
-echo "failed: ${failed[*]:-none}; not run: ${skipped[*]:-none}; logs are in $logs"
+say "failed: ${failed[*]:-none}; not run: ${skipped[*]:-none}"
 ((${#failed[@]} == 0))

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times the CUDA backend on one GPU, beside PyTorch and a plain device copy.
 
-    tools/gpu_timing.py [--side N]
+    tools/gpu_timing.py [--side N] [--program PATH]
 
 The product is of two float32 matrices, with TF32 off. The redistribution takes one from S(0) to S(1) over 8 ranks
 that share the GPU; PyTorch joins the same blocks with `cat`. Both move each byte once, as the copy does.
@@ -65,10 +65,12 @@ def compared(seconds: float, name: str, theirs: float) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--side", type=int, default=16384, help="rows and columns of each matrix")
-    side = parser.parse_args().side
+    parser.add_argument("--program", type=Path, default=PROGRAM, help="shardsim_gpu_timing, if it is not in build/")
+    options = parser.parse_args()
+    side = options.side
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
 
-    timed = subprocess.run([PROGRAM, "cuda", str(side)], stdout=subprocess.PIPE, text=True, check=False)
+    timed = subprocess.run([options.program, "cuda", str(side)], stdout=subprocess.PIPE, text=True, check=False)
     if timed.returncode != 0:
         return timed.returncode
     ours = json.loads(timed.stdout)

@@ -7,3 +7,4 @@ tools/setup.sh dpkg-dev file
 # Given an option, CMake looks again for dpkg's tools.
 tools/build.sh build shardsim_with_backends --log-level=WARNING
 cpack --config build/CPackConfig.cmake -B "$PWD/build/dist"
+tools/packaging/gpu_check.sh

@@ -10,12 +10,17 @@ if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublas OR NOT NCCL_INCLUDE_DIR OR N
   return()
 endif()
 
+# Streams and NCCL's calls, which need neither cuBLAS nor a kernel.
+add_library(shardsim_cuda_calls STATIC nccl_calls.cpp stream.cpp)
+compile_together(shardsim_cuda_calls ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(shardsim_cuda_calls SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
+target_link_libraries(shardsim_cuda_calls PUBLIC shardsim_core)
+
 # Everything but the launch of a kernel. The tests link it with a double of the libraries.
 add_library(shardsim_cuda_host STATIC
-  communicators.cpp cuda_backend.cpp gpu_device.cpp gpu_products.cpp job.cpp nccl_calls.cpp rendezvous.cpp stream.cpp)
+  communicators.cpp cuda_backend.cpp gpu_device.cpp gpu_products.cpp job.cpp rendezvous.cpp)
 compile_together(shardsim_cuda_host ${CMAKE_CURRENT_SOURCE_DIR})
-target_include_directories(shardsim_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
-target_link_libraries(shardsim_cuda_host PUBLIC shardsim_launch)
+target_link_libraries(shardsim_cuda_host PUBLIC shardsim_cuda_calls shardsim_launch)
 # A module exports its two entry points, and none of what it links statically.
 target_link_options(shardsim_cuda_host INTERFACE
                     $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,MODULE_LIBRARY>:LINKER:--exclude-libs,ALL>)
@@ -26,6 +31,12 @@ endif()
 
 add_executable(shardsim_gpu_timing ${PROJECT_SOURCE_DIR}/tools/gpu_timing.cpp)
 target_link_libraries(shardsim_gpu_timing PRIVATE shardsim_sim)
+
+# The tests link this with the double too.
+file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/gpu_order/*.cpp)
+add_library(shardsim_gpu_order_objects OBJECT EXCLUDE_FROM_ALL ${sources})
+compile_together(shardsim_gpu_order_objects ${PROJECT_SOURCE_DIR}/tools/gpu_order)
+target_link_libraries(shardsim_gpu_order_objects PUBLIC shardsim_cuda_calls shardsim_sim)
 
 if(SHARDSIM_TESTS)
   # Deferred until tests/ has found Catch2 and defined its functions.
@@ -60,6 +71,10 @@ target_compile_options(shardsim_cuda_kernels PRIVATE --expt-relaxed-constexpr --
 add_library(shardsim_cuda MODULE module.cpp)
 target_link_libraries(shardsim_cuda PRIVATE
   shardsim_cuda_host shardsim_cuda_kernels CUDA::cudart_static CUDA::cublas ${NCCL_LIBRARY})
+
+add_executable(shardsim_gpu_order)
+target_link_libraries(shardsim_gpu_order PRIVATE shardsim_gpu_order_objects CUDA::cudart_static ${NCCL_LIBRARY})
+
 # CMake adds the folders of the other libraries itself, but none inside the checkout, as a virtual environment may be.
 cmake_path(GET NCCL_LIBRARY PARENT_PATH nccl_folder)
-set_property(TARGET shardsim_cuda APPEND PROPERTY INSTALL_RPATH ${nccl_folder})
+set_property(TARGET shardsim_cuda shardsim_gpu_order APPEND PROPERTY INSTALL_RPATH ${nccl_folder})

@@ -1,5 +1,8 @@
 // Runs on the backend that SHARDSIM_TEST_BACKEND names (or a module's path), and compares it with the simulator.
 // Under a launcher every process runs it, and process 0 has the results.
+#include <unistd.h>
+
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 
@@ -30,7 +33,7 @@ Backend& tested() {
     const std::string name = setting("SHARDSIM_TEST_BACKEND", "");
     if (name.empty() || name == "sim") FAIL("SHARDSIM_TEST_BACKEND must name a backend to compare with the simulator");
     // Under a sanitizer, a process may wait minutes for another.
-    const BackendOptions options{.timeout_seconds = 300};
+    const BackendOptions options{.timeout_seconds = std::stod(setting("SHARDSIM_TEST_TIMEOUT", "300"))};
     backend = name.ends_with(".so") ? open_module(name, options) : open_backend(name, options);
     // Registered after the backend's libraries have registered theirs, so that it is closed before they are.
     std::atexit([] { backend.reset(); });
@@ -109,14 +112,19 @@ Values call_and_differentiate(CheckedRun& run, const rules::RuleProblem& problem
   return results;
 }
 
-TEST_CASE("every op gives the simulator's results and gradients, in every dtype") {
+TEST_CASE("every op gives the simulator's results and gradients, in every dtype", "[ops]") {
+  // Where fewer are asked for, the ops take turns at the dtypes.
+  const int most_dtypes = std::stoi(setting("SHARDSIM_TEST_DTYPES_PER_OP", "1000"));
+  std::vector<DTypeFacts> dtypes(std::begin(dtype_table), std::end(dtype_table));
   auto calls = other_calls();
   for (const std::string& name : Registry().names()) calls.emplace_back(name, EntryOverrides{});
   for (const auto& call : calls) {
     const std::string& name = call.first;
     const RuleEntry entry = usual_entry(name, call.second);
     int accepted = 0;
-    for (const DTypeFacts& facts : dtype_table) {
+    std::ranges::rotate(dtypes, dtypes.begin() + 1);
+    for (const DTypeFacts& facts : dtypes) {
+      if (accepted == most_dtypes) break;
       const DType dtype = facts.dtype;
       CAPTURE(name, name_of(dtype));
       const auto program = [&](CheckedRun& run) { return call_and_differentiate(run, entry.problem, dtype); };
@@ -127,7 +135,7 @@ TEST_CASE("every op gives the simulator's results and gradients, in every dtype"
   }
 }
 
-TEST_CASE("every collective gives the simulator's result, in every dtype, with a NaN on any rank") {
+TEST_CASE("every collective gives the simulator's result, in every dtype, with a NaN on any rank", "[collectives]") {
   std::vector<RankCollective> calls{{Kind::AllGather}, {Kind::AllToAll}, {Kind::Broadcast}, {Kind::PermuteRanks}};
   for (const Reduction reduction :
        {Reduction::Sum, Reduction::Avg, Reduction::Max, Reduction::Min, Reduction::Product}) {
@@ -160,7 +168,8 @@ TEST_CASE("every collective gives the simulator's result, in every dtype, with a
   }
 }
 
-TEST_CASE("the shipped scenarios, rule trials and uneven redistributions pass, with the simulator's counts") {
+TEST_CASE("the shipped scenarios, rule trials and uneven redistributions pass, with the simulator's counts",
+          "[scenarios]") {
   Inputs inputs = read_inputs({setting("SHARDSIM_SOURCE_DIR", SHARDSIM_SOURCE_DIR) + "/scenarios"});
   // With no data, a backend has nothing to do.
   std::erase_if(inputs.scenarios, [](const NamedScenario& one) { return one.node.find("shapes_only").has_value(); });
@@ -187,6 +196,41 @@ TEST_CASE("the shipped scenarios, rule trials and uneven redistributions pass, w
     CHECK(got.scenarios[i].checks == wanted.scenarios[i].checks);
     CHECK(text_verdicts(got.scenarios[i].rules) == text_verdicts(wanted.scenarios[i].rules));
   }
+}
+
+// The last process never ends, since its exit would free the others. Whoever starts this must kill it after them.
+TEST_CASE("a stalled peer ends a collective on a split communicator, and leaves the device usable", "[.stall]") {
+  Backend& where = tested();
+  const int last = where.process_count() - 1;
+  REQUIRE(last > 0);
+  // In another order than the world's, so that the group gets a communicator of its own.
+  GroupCall group;
+  for (int owner = last; owner >= 0; --owner) {
+    group.owners.push_back(owner);
+    group.send.push_back(contiguous(full({1024}, 1, DType::Int32, where.device(owner))));
+    group.receive.push_back(Tensor::empty({1024}, DType::Int32, where.device(owner)));
+  }
+  const auto all_reduce = [&](const char* what) {
+    where.collective(Kind::AllReduce, Fold::Sum, std::span(&group, 1), what);
+  };
+  const auto first_of = [&](const Tensor& x) { return to_device(x, where.host()).at(0).real(); };
+
+  // This connects the ranks, so that the next one gets as far as its kernel.
+  all_reduce("the first all-reduce");
+  REQUIRE(first_of(group.receive[last - where.process()]) == where.process_count());
+  while (where.process() == last) pause();
+
+  std::string error;
+  try {
+    all_reduce("the stalled all-reduce");
+  } catch (const BackendError& raised) {
+    error = raised.what();
+  }
+  // The first to give up names the time-out, and the others may hear of its abort before their own time is up.
+  fmt::print("process {}: {}\n", where.process(), error);
+  CHECK_THAT(error, mentions("the stalled all-reduce failed"));
+  CHECK_THROWS_WITH(all_reduce("a later all-reduce"), mentions("cannot run, because the stalled all-reduce failed"));
+  CHECK(first_of(full({1}, 7, DType::Int32, where.device(where.process()))) == 7);
 }
 
 }  // namespace

@@ -45,6 +45,8 @@ check_pip_install() {
   "$1/bin/python" -c 'import shardsim, sys; assert shardsim.run(sys.argv[1]).passed' "$1/starter.json"
 }
 
+"$root/tests/packages/gpu_check.sh"
+
 echo "-- cmake --install"
 cmake --install "$root/build" --prefix "$scratch/installed" >/dev/null
 check_prefix "$scratch/installed"
@@ -69,3 +71,5 @@ check_pip_install from_wheel wheels/*.whl
 
 echo "-- a git URL, at the last commit"
 check_pip_install from_git "git+file://$root"
+
+"$root/tests/packages/runpaths.sh" . -path '*shardsim*'

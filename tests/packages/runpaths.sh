@@ -14,7 +14,7 @@ while IFS= read -r -d '' file; do
     echo "$file: its RUNPATH \"$path\" searches the current folder"
     status=1
   fi
-done < <(find "$@" -type f \( -executable -o -name '*.so*' \) -print0)
+done < <(find "$@" -type f -print0)
 
 echo "checked the RUNPATHs of $checked files"
 ((checked > 0 && status == 0))

@@ -8,6 +8,10 @@ set(on_double shardsim_cuda_host shardsim_cuda_stand_ins)
 add_library(shardsim_cuda_double MODULE ${CMAKE_CURRENT_LIST_DIR}/double_module.cpp)
 target_link_libraries(shardsim_cuda_double PRIVATE ${on_double})
 
+# tests/packages/gpu_check.sh builds and runs it.
+add_executable(shardsim_gpu_order_double EXCLUDE_FROM_ALL)
+target_link_libraries(shardsim_gpu_order_double PRIVATE shardsim_gpu_order_objects shardsim_cuda_stand_ins)
+
 file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*_test.cpp)
 add_executable(shardsim_cuda_double_tests ${sources})
 compile_together(shardsim_cuda_double_tests ${CMAKE_CURRENT_LIST_DIR})

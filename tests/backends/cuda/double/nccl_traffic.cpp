@@ -1,6 +1,7 @@
 // NCCL's collectives, sends and receives. A letter's first line says what its call was, and must match the reader's.
 #include <fmt/core.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <string_view>
 
@@ -122,7 +123,8 @@ ncclResult_t ncclBroadcast(const void* send, void* receive, size_t count, ncclDa
   });
 }
 
-// A send ends only when its receive has been posted, and the other way round.
+// A send ends only when its receive has been posted, and the other way round. With
+// SHARDSIM_DOUBLE_BUFFERS_SENDS it ends at once, as a small one may on NCCL.
 ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
   return nccl_call(__func__, [&] {
@@ -131,6 +133,9 @@ ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int p
     const auto post = [=, gpu = comm->gpu](Link& link) {
       link.post("data", peer, heading + read(send, bytes_of(count, type), gpu));
     };
+    if (std::getenv("SHARDSIM_DOUBLE_BUFFERS_SENDS") != nullptr) {
+      return submit(comm, &platform().stream(stream), {post, "ready", {}, [](const Letters& /*none*/) {}});
+    }
     const auto finish = [=](const Letters& letters) { payload_of(letters[0], heading); };
     return submit(comm, &platform().stream(stream), {post, "ready", {peer}, finish});
   });

@@ -1,6 +1,7 @@
 // The CUDA runtime's calls.
 #include <algorithm>
 #include <cstring>
+#include <thread>
 
 #include "tests/backends/cuda/double/platform.hpp"
 
@@ -105,7 +106,10 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
   return call(__func__, [&] {
     platform().drain();
-    return platform().stream(stream).queue.empty() ? cudaSuccess : cudaErrorNotReady;
+    if (platform().stream(stream).queue.empty()) return cudaSuccess;
+    // The peer that it waits for may be a process that needs this core.
+    std::this_thread::yield();
+    return cudaErrorNotReady;
   });
 }
 
