@@ -72,4 +72,6 @@ check_pip_install from_wheel wheels/*.whl
 echo "-- a git URL, at the last commit"
 check_pip_install from_git "git+file://$root"
 
+echo "-- the RUNPATHs of all these"
+for wheel in "$root"/build/dist/*.whl; do python3 -m zipfile --extract "$wheel" shardsim_wheel; done
 "$root/tests/packages/runpaths.sh" . -path '*shardsim*'
