@@ -50,7 +50,7 @@ Spread spread_of(const Launcher& launcher, int size) {
   if (const std::optional<int> machines = number_in(launcher.machines, 1, size)) {
     return *machines > 1 ? Spread::SeveralMachines : Spread::OneMachine;
   }
-  if (const std::optional<int> local = number_in(launcher.local_size, 1, size)) {
+  if (const std::optional<int> local = number_in(launcher.local_size, 1, limits::ranks)) {
     return *local < size ? launcher.when_not_all_are_local : Spread::OneMachine;
   }
   return Spread::Unknown;
