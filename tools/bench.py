@@ -9,11 +9,14 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bench_growth import print_growth
 from bench_timing import ROOT, as_time, whole_process
+
+TURNS = 5
 
 
 def ours(work: str, ranks: int, mode: str = "unchecked") -> float:
@@ -96,32 +99,42 @@ def local_tensor_mode(work: str, ranks: int) -> float:
 
 
 def one_device(work: str) -> float:
+    """It writes into one warm buffer, as we do: PyTorch would take fresh pages for each result of this size."""
     import torch
 
     x = torch.randn(2048, 2048) if work == "mm" else torch.randn(4096, 4096)
-    calls = {"mm": lambda: x @ x, "gelu": lambda: torch.nn.functional.gelu(x), "softmax": lambda: x.softmax(1)}
+    other, out = torch.randn_like(x), torch.empty_like(x)
+    calls = {
+        "mm": lambda: torch.mm(x, other, out=out),
+        "gelu": lambda: torch.ops.aten.gelu.out(x, out=out),
+        "softmax": lambda: torch.softmax(x, 1, out=out),
+    }
     return seconds_for(calls[work])
 
 
-def print_row(label: str, work: str, ranks: int, peer_name: str, peer: float) -> None:
-    alone, checked = ours(work, ranks), ours(work, ranks, "checked")
-    cells = [
-        f"{as_time(seconds)} ({peer / seconds:,.{0 if peer > 20 * seconds else 2}f}x)" for seconds in (alone, checked)
-    ]
+def print_row(label: str, work: str, ranks: int, peer_name: str, time_peer: Callable[[], float]) -> None:
+    """The three take turns, so that a slow spell of the machine falls on all alike."""
+    turns = [(time_peer(), ours(work, ranks), ours(work, ranks, "checked")) for _ in range(TURNS)]
+    peer, *own = map(statistics.median, zip(*turns, strict=True))
+    cells = [f"{as_time(seconds)} ({peer / seconds:,.{0 if peer > 20 * seconds else 2}f}x)" for seconds in own]
     print(f"| {label} | {peer_name}, {as_time(peer)} | {' | '.join(cells)} |", flush=True)
+
+
+def print_steps() -> None:
+    print("| work | peer | sharded work alone | with checks |\n|---|---|---|---|")
+    for work, ranks in [("from_local", 8), ("from_local", 64), ("add", 8), ("add", 64), ("mlp", 64)]:
+        label = "MLP forward and backward on 8 x 8" if work == "mlp" else f"`{work}`, {ranks} ranks"
+        print_row(label, work, ranks, "LocalTensorMode", partial(local_tensor_mode, work, ranks))
+    print_row("256 MiB, `S(0)` to `S(1)`, 8 ranks", "redistribute", 8, "one memcpy", partial(ours, "memcpy", 1))
+    for work, size in [("mm", "2,048 cubed"), ("gelu", "64 MiB"), ("softmax", "64 MiB")]:
+        print_row(f"`{work}`, {size}, 8 ranks", work, 8, "PyTorch on one device", partial(one_device, work))
 
 
 def main() -> None:
     # Before torch is imported: a child's peak memory starts from its parent's.
     print_scale()
     print_growth()
-    print("| work | peer | sharded work alone | with checks |\n|---|---|---|---|")
-    for work, ranks in [("from_local", 8), ("from_local", 64), ("add", 8), ("add", 64), ("mlp", 64)]:
-        label = "MLP forward and backward on 8 x 8" if work == "mlp" else f"`{work}`, {ranks} ranks"
-        print_row(label, work, ranks, "LocalTensorMode", local_tensor_mode(work, ranks))
-    print_row("256 MiB, `S(0)` to `S(1)`, 8 ranks", "redistribute", 8, "one memcpy", ours("memcpy", 1))
-    for work, size in [("mm", "2,048 cubed"), ("gelu", "64 MiB"), ("softmax", "64 MiB")]:
-        print_row(f"`{work}`, {size}, 8 ranks", work, 8, "PyTorch on one device", one_device(work))
+    print_steps()
 
 
 if __name__ == "__main__":

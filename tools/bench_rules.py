@@ -3,7 +3,7 @@
 
 Run it with a Python that has torch and expecttest:
 
-    tools/bench_rules.py [RULES.json] [--sample N]
+    tools/bench_rules.py [RULES.json | --save RULES.json] [--sample N]
 
 shardsim is timed as a whole process, with its default report. PyTorch is timed only while it decides rules, each
 from one float32 sample on two ranks; its import and set-up are left out.
@@ -236,16 +236,19 @@ def print_differences(rules: list[Rule], answers: list[bool | None], most: int) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rules", nargs="?", type=Path, help="a scenario file in plain JSON (default: a generated one)")
+    parser.add_argument("--save", type=Path, help="keep the generated file here")
     parser.add_argument("--shardsim", type=Path, default=Path(__file__).resolve().parents[1] / "build" / "shardsim")
     parser.add_argument("--sample", type=int, help="time PyTorch on this many rules, drawn at random (default: all)")
     parser.add_argument("--repeats", type=int, default=5, help="runs of shardsim, of which the median counts")
     parser.add_argument("--show", type=int, default=10, help="differences to list, of each kind")
     options = parser.parse_args()
+    if options.rules and options.save:
+        parser.error("--save keeps the generated file, and with a file of your own none is generated")
     if not options.shardsim.is_file():
         sys.exit(f"{options.shardsim} does not exist; build it with tools/run.sh")
 
     with tempfile.TemporaryDirectory() as folder:
-        path = options.rules or Path(folder, "rules.json")
+        path = options.rules or options.save or Path(folder, "rules.json")
         if not options.rules:
             write_default_rules(options.shardsim, path)
         # Before torch is imported: a child's peak memory starts from its parent's.
