@@ -4,9 +4,16 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources} ../cli/output.cpp)
+nanobind_add_module(_core BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNINGS ${sources} ../cli/output.cpp)
 target_link_libraries(_core PRIVATE shardsim_sim)
 install(TARGETS _core LIBRARY DESTINATION shardsim COMPONENT python)
 if(SKBUILD)
-  install(TARGETS shardsim RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+  # The program looks for a backend beside itself.
+  install(TARGETS shardsim RUNTIME DESTINATION shardsim_native COMPONENT python)
+  if(TARGET shardsim_cuda)
+    install(TARGETS shardsim_cuda LIBRARY DESTINATION shardsim_native COMPONENT python)
+  endif()
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/scenarios
+          DESTINATION ${SKBUILD_DATA_DIR}/share/shardsim COMPONENT python)
+  install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION ${SKBUILD_DATA_DIR}/share/shardsim COMPONENT python)
 endif()

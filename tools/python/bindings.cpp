@@ -14,6 +14,7 @@
 #include "sim/run/checked_run.hpp"
 #include "sim/run/run_program.hpp"
 #include "sim/run/runner.hpp"
+#include "sim/runtime/backends.hpp"
 #include "sim/runtime/simulator.hpp"
 
 namespace shardsim::internal {
@@ -144,11 +145,13 @@ nb::dict op_params() {
 
 std::pair<std::string, std::string> run(const std::string& path, const std::optional<std::string>& text,
                                         const std::string& filter, uint64_t seed, bool shapes_only,
-                                        bool counterexamples, bool strict, bool require_proof) {
+                                        bool counterexamples, bool strict, bool require_proof,
+                                        const std::string& backend_module) {
   const nb::gil_scoped_release others_may_run;
+  const std::unique_ptr<Backend> backend = backend_module.empty() ? make_simulator() : open_module(backend_module, {});
   Inputs inputs = text ? Inputs{scenarios_in(Node::parse(*text, path))} : read_inputs({path});
   const Report report =
-      run_scenarios(std::move(inputs), filter, *make_simulator(),
+      run_scenarios(std::move(inputs), filter, *backend,
                     {.run = {.seed = seed, .shapes_only = shapes_only, .require_proof = require_proof},
                      .all_counterexamples = counterexamples,
                      .strict = strict});
@@ -176,6 +179,7 @@ Tensor from_python(const std::string& dtype, const Buffer& buffer) {
 
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   const nb::exception<InputError> input_error(module, "InputError", PyExc_ValueError);
+  const nb::exception<BackendError> backend_error(module, "BackendError", PyExc_RuntimeError);
   nb::register_exception_translator(
       [](const std::exception_ptr& error, void* type) {
         try {
@@ -185,7 +189,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
         }
       },
       input_error.ptr());
-  module.def("run", run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+  module.def("run", run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg());
   module.def("check_kernel", check_kernel, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
              nb::arg(), nb::arg());
   module.def("check_order", check_order_of, nb::arg(), nb::arg().none());

@@ -153,8 +153,11 @@ class ReplicaCheck {
   double noise_in(const Snapshot& snapshot) const {
     const auto [known, is_new] = noise_.try_emplace(&snapshot, 0);
     for (const Tensor& gradient : is_new ? snapshot.gradients : Tensors()) {
-      if (gradient.defined())
-        known->second = std::hypot(known->second, epsilon(DType::Float32) * norm(numbers_of(gradient)));
+      if (gradient.defined()) {
+        // The hypot of doubles would raise the oldest glibc that the wheel runs on to 2.35.
+        const long double rounding = epsilon(DType::Float32) * norm(numbers_of(gradient));
+        known->second = static_cast<double>(std::hypot(known->second, rounding));
+      }
     }
     return known->second;
   }

@@ -3,6 +3,7 @@ from collections.abc import Callable
 _Raw = tuple[str, list[int], bytearray]
 
 class InputError(ValueError): ...
+class BackendError(RuntimeError): ...
 
 def run(
     path: str,
@@ -13,6 +14,7 @@ def run(
     counterexamples: bool,
     strict: bool,
     require_proof: bool,
+    backend_module: str,
     /,
 ) -> tuple[str, str]:
     """The JSON and text reports of `text`, or else of what is at `path`."""

@@ -5,7 +5,9 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
+
+import shardsim_native
 
 from . import _core
 
@@ -144,6 +146,16 @@ def to_json(value: Any) -> str:
     return json.dumps(_plain(value))
 
 
+def _module_of(backend: str) -> str:
+    if backend == "sim":
+        return ""
+    if backend != "cuda":
+        raise _core.InputError(f'backend must be "sim" or "cuda", not {backend!r}')
+    if not os.path.exists(shardsim_native.CUDA_MODULE):
+        raise _core.BackendError("the cuda backend is unavailable: this package was built without CUDA and NCCL")
+    return shardsim_native.CUDA_MODULE
+
+
 def run(
     path_or_dict: str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]],
     *,
@@ -153,16 +165,18 @@ def run(
     counterexamples: bool = False,
     strict: bool = False,
     require_proof: bool = False,
+    backend: Literal["sim", "cuda"] = "sim",
 ) -> Report:
-    """Runs a file, a folder, a scenario or a list of them on the simulator. Bad input raises InputError.
+    """Runs a file, a folder, a scenario or a list of them. Bad input raises InputError.
 
     With `strict`, every `weak_check` warning is a failure. With `require_proof`, so is a claim that is only tested.
+    A backend that cannot start, or that fails, raises BackendError.
     """
     if isinstance(path_or_dict, str | os.PathLike):
         path, text = os.fspath(path_or_dict), None
     else:
         path, text = "scenario", to_json(path_or_dict)
-    as_json, as_text = _core.run(path, text, filter, seed, shapes_only, counterexamples, strict, require_proof)
+    as_json, as_text = _core.run(path, text, filter, seed, shapes_only, counterexamples, strict, require_proof, _module_of(backend))
     report = json.loads(as_json)
     if report["errors"]:
         raise _core.InputError("\n".join(report["errors"]))

@@ -2,13 +2,14 @@
 
 import argparse
 import contextlib
-import json
 import os
 import sys
-import time
+import traceback
 from pathlib import Path
 
-from ._launch import command
+from .. import _core
+from ._launch import arguments
+from ._versions import AUDIT, TorchVersionError, require_launcher, require_torch
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -19,11 +20,11 @@ def _parser() -> argparse.ArgumentParser:
         help="check that a torchrun script trains as one process does",
         epilog="torchrun's other options are ignored. Exits 1 on a failure, and 2 if nothing was compared.",
     )
-    command.add_arguments(run)
+    arguments.add_arguments(run)
     audit = commands.add_parser(
         "audit",
         help="decide the sharding rules of the installed PyTorch",
-        epilog="Exits 1 on a confirmed finding that the baseline lacks, and 2 on bad usage.",
+        epilog="Exits 1 on a confirmed finding that the baseline lacks, 2 if it cannot run, and 3 if it crashes.",
     )
     audit.add_argument("--op", nargs="+", action="extend", metavar="NAME", help="such as sum or aten.sum.default")
     audit.add_argument("--format", choices=("text", "json"), default="text")
@@ -33,42 +34,43 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _audit(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
-    # These take seconds to import, which a launch should not pay.
-    from ._audit.report import as_text, make_report, read_baseline
-    from ._audit.workers import audit_ops
-    from ._private.catalogue import overloads_named, served_ops
+    require_torch("the audit", AUDIT)
+    from ._audit import command
 
-    if options.jobs < 1:
-        parser.error("--jobs must be at least 1")
-    named = {name: overloads_named(name) for name in options.op or ()}
-    if unknown := [name for name, overloads in named.items() if not overloads]:
-        parser.error(f"no such ATen op: {', '.join(unknown)}")
+    return command.run(parser, options)
+
+
+def _launch(options: argparse.Namespace) -> int:
     try:
-        baseline = read_baseline(options.baseline) if options.baseline else set()
-    except (OSError, ValueError) as error:
-        parser.error(str(error))
+        require_launcher()
+    except TorchVersionError as error:
+        # As after any run that decides nothing, an older report at --output must not be left to be read.
+        _core.publish_error(str(error), options.format, options.output)
+        return 2
+    from ._launch import command
 
-    ops = sorted({op for overloads in named.values() for op in overloads}) or served_ops()
-    start, results = time.monotonic(), []
-    for result in audit_ops(ops, options.jobs):
-        results.append(result)
-        outcome = "skipped" if result.skipped else f"{sum(one.confirmed for one in result.findings)} confirmed"
-        print(f"[{len(results)}/{len(ops)}, {time.monotonic() - start:.1f} s] {result.op}: {outcome}", file=sys.stderr)
-    report = make_report(results, baseline, time.monotonic() - start)
-    print(json.dumps(report, indent=1) if options.format == "json" else as_text(report))
-    return 0 if report["passed"] else 1
-
-
-def main() -> int:
-    parser = _parser()
-    options = parser.parse_args(command.with_joined_values(sys.argv[1:]))
-    if options.command == "audit":
-        return _audit(parser, options)
     status = command.run(options)
     # Nothing is left to clean up, and unloading PyTorch would take a tenth of a short run.
     with contextlib.suppress(OSError):
         sys.stdout.flush()
     os._exit(status)
+
+
+def main() -> int:
+    parser = _parser()
+    options = parser.parse_args(arguments.with_joined_values(sys.argv[1:]))
+    # Python would exit 1 on an exception, and that status means a finding.
+    try:
+        return _audit(parser, options) if options.command == "audit" else _launch(options)
+    except (TorchVersionError, _core.InputError) as error:
+        print(error, file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("interrupted: there is no report", file=sys.stderr)
+        return 130
+    except Exception:
+        print(f"{traceback.format_exc()}internal error, which is a bug in shardsim", file=sys.stderr)
+        return 3
 
 
 if __name__ == "__main__":

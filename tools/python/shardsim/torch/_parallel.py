@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 from .. import _core
 from .._report import Report, read_result
+from ._versions import require_launcher
 
 
 def _as_main(fn: Callable[..., object]) -> Callable[[], None]:
@@ -50,6 +51,7 @@ def check_parallel(
     `reference` is another function for the one-process run, or False for none. If nothing can be compared, it raises
     InputError.
     """
+    require_launcher()
     from ._launch.inquiry import inquire
     from ._launch.preload import preload
     from ._launch.runs import Launch

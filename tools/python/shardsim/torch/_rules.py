@@ -11,6 +11,7 @@ from .. import _core
 from .._report import RuleVerdict, ScenarioResult, read_result, to_json
 from ._kernel import Kernel
 from ._private import registered
+from ._private.inside_kernels import surviving_empty_shards
 from ._tensors import as_source, dtype_name, from_raw
 from ._tracing.written_op import WrittenOp, write_in_our_ops
 
@@ -130,9 +131,10 @@ def decide(
         kernel.survey(entry["inputs"])
     text = to_json({"op": _KERNEL, "args": kernel.hints(), **entry})
     inner_calls = kernel.inner_calls if looks_inside else None
-    report = _core.check_kernel(
-        text, kernel.run, seed, inner_calls, kernel.sums, written.scenario, written.obstacle, require_proof
-    )
+    with surviving_empty_shards():
+        report = _core.check_kernel(
+            text, kernel.run, seed, inner_calls, kernel.sums, written.scenario, written.obstacle, require_proof
+        )
     return read_result(json.loads(report)["scenarios"][0])
 
 

@@ -4,11 +4,11 @@ import warnings
 
 import torch
 
-TESTED_VERSIONS = ("2.14.1",)
+from .._versions import NEWEST_TESTED, installed, spelt
 
-if torch.__version__.split("+")[0] not in TESTED_VERSIONS:
+if installed() > NEWEST_TESTED:
     warnings.warn(
-        f"shardsim.torch uses private interfaces of PyTorch, and was tested with {', '.join(TESTED_VERSIONS)}, "
-        f"not {torch.__version__}",
+        f"shardsim.torch uses private interfaces of PyTorch, and was tested up to {spelt(NEWEST_TESTED)}, "
+        f"not with {torch.__version__}",
         stacklevel=2,
     )

@@ -47,6 +47,12 @@ def group_of(arguments: dict[str, Any]) -> Any:
     return None if handle is None else process_group(handle)
 
 
+def name_of_reduction(theirs: str) -> str:
+    """From the name of a `ReduceOp`, or a functional call's word for it."""
+    name = theirs.lower()
+    return {"band": "bitwise_and", "bor": "bitwise_or", "bxor": "bitwise_xor"}.get(name, name)
+
+
 def reduction_of(arguments: dict[str, Any]) -> str:
     reduction = arguments.get("reduce_op", "sum")
     return reduction.lower() if isinstance(reduction, str) else (*REDUCTIONS, *_OTHER_REDUCTIONS)[reduction.op()]
@@ -60,10 +66,15 @@ def carried_parameters() -> str:
     return ""
 
 
+def factor_of(reduction: dist.ReduceOp) -> Any:
+    """Of a `premul_sum`. Older releases show it only to pickle."""
+    return reduction.__getstate__()[1]
+
+
 def _premultiplier() -> Any:
     """An op is given its reduction boxed, without the factor, which the caller's options still have."""
     options: Iterator[Any] = (frame.f_locals.get("opts") for frame in frames())
-    return next((one.reduceOp.factor for one in options if hasattr(one, "reduceOp")), 1)
+    return next((factor_of(one.reduceOp) for one in options if hasattr(one, "reduceOp")), 1)
 
 
 def _format_dtype(dtype: torch.dtype) -> tuple[str, str]:

@@ -93,7 +93,7 @@ def _threshold_backward(grad: Tensor, x: Tensor, threshold: float) -> Tensor:
     return grad.masked_fill(x <= threshold, 0)
 
 
-@_formula(aten.linalg__powsum.default)
+@_formula(*([aten.linalg__powsum.default] if hasattr(aten, "linalg__powsum") else []))
 def _power_sum(x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     return x.abs().pow(ord).sum(dim, keepdim, dtype=dtype)
 

@@ -6,18 +6,28 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import _mesh_resources
 from torch.distributed.distributed_c10d import _resolve_process_group
 from torch.distributed.tensor import DTensor, Placement, _redistribute
-from torch.distributed.tensor.debug import _clear_sharding_prop_cache
-from torch.distributed.tensor.placement_types import _MaskPartial, _StridedShard
+from torch.distributed.tensor.placement_types import _StridedShard
 from torch.testing._internal.distributed.fake_pg import FakeStore
+
+from .._versions import installed
+
+_RELEASE = installed()
 
 
 def forget_meshes() -> None:
     """DTensor's caches take a mesh for any equal one, even another rank's, and hold its groups and its shard sizes."""
-    _clear_sharding_prop_cache()
+    DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache.cache_clear()
     _redistribute._gen_transform_infos.cache_clear()
-    _redistribute.clear_redistribute_planner_cache()
+    if _RELEASE >= (2, 10):
+        torch._C._clear_DTensor_sharding_propagator_cache()
+        _redistribute.clear_redistribute_planner_cache()
+    else:
+        # Here slices and flattened meshes are remembered in tables of the thread, and not by their root.
+        for table in ("child_to_root_mapping", "root_to_flatten_mapping", "flatten_name_to_root_dims"):
+            getattr(_mesh_resources, table).clear()
 
 
 @contextmanager
@@ -45,7 +55,8 @@ def process_group(handle: Any) -> Any:
 def spell(placement: Placement) -> str:
     if isinstance(placement, _StridedShard):
         return f"_S({placement.dim}, {placement.split_factor})"
-    if isinstance(placement, _MaskPartial):
+    # Its class has had other names and homes.
+    if hasattr(placement, "mask_buffer"):
         return "P(masked)"
     if placement.is_partial():
         order = getattr(placement, "norm_type", None)
@@ -55,6 +66,8 @@ def spell(placement: Placement) -> str:
 
 def _turns(tensor: DTensor) -> dict[int, int]:
     """By mesh dimension, for the tensor dimensions that are not cut from left to right."""
+    if _RELEASE < (2, 10):
+        return {}
     orders = [entry.mesh_dims for entry in tensor._spec.shard_order or ()]
     return {dim: turn for order in orders if list(order) != sorted(order) for turn, dim in enumerate(order)}
 

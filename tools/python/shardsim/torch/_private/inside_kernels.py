@@ -1,13 +1,17 @@
 """Looks at the ATen calls that a callable makes, and takes the rounding out of them."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from .._versions import installed
 
 _NARROW = (torch.float32, torch.bfloat16, torch.float16)
 
@@ -122,6 +126,11 @@ def calls_made_by(action: Callable[[], object]) -> tuple[list[AtenCall], bool]:
         except Exception:
             return listener.calls, False
     return listener.calls, True
+
+
+def surviving_empty_shards() -> AbstractContextManager[Any]:
+    """Before 2.12, the CPU's flash attention kills the process on a shard with no heads."""
+    return sdpa_kernel(SDPBackend.MATH) if installed() < (2, 12) else nullcontext()
 
 
 def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:

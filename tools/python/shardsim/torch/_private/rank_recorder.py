@@ -13,17 +13,21 @@ from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..._report import Failure
-from .._names import name_in_program
 from .._source import frames, user_line
-from .collectives import Transfer, describe, named_arguments, transfer_of
+from .._variables import name_in_program
+from .._versions import installed
+from .asked_reductions import asked_reduction, asking_for, noting_methods
+from .collectives import Transfer, describe, name_of_reduction, named_arguments, transfer_of
 from .fragments import tensors_in
 from .in_flight import BuffersInFlight, Clash
 from .memory import storage_of
 from .network import Meeting, Network, fill_with_stand_ins
+from .pipeline_greetings import mended_methods
 from .schemas import mutated_operands, op_name, reads_values, reveals_values
 from .turns import Turns
 
 _FUNCTIONAL = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor")
+_HIDES_REDUCTIONS = installed() < (2, 10)
 _running = threading.local()
 
 
@@ -113,6 +117,8 @@ class RankRecorder(TorchDispatchMode):
         if func.namespace in _FUNCTIONAL:
             return self._run_functional(func, args, kwargs)
         if func.namespace == "c10d" and "process_group" in (arguments := named_arguments(func, args, kwargs)):
+            if _HIDES_REDUCTIONS and "reduce_op" in arguments:
+                arguments["reduce_op"] = asked_reduction()
             request = self._post(transfer_of(op_name(func), arguments))
             if not func._schema.returns:
                 return self._wait_for_all([*self._flights.values()][-1:])
@@ -134,8 +140,9 @@ class RankRecorder(TorchDispatchMode):
             self._batch = (self, len(self.calls))
         first = len(self.calls)
         before, self._functional_op = self._functional_op, op_name(func)
+        reduction = named_arguments(func, args, kwargs).get("reduce_op", "sum")
         try:
-            with self:
+            with self, asking_for(name_of_reduction(reduction)):
                 result = func._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
         finally:
             self._functional_op = before
@@ -244,6 +251,8 @@ def watching_methods() -> Iterator[None]:
         (torch.Tensor, "numpy", looking(torch.Tensor.numpy)),
         (dist.ProcessGroup, "_start_coalescing", lambda group, device: _running.recorder.start_coalescing()),
         (dist.ProcessGroup, "_end_coalescing", lambda group, device: _running.recorder.end_coalescing()),
+        *(noting_methods() if _HIDES_REDUCTIONS else []),
+        *mended_methods(),
     ]
     with ExitStack() as stack:
         for owner, name, replacement in replacements:

@@ -8,14 +8,14 @@ import torch.distributed as dist
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass_type
 
-from ..collectives import Transfer, add_lanes, carried_parameters
+from ..._versions import installed
+from ..collectives import Transfer, add_lanes, carried_parameters, factor_of, name_of_reduction
 from . import flights
 from .source import is_called_by_torch
 from .work import Work, never_compiled
 
 BACKEND = "shardsim"
 
-_REDUCTIONS = {"BAND": "bitwise_and", "BOR": "bitwise_or", "BXOR": "bitwise_xor"}
 # These lie between a script and the call that it makes itself.
 _FRONTS = ("distributed_c10d.py", "c10d_logger.py", "contextlib.py", "overrides.py", "_device.py", "eval_frame.py")
 
@@ -38,7 +38,9 @@ class Group(dist.ProcessGroup):
 
     def __init__(self, store: dist.Store, place: int, members: list[int], key: str, has_two_backends: bool) -> None:
         """Calls meet in groups of one `key` and the same members."""
-        super().__init__(store, place, len(members))
+        # Before 2.14, a subclass cannot use the constructor that takes a store.
+        super().__init__(*([store] if installed() >= (2, 14) else []), place, len(members))
+        self._store = store
         self._place, self._members, self._key = place, members, key
         self._has_two_backends = has_two_backends
         self._name = self._description = ""
@@ -56,8 +58,8 @@ class Group(dist.ProcessGroup):
         transfer.tag = str(tag or "") if transfer.is_message else carried_parameters()
         if "reduce" in kind:
             reduction = opts.reduceOp if hasattr(opts, "reduceOp") else dist.ReduceOp(opts or dist.ReduceOp.SUM)
-            transfer.reduction = _REDUCTIONS.get(reduction.op.name, reduction.op.name.lower())
-            transfer.factor = reduction.factor if transfer.reduction == "premul_sum" else 1
+            transfer.reduction = name_of_reduction(reduction.op.name)
+            transfer.factor = factor_of(reduction) if transfer.reduction == "premul_sum" else 1
         add_lanes(transfer, _plain(inputs), _plain(outputs), splits)
         given = inputs if outputs is None else outputs
         results = [one for part in (given if isinstance(given, list) else [given]) for one in _listed(part)]
@@ -144,6 +146,9 @@ class Group(dist.ProcessGroup):
     recvAnysource = recv_anysource
     _start_coalescing = start_coalescing
     _end_coalescing = end_coalescing
+
+    def get_group_store(self) -> dist.Store:
+        return self._store
 
     def getBackendName(self) -> str:
         return BACKEND

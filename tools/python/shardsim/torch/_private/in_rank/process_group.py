@@ -13,6 +13,7 @@ from torch.distributed import c10d_logger
 from torch.distributed import distributed_c10d as c10d
 
 from ..groups import forget_meshes
+from ..pipeline_greetings import mended_methods
 from . import link, races, work
 from .group import BACKEND, Group
 from .store import Store, TCPStore
@@ -131,5 +132,7 @@ def install(world_size: int) -> None:
     _replace_inside(c10d.init_process_group, _skipping_second)
     _replace_inside(c10d.split_group, lambda original: _split_group)
     dist.TCPStore = importlib.import_module("torch.distributed.rendezvous").TCPStore = TCPStore  # type: ignore[attr-defined]
+    for owner, name, method in mended_methods():
+        setattr(owner, name, method)
     races.install()
     work.install()

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass_type
 
-from ..._names import name_among
+from ..._variables import name_among
 from ..fragments import tensors_in
 from ..in_flight import BuffersInFlight, Clash
 from ..schemas import mutated_operands, reads_values

@@ -40,7 +40,8 @@ def refuse_gpu_kernels() -> None:
         wrap_class(torch.cuda, name, _refusal(f"a CUDA graph (torch.cuda.{name})"))
     for name in ("make_graphed_callables", "graph_pool_handle"):
         wrap(torch.cuda, name, _refusal(f"a CUDA graph (torch.cuda.{name})"))
-    wrap_class(torch.accelerator, "Graph", _refusal("a CUDA graph (torch.accelerator.Graph)"))
+    if hasattr(torch.accelerator, "Graph"):
+        wrap_class(torch.accelerator, "Graph", _refusal("a CUDA graph (torch.accelerator.Graph)"))
     builtins.__import__ = functools.partial(_import, builtins.__import__)
 
 

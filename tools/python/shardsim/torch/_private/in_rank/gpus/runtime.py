@@ -37,7 +37,7 @@ _MODULES = (
     torch.cuda.profiler,
     torch.accelerator,
     torch.accelerator.memory,
-    torch.accelerator.random,
+    *([torch.accelerator.random] if hasattr(torch.accelerator, "random") else []),
 )
 
 
@@ -90,7 +90,8 @@ def _map_presence(devices: Devices) -> None:
     _answer(devices, "GPU properties", "get_device_capability", _always((_PROPERTIES.major, _PROPERTIES.minor)))
     _answer(devices, "GPU properties", "utilization temperature power_draw clock_rate", _always(0))
     dtypes = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
-    wrap(torch.accelerator, "get_device_capability", _always({"supported_dtypes": dtypes}))
+    if hasattr(torch.accelerator, "get_device_capability"):
+        wrap(torch.accelerator, "get_device_capability", _always({"supported_dtypes": dtypes}))
     wrap(torch.distributed, "is_nccl_available", lie(False, True))
     wrap(torch.cuda.nccl, "version", _always((2, 27, 0)))
     # A CUDA build names its accelerator even when it sees no GPU.
