@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds, and leaves a .deb and a tarball in build/dist.
+# Installs what is missing, builds, and leaves a .deb, a tarball and a wheel in build/dist.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -8,3 +8,4 @@ tools/setup.sh dpkg-dev file
 tools/build.sh build shardsim_with_backends --log-level=WARNING
 cpack --config build/CPackConfig.cmake -B "$PWD/build/dist"
 tools/packaging/gpu_check.sh
+tools/packaging/wheel.sh

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: tools/test.sh [--with-torch | --all] [CMAKE_OPTION...]
-# Installs what is missing, builds everything and runs the tests. --with-torch adds those of the Python package, and
-# --all also those of the HTML page and of the packages.
+# Installs what is missing, builds everything and runs the tests. --with-torch adds those of the Python package, on
+# the newest and the oldest PyTorch, and --all also those of the HTML page and of the packages.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -9,8 +9,8 @@ suites=(native)
 options=()
 for argument in "$@"; do
   case $argument in
-    --with-torch) suites=(native torch) ;;
-    --all) suites=(native browser torch packages) ;;
+    --with-torch) suites=(native wheel torch) ;;
+    --all) suites=(native browser packages torch) ;;
     *) options+=("$argument") ;;
   esac
 done
@@ -36,24 +36,21 @@ test_browser() {
   build/browser/bin/python -m pytest --quiet tests/browser
 }
 
+test_wheel() {
+  tools/packaging/wheel.sh
+}
+
+# Usage: test_python_in ENVIRONMENT [PYTEST_ARGUMENT...]
+test_python_in() {
+  tests/python/environment.sh "$1"
+  "build/$1/bin/python" -m pip install --quiet --force-reinstall build/dist/*.whl
+  "build/$1/bin/python" -m pytest "${@:2}"
+}
+
+# The suite `wheel` or `packages` has built what this installs.
 test_torch() {
-  local python=build/torch/bin/python
-  if ! $python -c 'import torch' 2>/dev/null; then
-    rm -rf build/torch
-    # conda-forge has a build for CPUs alone; PyPI's brings gigabytes of CUDA libraries.
-    if command -v micromamba >/dev/null; then
-      micromamba create --quiet --yes --prefix "$PWD/build/torch" --channel conda-forge pytorch-cpu=2.14.1 numpy pip </dev/null
-    else
-      tools/setup.sh python3-venv python3-dev
-      python3 -m venv build/torch
-      $python -m pip install --quiet torch==2.14.1 numpy
-    fi
-  fi
-  $python -m pip install --quiet pytest expecttest
-  rm -f build/dist/*.whl
-  $python -m pip wheel --quiet --no-deps --wheel-dir build/dist .
-  $python -m pip install --quiet --force-reinstall --no-deps build/dist/*.whl
-  $python -m pytest
+  test_python_in torch
+  test_python_in torch-oldest --numprocesses 2 tests/python/test_{versions,proofs,written_ops,check_*,launch_*}.py
 }
 
 test_packages() {

@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The test of the wheel names the copy that it has installed.
+MANUAL = Path(os.environ.get("SHARDSIM_MANUAL", ROOT))
+PAGES = [MANUAL / "README.md", *sorted((MANUAL / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
 
@@ -71,3 +73,8 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_changelog_starts_with_this_version():
+    version = shell("shardsim --version", ROOT).stdout.split()[-1]
+    assert re.findall("^## (.*)", (ROOT / "docs/changelog.md").read_text(), re.MULTILINE)[0] == version

@@ -65,9 +65,7 @@ PATH=$PATH:/usr/sbin:/sbin dpkg --root "$scratch/system" --log /dev/null --force
 check_prefix "$scratch/system/usr"
 
 echo "-- the wheel"
-python3 -m venv builder
-builder/bin/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir wheels "$root"
-check_pip_install from_wheel wheels/*.whl
+"$root/tests/packages/wheel.sh"
 
 echo "-- a git URL, at the last commit"
 check_pip_install from_git "git+file://$root"

@@ -110,9 +110,9 @@ def test_each_collective_moves_its_data():
     def step(rank):
         own = torch.tensor([1.0, 2.0]) + 10 * rank
         whole, part, parts = torch.empty(4), torch.empty(1), [torch.empty(2), torch.empty(2)]
-        dist.all_gather_single(whole, own)
+        getattr(dist, "all_gather_single", dist.all_gather_into_tensor)(whole, own)
         assert whole.tolist() == [1, 2, 11, 12]
-        dist.reduce_scatter_single(part, own)
+        getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)(part, own)
         assert part.item() == 12 + 2 * rank
         dist.all_to_all([one[:1] for one in parts], list(own.chunk(2)))
         assert [one[0] for one in parts] == [1 + rank, 11 + rank]
@@ -127,6 +127,45 @@ def test_each_collective_moves_its_data():
         assert distribute_tensor(torch.arange(5.0), mesh, [Shard(0)]).sum().full_tensor() == 10
 
     assert kinds(step) == []
+
+
+def with_options(tensor, op):
+    options = dist.AllreduceOptions()
+    options.reduceOp = op
+    dist.group.WORLD.allreduce([tensor], options).wait()
+
+
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        dist.all_reduce,
+        with_options,
+        lambda tensor, op: dist.all_reduce(tensor, dist.ReduceOp(op)),
+        lambda tensor, op: dist.group.WORLD.allreduce(tensor, op=op).wait(),
+        lambda tensor, op: dist.reduce_scatter(tensor, [tensor.clone()] * 2, op),
+        lambda tensor, op: dist.reduce_scatter_tensor(tensor, tensor.repeat(2), op),
+        lambda tensor, op: tensor.copy_(functional.all_reduce(tensor, op.name.lower(), dist.group.WORLD)),
+    ],
+)
+def test_the_reduction_is_seen_however_it_is_asked_for(reduce):
+    def step(rank):
+        for op, expected in ((dist.ReduceOp.MAX, 6), (dist.ReduceOp.BXOR, 5), (dist.ReduceOp.SUM, 9)):
+            reduce(own := torch.tensor([3 + 3 * rank]), op)
+            assert own.item() == expected
+
+    assert kinds(step) == []
+    ops = (dist.ReduceOp.MAX, dist.ReduceOp.SUM)
+    assert kinds(lambda rank: reduce(torch.ones(1), ops[rank])) == ["collective_mismatch"]
+
+
+def test_each_rank_flattens_its_own_mesh():
+    def step():
+        mesh = init_device_mesh("cpu", (2, 2, 2), mesh_dim_names=("a", "b", "c"))
+        flat = mesh["a", "b"]._flatten("ab")
+        assert flat.get_local_rank() == dist.get_rank() // 2
+        dist.all_reduce(torch.ones(1), group=mesh["ab"].get_group())
+
+    assert kinds(step, 8) == []
 
 
 OWN_RANK = None
@@ -188,6 +227,9 @@ def batched_functional(peer):
 
 @pytest.mark.parametrize("exchange", [plain, batched, plain_functional, batched_functional])
 def test_both_ranks_may_receive_first_only_in_a_batch(exchange):
+    if exchange in (plain_functional, batched_functional) and not hasattr(torch.ops._c10d_functional, "batch_p2p_ops"):
+        pytest.skip("this PyTorch has no functional messages")
+
     def step(rank):
         exchange(1 - rank)
 

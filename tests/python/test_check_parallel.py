@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import trainings as t
+from releases import skip_before
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
@@ -68,8 +69,14 @@ RIGHT = [
 ]
 
 
+def skip_what_pytorch_cannot_run(program):
+    if program is odd.traced_pipeline:
+        skip_before(2, 10, because="`pipeline` cannot trace a Sequential")
+
+
 @pytest.mark.parametrize(("program", "ranks", "parameters"), RIGHT, ids=name_of)
 def test_a_right_program_passes_with_every_parameter_compared(program, ranks, parameters):
+    skip_what_pytorch_cannot_run(program)
     report = check_parallel(program, ranks, strict=True)
     assert report, report.text
     assert summary(report)["parameters"] == summary(report)["parameters_compared"] == parameters
@@ -80,6 +87,7 @@ def test_a_right_program_passes_with_every_parameter_compared(program, ranks, pa
 
 @pytest.mark.parametrize(("program", "ranks"), [case[:2] for case in RIGHT], ids=name_of)
 def test_a_right_program_passes_with_no_reference(program, ranks):
+    skip_what_pytorch_cannot_run(program)
     report = check_parallel(program, ranks, reference=False)
     assert report, report.text
 

@@ -9,6 +9,7 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as funcol
 import torch.distributed.checkpoint as dcp
 from jobs import launch
+from releases import is_before, skip_before
 from torch import nn
 from torch.distributed import destroy_process_group, init_process_group, split_group
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
@@ -78,7 +79,7 @@ def test_rooted_list_and_uneven_forms():
         dist.reduce_scatter(share := torch.zeros(rank), [own.repeat(size) for size in range(3)])
         dist.all_to_all(swapped := [torch.zeros(1) for _ in range(3)], [own * 10 + other for other in range(3)])
         dist.all_to_all_single(routed := torch.zeros(3 * rank), own.repeat(3), [rank] * 3, [0, 1, 2])
-        dist.monitored_barrier()
+        dist.monitored_barrier(dist.new_group(backend="gloo") if is_before(2, 14) else None)
         found.update(sent=sent, total=total, dealt=dealt, share=share, routed=routed)
         found.update(uneven=torch.cat(uneven), swapped=torch.cat(swapped), parts=torch.cat(parts or [own]))
         return {name: tensor.tolist() for name, tensor in found.items()}
@@ -183,8 +184,14 @@ def test_gloo_pairs_messages_by_their_tags():
 
 def test_groups():
     def program(rank):
+        make_pair = functools.cache(
+            lambda: dist.new_group([rank // 2 * 2, rank // 2 * 2 + 1], use_local_synchronization=True)
+        )
+        if is_before(2, 14):
+            # There, the members of such a group find each other only if they are in equally many groups.
+            make_pair()
         odd = dist.new_group([1, 3], backend="gloo")
-        pair = dist.new_group([rank // 2 * 2, rank // 2 * 2 + 1], use_local_synchronization=True)
+        pair = make_pair()
         split = split_group(split_ranks=[[3, 0], [1, 2]])
         mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
         sums = [reduced([rank], group=group)[0] for group in (pair, split, mesh.get_group("dp"))]
@@ -317,6 +324,9 @@ def trained(model, batch, optimizer=torch.optim.SGD):
 
 @pytest.mark.parametrize("style", STYLES)
 def test_training_equals_one_process(style):
+    if style == "fsdp and tp":
+        skip_before(2, 10, because="full_tensor gathers an uneven strided shard wrongly, on gloo too")
+
     def program(rank):
         model, batch = small_model()
         own = batch.chunk(2)[rank // 2] if style == "fsdp and tp" else batch.chunk(4)[rank]

@@ -30,6 +30,11 @@ def test_bad_input_raises():
         shardsim.run("missing.json")
 
 
+def test_an_unknown_backend_is_refused():
+    with pytest.raises(shardsim.InputError, match='backend must be "sim" or "cuda"'):
+        shardsim.run(WRONG, backend="mpi")
+
+
 def program(tensor):
     check = {"op": "check", "in": "x", "expect": {"data": [1.5, math.inf]}}
     return {"mesh": {"shape": [2]}, "tensors": {"x": {"shape": [2], **tensor}}, "steps": [check]}

@@ -176,7 +176,9 @@ def run(
         path, text = os.fspath(path_or_dict), None
     else:
         path, text = "scenario", to_json(path_or_dict)
-    as_json, as_text = _core.run(path, text, filter, seed, shapes_only, counterexamples, strict, require_proof, _module_of(backend))
+    as_json, as_text = _core.run(
+        path, text, filter, seed, shapes_only, counterexamples, strict, require_proof, _module_of(backend)
+    )
     report = json.loads(as_json)
     if report["errors"]:
         raise _core.InputError("\n".join(report["errors"]))

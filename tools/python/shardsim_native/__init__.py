@@ -1,4 +1,4 @@
-"""Holds the `shardsim` program and its backend. It is apart from `shardsim` so that the command loads no engine twice."""
+"""Holds the `shardsim` program and its backend, apart from the package, which the command need not wait for."""
 
 import os
 import signal

@@ -47,9 +47,10 @@ def _launch(options: argparse.Namespace) -> int:
         # As after any run that decides nothing, an older report at --output must not be left to be read.
         _core.publish_error(str(error), options.format, options.output)
         return 2
-    from ._launch import command
+    from ._launch import command, preload
 
     status = command.run(options)
+    preload.remove_files_of_imports()
     # Nothing is left to clean up, and unloading PyTorch would take a tenth of a short run.
     with contextlib.suppress(OSError):
         sys.stdout.flush()

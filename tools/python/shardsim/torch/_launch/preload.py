@@ -37,6 +37,12 @@ def preload(script: Path | None, module: str | None) -> None:
                 importlib.import_module(name)
 
 
+def remove_files_of_imports() -> None:
+    """For a process that ends without Python's clean-up. Older releases of PyTorch make a folder as they load."""
+    if folder := getattr(sys.modules.get("torch.distributed.nn.jit.instantiator"), "_TEMP_DIR", None):
+        folder.cleanup()
+
+
 def begins_by_importing(package: str, script: Path) -> bool:
     """Whether it imports the installed package before anything that could change what the package finds."""
     beside = [str(script.resolve().parent)]

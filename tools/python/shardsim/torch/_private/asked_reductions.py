@@ -1,4 +1,4 @@
-"""Learns a collective's reduction from its caller. PyTorch 2.9 hands an op its reduction in a box that cannot be read."""
+"""Learns a collective's reduction from its caller. PyTorch 2.9 hands it to an op in a box that cannot be read."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ _asked = threading.local()
 
 
 def asked_reduction() -> str:
-    """What calls from C++, as DDP's buckets do, asks for a sum."""
+    """A call that comes from C++, as those of DDP's buckets do, is a sum."""
     return getattr(_asked, "name", "sum")
 
 

@@ -15,14 +15,14 @@ from .._versions import installed
 def mended_methods() -> list[tuple[type, str, Callable[..., Any]]]:
     if installed() >= (2, 14):
         return []
-    from torch.distributed.pipelining.stage import PipelineStage
+    from torch.distributed.pipelining.stage import _PipelineStageBase
 
-    original = PipelineStage._get_init_p2p_neighbors_ops
+    original = _PipelineStageBase._get_init_p2p_neighbors_ops
 
-    def greetings(stage: PipelineStage) -> Any:
+    def greetings(stage: _PipelineStageBase) -> Any:
         messages = original(stage)
         for message in messages:
             message.tensor = torch.zeros(1, dtype=torch.float32, device=stage.device)
         return messages
 
-    return [(PipelineStage, "_get_init_p2p_neighbors_ops", greetings)]
+    return [(_PipelineStageBase, "_get_init_p2p_neighbors_ops", greetings)]

@@ -1,11 +1,10 @@
 """Lets one process run a script whose mesh has a fixed shape."""
 
-import sys
 from collections.abc import Callable, Sequence
 
 from torch.distributed.device_mesh import init_device_mesh
 
-from .patching import map_argument
+from .patching import map_argument, modules_holding
 
 
 def shrink_meshes(on_shrunk: Callable[[str], None]) -> None:
@@ -15,8 +14,5 @@ def shrink_meshes(on_shrunk: Callable[[str], None]) -> None:
         on_shrunk(str(tuple(shape)))
         return (1,) * len(shape)
 
-    # A test's module has imported it by name before the fork.
-    original = init_device_mesh
-    for module in list(sys.modules.values()):
-        if getattr(module, "__dict__", {}).get("init_device_mesh") is original:
-            map_argument(module, "init_device_mesh", 1, "mesh_shape", shrunk)
+    for module in modules_holding(init_device_mesh):
+        map_argument(module, "init_device_mesh", 1, "mesh_shape", shrunk)

@@ -53,6 +53,13 @@ def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
         allowed.append(wrapper)
 
 
+def modules_holding(function: Callable[..., Any]) -> list[ModuleType]:
+    """Those that have it under its own name. A test's module may have imported it so before the fork."""
+    return [
+        one for one in list(sys.modules.values()) if getattr(one, "__dict__", {}).get(function.__name__) is function
+    ]
+
+
 def map_argument(owner: Any, name: str, position: int, keyword: str, change: Callable[[Any], Any]) -> None:
     """Passes one argument of `owner.name` through `change`, whichever way it is given."""
 

@@ -3,8 +3,9 @@
 import importlib
 import inspect
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, urlparse
 
@@ -12,10 +13,12 @@ import torch.distributed as dist
 from torch.distributed import c10d_logger
 from torch.distributed import distributed_c10d as c10d
 
+from ..._versions import installed
 from ..groups import forget_meshes
 from ..pipeline_greetings import mended_methods
 from . import link, races, work
 from .group import BACKEND, Group
+from .patching import modules_holding, wrap
 from .store import Store, TCPStore
 
 
@@ -27,6 +30,8 @@ class _State:
     #: The process that each rank of the default group is.
     processes: range = range(1)
     allows_second_init: bool = False
+    #: How often each group has been split.
+    splits: Counter[dist.ProcessGroup] = field(default_factory=Counter)
 
 
 _state = _State()
@@ -78,6 +83,14 @@ def _making_ours(helper: Callable[..., Any]) -> Callable[..., Any]:
     return new_group
 
 
+def _name_of_split(parent: dist.ProcessGroup, ranks: list[int]) -> str:
+    if installed() >= (2, 14):
+        return str(c10d._process_group_name(ranks, use_hashed_name=True))
+    # Here PyTorch's name counts the rank's own groups, so the members' may differ. NCCL's splits meet all the same.
+    _state.splits[parent] += 1
+    return f"{parent.group_name}/split {_state.splits[parent]} at {ranks[0]}"
+
+
 def _split_group(
     parent_pg: Any = None,
     split_ranks: list[list[int]] | None = None,
@@ -92,7 +105,7 @@ def _split_group(
     members = dist.get_process_group_ranks(parent)
     own = next((ranks for ranks in split_ranks if parent.rank() in ranks), split_ranks[0])
     ranks = [members[place] for place in own]
-    name = c10d._process_group_name(ranks, use_hashed_name=True)
+    name = _name_of_split(parent, ranks)
     parent_backend, store = c10d._world.pg_map[parent]
     if parent.rank() not in own:
         return dist.GroupMember.NON_GROUP_MEMBER
@@ -101,6 +114,15 @@ def _split_group(
     group, _ = c10d._new_process_group_helper(len(own), place, ranks, backend or parent_backend, store, name, **options)
     c10d._world.pg_group_ranks[group] = {rank: place for place, rank in enumerate(ranks)}
     return group
+
+
+def _in_one_batch(post_each: Callable[..., Any], p2p_op_list: list[dist.P2POp]) -> Any:
+    """Before 2.14, `batch_isend_irecv` makes no batch on a subclass of ProcessGroup."""
+    c10d._check_p2p_op_list(p2p_op_list)
+    first = p2p_op_list[0]
+    with c10d._coalescing_manager(first.group, first.tensor.device, async_ops=True) as batch:
+        post_each(p2p_op_list)
+    return batch.works
 
 
 def _replace_inside(decorated: Any, make: Callable[[Any], Any]) -> None:
@@ -132,6 +154,8 @@ def install(world_size: int) -> None:
     _replace_inside(c10d.init_process_group, _skipping_second)
     _replace_inside(c10d.split_group, lambda original: _split_group)
     dist.TCPStore = importlib.import_module("torch.distributed.rendezvous").TCPStore = TCPStore  # type: ignore[attr-defined]
+    for module in modules_holding(dist.batch_isend_irecv) if installed() < (2, 14) else []:
+        wrap(module, "batch_isend_irecv", _in_one_batch)
     for owner, name, method in mended_methods():
         setattr(owner, name, method)
     races.install()

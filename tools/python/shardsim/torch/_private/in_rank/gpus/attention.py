@@ -1,13 +1,14 @@
 """Lets attention run on CPUs where PyTorch counts on a GPU's kernel: on DTensors, and in context parallelism."""
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.distributed.tensor import DTensor, Replicate
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ...._versions import installed
 from ..patching import Note, wrap
 from .gpu_only import GpuOnlyError
 
@@ -18,8 +19,7 @@ _kernels = torch.library.Library("aten", "IMPL")
 
 def map_attention(note: Note) -> None:
     def attend(original: Callable[..., Any], /, query: Any, key: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
-        dtensors = sys.modules.get("torch.distributed.tensor")
-        if dtensors is not None and isinstance(query, dtensors.DTensor):
+        if isinstance(query, DTensor):
             if _FLASH in query._op_dispatcher._custom_op_handlers:
                 note("ring attention's kernel")
             return _attend_dtensors(original, query, key, value, *args, **kwargs)
@@ -49,12 +49,23 @@ def _attend_dtensors(
     if attn_mask is not None or query.dim() != 4 or query.size(-1) != value.size(-1):
         if _FLASH in query._op_dispatcher._custom_op_handlers:
             raise GpuOnlyError("context parallel attention with a mask, or with values of another size than the keys,")
+        options = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale, "enable_gqa": enable_gqa}
         # The math kernel makes its causal mask as a plain tensor.
         with sdpa_kernel(SDPBackend.MATH), _plain_tensors_as_replicas(query._op_dispatcher):
-            return original(query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
+            if installed() >= (2, 12):
+                return original(query, key, value, attn_mask, **options)
+            # It also flattens the batch with the heads, which older releases cannot do to sharded heads.
+            whole = original(*map(_replicated, (query, key, value, attn_mask)), **options)
+            return whole.redistribute(placements=[one if one.is_shard() else Replicate() for one in query.placements])
     if torch.is_autocast_enabled("cpu"):
         query, key, value = (each.to(torch.get_autocast_dtype("cpu")) for each in (query, key, value))
     return _FLASH(query, key, value, dropout_p, is_causal, scale=scale)[0]
+
+
+def _replicated(tensor: Any) -> Any:
+    if not isinstance(tensor, DTensor):
+        return tensor
+    return tensor.redistribute(placements=[Replicate()] * tensor.device_mesh.ndim)
 
 
 @contextlib.contextmanager

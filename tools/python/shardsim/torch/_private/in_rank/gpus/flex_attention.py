@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 
 from ..patching import Note, when_imported, wrap
 
@@ -43,7 +44,9 @@ def _flex_attention(
         scores = query @ key.mT * (query.size(-1) ** -0.5 if scale is None else scale)
         if score_mod is not None:
             indices = (torch.arange(size, device="cpu") for size in scores.shape)
-            scores = flex._vmap_for_bhqkv(score_mod, prefix=(0,))(scores, *indices)
+            # Under vmap, older releases cannot index a tensor by a single position without it.
+            with TransformGetItemToIndex():
+                scores = flex._vmap_for_bhqkv(score_mod, prefix=(0,))(scores, *indices)
         if block_mask is not None:
             scores = scores.masked_fill(~_allowed(flex, block_mask, scores.shape), -torch.inf)
         output = (torch._safe_softmax(scores, -1) @ value).to(dtype)
@@ -58,7 +61,8 @@ def _allowed(flex: ModuleType, block_mask: Any, shape: torch.Size) -> Tensor:
 
     def cells(counts: Tensor, indices: Tensor) -> Tensor:
         rows, columns = block_mask.BLOCK_SIZE
-        blocks = flex._ordered_to_dense(counts, indices, -(-shape[3] // columns)).bool()
+        listed = indices.where(torch.arange(indices.size(-1)) < counts[..., None], -1)
+        blocks = (listed[..., None] == torch.arange(-(-shape[3] // columns))).any(-2)
         row, column = torch.arange(shape[2]) // rows, torch.arange(shape[3]) // columns
         return blocks[..., row[:, None], column]
 
