@@ -8,8 +8,8 @@ Release = tuple[int, int]
 OLDEST: Release = (2, 9)
 NEWEST_TESTED: Release = (2, 14)
 #: These two read DTensor's own decisions, through private interfaces that older releases lack.
-CAPTURE: Release = (2, 11)
-AUDIT: Release = (2, 10)
+CAPTURE: Release = (2, 12)
+AUDIT: Release = (2, 11)
 
 
 class TorchVersionError(ImportError):
