@@ -19,13 +19,14 @@ packages=$("$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))'
 # Inside build/, the environment can be copied as hard links.
 root=$(mktemp -d -p "$PWD/build")
 trap 'rm -rf "$root"' EXIT
-cp --archive --link --parents "$prefix" "$root"
+mkdir -p "$root$prefix"
+cp --archive --link "$prefix/." "$root$prefix"
 if [[ $stdlib == "$prefix"/* ]]; then
   tests/packages/bare_root.sh make "$root"
 else
   # A virtual environment, whose Python lies outside it.
   tests/packages/bare_root.sh make "$root" "$(realpath "$python")" "$stdlib"/lib-dynload/*.so
-  cp --archive --parents "$stdlib" "$root"
+  cp --archive "$stdlib/." "$root$stdlib"
   ln --symbolic --force "$(realpath "$python")" "$root$python"
 fi
 
@@ -65,6 +66,7 @@ if [[ ! -f build/libshardsim_cuda.so ]]; then
 fi
 readelf --dynamic "$root$packages/shardsim_native/libshardsim_cuda.so" |
   grep -E 'RUNPATH.*\[\$ORIGIN/[^:]+(:\$ORIGIN/[^:]+)*\]$'
+rm -rf "$root$packages/nvidia"
 on_cuda='import shardsim; shardsim.run({"mesh": {"shape": [2]}}, backend="cuda")'
 grep -E 'BackendError: .*lib(cublas|nccl)' <<<"$(exits_with 1 python -c "$on_cuda" 2>&1)"
 # The machine's own copies stand in for pip's.
