@@ -4,7 +4,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(_core BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNINGS ${sources} ../cli/output.cpp)
+# The package's name becomes a macro, in which clang-tidy would take its usual hyphen for a minus.
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources} ../cli/output.cpp
+                    BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend)
 target_link_libraries(_core PRIVATE shardsim_sim)
 install(TARGETS _core LIBRARY DESTINATION shardsim COMPONENT python)
 if(SKBUILD)
