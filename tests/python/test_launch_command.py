@@ -29,6 +29,8 @@ def launch(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     (tmp_path / "tmp").mkdir()
     environment = {key: value for key, value in os.environ.items() if key != "GITHUB_ACTIONS"}
+    # PyTorch makes this lasting cache as it is imported, and by default in TMPDIR.
+    environment.setdefault("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
 
     def run(*words, status):
         command = [sys.executable, "-m", "shardsim.torch", "run", *words]
