@@ -36,6 +36,10 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fno-semantic-interposition>")
 # GCC takes a source that is compiled with its neighbours for a header, where a type of an anonymous namespace is a fault.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # GCC would clear each new tensor with `rep stos`, which takes as long to start as the rest of making one.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-mmemset-strategy=libcall:-1:noalign>)
+endif()
 if(SHARDSIM_WERROR)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Werror>)
 endif()

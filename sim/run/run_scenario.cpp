@@ -21,7 +21,8 @@ void check_rules(const Scenario& scenario, const std::vector<RuleCheck>& checks,
                  const ScenarioSettings& settings, const DecidedRules& decided, ScenarioResult& result) {
   std::vector<RuleOutcome> outcomes(checks.size());
   const auto check = [&](int64_t i) {
-    outcomes[i] = decided.contains(i) ? decided.at(i) : checks[i].run(rule_settings(scenario, backend, settings));
+    outcomes[i] =
+        decided.contains(i) ? RuleOutcome(decided.at(i)) : checks[i].run(rule_settings(scenario, backend, settings));
     for (RuleVerdict& verdict : outcomes[i].verdicts) {
       verdict.entry = static_cast<int>(i);
       // Another process cannot send an op.

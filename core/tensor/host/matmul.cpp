@@ -8,8 +8,9 @@ namespace {
 
 /// Below this many multiplications, a product is added up in float64 for next to nothing.
 constexpr int64_t smallest_vectorised = 600;
-/// The output is cut into blocks of this side. Each copies its operands afresh, so smaller ones are slower.
-constexpr int64_t block_side = 1024;
+/// The output is cut into blocks for the threads. Each copies its operands afresh, so smaller ones are slower.
+constexpr int64_t block_rows = 1024;
+constexpr int64_t block_columns = 512;
 
 template <class T>
 void multiply_plainly(const Product<T>& p) {
@@ -50,18 +51,18 @@ Matrix<T> corner(const MatmulCall::Matrices& all, int64_t batch, int64_t row, in
 }  // namespace
 
 void matmul(const MatmulCall& call, const Tasks& tasks) {
-  const int64_t down = (call.rows + block_side - 1) / block_side;
-  const int64_t across = (call.columns + block_side - 1) / block_side;
-  const int64_t area = std::min(call.rows, block_side) * std::min(call.columns, block_side);
-  const int64_t cost = area * (std::min(call.depth, block_side) / 8 + 1);
+  const int64_t down = (call.rows + block_rows - 1) / block_rows;
+  const int64_t across = (call.columns + block_columns - 1) / block_columns;
+  const int64_t area = std::min(call.rows, block_rows) * std::min(call.columns, block_columns);
+  const int64_t cost = area * (std::min(call.depth, Tasks::grain) / 8 + 1);
   tasks.run(call.batch * down * across, cost, [&](int64_t begin, int64_t end) {
     visit_compute_type(call.dtype, [&]<class T>(T) {
       const auto multiply = kernel_for<T>(call);
       for (int64_t block = begin; block < end; ++block) {
         const int64_t batch = block / (down * across);
-        const int64_t row = block / across % down * block_side;
-        const int64_t column = block % across * block_side;
-        multiply({std::min(block_side, call.rows - row), call.depth, std::min(block_side, call.columns - column),
+        const int64_t row = block / across % down * block_rows;
+        const int64_t column = block % across * block_columns;
+        multiply({std::min(block_rows, call.rows - row), call.depth, std::min(block_columns, call.columns - column),
                   corner<T>(call.left, batch, row, 0), corner<T>(call.right, batch, 0, column),
                   reinterpret_cast<T*>(call.output) + (batch * call.rows + row) * call.columns + column, call.columns});
       }

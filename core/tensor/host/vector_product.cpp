@@ -22,6 +22,8 @@ constexpr int64_t run_depth = 256;
 /// With two packets for each row, the tile's totals fill three quarters of the registers.
 constexpr int tall_rows = sizeof(Widest<float>) == 64 ? 12 : 6;
 
+/// A panel is a tile's columns of the right operand. This many are copied at a time.
+constexpr int64_t block_panels = 16;
 /// How many rows of the right operand are asked for before they are needed.
 constexpr int64_t look_ahead = 16;
 
@@ -33,10 +35,13 @@ EIGEN_ALWAYS_INLINE Matrix<T> from(const Matrix<T>& matrix, int64_t row, int64_t
           matrix.column_stride};
 }
 
-template <class T>
-EIGEN_ALWAYS_INLINE void fetch_soon(const T* data, int64_t count) {
+/// By the number that a prefetch knows each by.
+enum class Cache : uint8_t { First = 3, Second = 2 };
+
+template <Cache Target, class T>
+EIGEN_ALWAYS_INLINE void fetch_into(const T* data, int64_t count) {
 #pragma GCC unroll 2
-  for (int64_t i = 0; i < count; i += cache_line<T>) __builtin_prefetch(data + i);
+  for (int64_t i = 0; i < count; i += cache_line<T>) __builtin_prefetch(data + i, 0, static_cast<int>(Target));
 }
 
 /// One run of the terms of some of a product's elements. The right operand's rows are dense.
@@ -55,7 +60,8 @@ EIGEN_ALWAYS_INLINE void multiply_tile(const Run<T>& run, int64_t row, int64_t c
   Lanes totals[Rows][Packets] = {};
   for (int64_t k = 0; k < p.depth; ++k) {
     const T* const right = p.right.data + k * p.right.row_stride + column;
-    if constexpr (Rows == tall_rows) fetch_soon(right + look_ahead * p.right.row_stride, Packets * lane_count<Lanes>);
+    if constexpr (Rows == tall_rows)
+      fetch_into<Cache::First>(right + look_ahead * p.right.row_stride, Packets * lane_count<Lanes>);
 #pragma GCC unroll 12
     for (int i = 0; i < Rows; ++i) {
       const auto factor = pset1<Lanes>(left.data[i * left.row_stride + k * left.column_stride]);
@@ -153,7 +159,12 @@ void multiply_large(const Run<T>& run, T* panels) {
         multiply_in_place<Widest<T>, 2>(tile());
         continue;
       }
-      for (int i = 0; i < tall_rows; ++i) fetch_soon(output + i * p.output_stride, columns);
+      // This tile's output, and its share of the rows that will be copied next.
+      constexpr int64_t share = run_depth / block_panels;
+      for (int i = 0; i < tall_rows; ++i) {
+        fetch_into<Cache::Second>(output + i * p.output_stride, columns);
+        fetch_into<Cache::Second>(from(p.left, row + tall_rows + i, column / columns * share).data, share);
+      }
       multiply_tile<Widest<T>, tall_rows, 2>(tile(), 0, 0);
     }
   }
@@ -163,7 +174,7 @@ void multiply_large(const Run<T>& run, T* panels) {
 
 template <class T>
 void multiply(const Product<T>& p) {
-  constexpr int64_t block_columns = 16 * panel_width<T>;
+  constexpr int64_t block_columns = block_panels * panel_width<T>;
   const bool repays_copies = p.rows >= 4 * tall_rows || (p.rows > 4 && p.depth * p.columns >= 1 << 16);
   const int64_t in_panels = repays_copies ? p.columns - p.columns % panel_width<T> : 0;
   Eigen::Matrix<T, Eigen::Dynamic, 1> panels(at_most(in_panels, block_columns) * at_most(p.depth, run_depth));
