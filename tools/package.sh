@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds, and leaves a .deb, a tarball and a wheel in build/dist.
+# Installs what is missing, builds, and leaves a .deb, a tarball, a wheel and the GPU check in build/dist.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 

@@ -19,6 +19,10 @@ auditwheel repair --only-plat --exclude 'libnccl.so.*' --exclude 'libcublas.so.*
 
 wheel unpack --dest "$scratch/unpacked" "$scratch"/repaired/*.whl
 contents=$(echo "$scratch"/unpacked/*)
+for library in fmt tbb; do
+  notice=/usr/share/doc/lib$library-dev/copyright
+  if [[ -f $notice ]]; then install -D --mode 644 "$notice" "$(echo "$contents"/*.dist-info)/licenses/$library"; fi
+done
 module=$contents/shardsim_native/libshardsim_cuda.so
 if [[ -f $module ]]; then
   # pip's NCCL and cuBLAS, of CUDA 13 or 12. auditwheel writes an RPATH, which LD_LIBRARY_PATH could not override.
