@@ -30,6 +30,8 @@ class Tasks {
 
 // See Device.
 void map(const MapCall& call, const Tasks& tasks);
+/// A map of `Copy` between views of one dtype.
+void copy(const MapCall& call, const Tasks& tasks);
 bool is_identical(const MapCall& call, const Tasks& tasks);
 void reduce(const LineCall& call, Reducer reducer, const Tasks& tasks);
 void scan(const LineCall& call, const Tasks& tasks);

@@ -1,6 +1,5 @@
 // A functor's loop sees only dense arrays of its compute type. Other operands pass through small tiles, so the code
 // grows with functors plus dtypes, not with their product.
-#include <atomic>
 #include <span>
 
 #include "core/tensor/element.hpp"
@@ -152,49 +151,13 @@ void map_range(const MapCall& call, int64_t begin, int64_t end) {
   }
 }
 
-void copy_range(const MapCall& call, int64_t begin, int64_t end) {
-  const View& source = call.inputs[0];
-  const View& target = call.output;
-  visit_width(target.dtype, [&]<class Word>(Word) {
-    for (Cursor cursor(call.extent, begin, end); !cursor.done(); cursor.next()) {
-      copy_run(cursor.start<Word>(target), cursor.step(target), cursor.start<Word>(source), cursor.step(source),
-               cursor.length());
-    }
-  });
-}
-
-bool is_identical_in(const MapCall& call, int64_t begin, int64_t end) {
-  const View& one = call.output;
-  const View& other = call.inputs[0];
-  bool is_same = true;
-  visit_width(one.dtype, [&]<class Word>(Word) {
-    for (Cursor cursor(call.extent, begin, end); is_same && !cursor.done(); cursor.next()) {
-      const int64_t run = cursor.step(one) == 1 && cursor.step(other) == 1 ? cursor.length() : 1;
-      const Word* const a = cursor.start<Word>(one);
-      const Word* const b = cursor.start<Word>(other);
-      for (int64_t i = 0; is_same && i < cursor.length(); i += run)
-        is_same = std::memcmp(a + i * cursor.step(one), b + i * cursor.step(other), run * sizeof(Word)) == 0;
-    }
-  });
-  return is_same;
-}
-
 }  // namespace
-
-bool is_identical(const MapCall& call, const Tasks& tasks) {
-  std::atomic<bool> is_same = true;
-  tasks.run(call.extent.count, 1, [&](int64_t begin, int64_t end) {
-    if (is_same && !is_identical_in(call, begin, end)) is_same = false;
-  });
-  return is_same;
-}
 
 void map(const MapCall& call, const Tasks& tasks) {
   const View& source = call.inputs[0];
-  const bool copies =
-      call.functor == functor_id<functors::Copy> && source.data != nullptr && source.dtype == call.output.dtype;
+  if (call.functor == functor_id<functors::Copy> && source.data != nullptr && source.dtype == call.output.dtype)
+    return copy(call, tasks);
   tasks.run(call.extent.count, 1, [&](int64_t begin, int64_t end) {
-    if (copies) return copy_range(call, begin, end);
     visit_compute_type(call.compute, [&]<class T>(T) { map_range<T>(call, begin, end); });
   });
 }

@@ -19,13 +19,12 @@ constexpr int64_t cache_line = 64 / sizeof(T);
 
 /// Terms are added up this many at a time, which keeps a long sum's rounding small and its operands in the cache.
 constexpr int64_t run_depth = 256;
-/// With two packets for each row, the tile's totals fill three quarters of the registers.
-constexpr int tall_rows = sizeof(Widest<float>) == 64 ? 12 : 6;
+/// The totals of a full tile fill three quarters of the registers.
+constexpr int full_rows = 6;
+constexpr int full_packets = sizeof(Widest<float>) == 64 ? 4 : 2;
 
 /// A panel is a tile's columns of the right operand. This many are copied at a time.
-constexpr int64_t block_panels = 16;
-/// How many rows of the right operand are asked for before they are needed.
-constexpr int64_t look_ahead = 16;
+constexpr int64_t block_panels = 32 / full_packets;
 
 constexpr int64_t at_most(int64_t count, int64_t limit) { return count < limit ? count : limit; }
 
@@ -35,13 +34,11 @@ EIGEN_ALWAYS_INLINE Matrix<T> from(const Matrix<T>& matrix, int64_t row, int64_t
           matrix.column_stride};
 }
 
-/// By the number that a prefetch knows each by.
-enum class Cache : uint8_t { First = 3, Second = 2 };
-
-template <Cache Target, class T>
-EIGEN_ALWAYS_INLINE void fetch_into(const T* data, int64_t count) {
-#pragma GCC unroll 2
-  for (int64_t i = 0; i < count; i += cache_line<T>) __builtin_prefetch(data + i, 0, static_cast<int>(Target));
+/// Into the second cache.
+template <class T>
+EIGEN_ALWAYS_INLINE void fetch_ahead(const T* data, int64_t count) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; i += cache_line<T>) __builtin_prefetch(data + i, 0, 2);
 }
 
 /// One run of the terms of some of a product's elements. The right operand's rows are dense.
@@ -58,21 +55,20 @@ EIGEN_ALWAYS_INLINE void multiply_tile(const Run<T>& run, int64_t row, int64_t c
   const Product<T>& p = run.product;
   const Matrix<T> left = from(p.left, row, 0);
   Lanes totals[Rows][Packets] = {};
+#pragma GCC unroll 4
   for (int64_t k = 0; k < p.depth; ++k) {
     const T* const right = p.right.data + k * p.right.row_stride + column;
-    if constexpr (Rows == tall_rows)
-      fetch_into<Cache::First>(right + look_ahead * p.right.row_stride, Packets * lane_count<Lanes>);
-#pragma GCC unroll 12
+#pragma GCC unroll 6
     for (int i = 0; i < Rows; ++i) {
       const auto factor = pset1<Lanes>(left.data[i * left.row_stride + k * left.column_stride]);
-#pragma GCC unroll 2
+#pragma GCC unroll 4
       for (int j = 0; j < Packets; ++j)
         totals[i][j] = pmadd(factor, ploadu<Lanes>(right + j * lane_count<Lanes>), totals[i][j]);
     }
   }
-#pragma GCC unroll 12
+#pragma GCC unroll 6
   for (int i = 0; i < Rows; ++i) {
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (int j = 0; j < Packets; ++j) {
       T* const target = p.output + (row + i) * p.output_stride + column + j * lane_count<Lanes>;
       pstoreu(target, run.adds ? padd(ploadu<Lanes>(target), totals[i][j]) : totals[i][j]);
@@ -114,7 +110,7 @@ EIGEN_ALWAYS_INLINE Matrix<T> copy_rows(const Matrix<T>& source, int64_t rows, i
 }
 
 template <class T>
-constexpr int64_t panel_width = 2 * lane_count<Widest<T>>;
+constexpr int64_t panel_width = full_packets * lane_count<Widest<T>>;
 
 /// Reads the operands where they lie, but for a right one whose rows are not dense.
 template <class T>
@@ -145,9 +141,9 @@ void multiply_large(const Run<T>& run, T* panels) {
                 columns);
     }
   }
-  alignas(64) T left_rows[tall_rows * left_stride];
-  for (int64_t row = 0; row < p.rows; row += tall_rows) {
-    const int64_t rows = at_most(p.rows - row, tall_rows);
+  alignas(64) T left_rows[full_rows * left_stride];
+  for (int64_t row = 0; row < p.rows; row += full_rows) {
+    const int64_t rows = at_most(p.rows - row, full_rows);
     const Matrix<T> left = copy_rows(from(p.left, row, 0), rows, p.depth, left_rows, left_stride);
     for (int64_t column = 0; column < p.columns; column += columns) {
       T* const output = p.output + row * p.output_stride + column;
@@ -155,17 +151,17 @@ void multiply_large(const Run<T>& run, T* panels) {
       const auto tile = [&] {
         return Run<T>{{rows, p.depth, columns, left, right, output, p.output_stride}, run.adds};
       };
-      if (rows < tall_rows) {
+      if (rows < full_rows) {
         multiply_in_place<Widest<T>, 2>(tile());
         continue;
       }
       // This tile's output, and its share of the rows that will be copied next.
       constexpr int64_t share = run_depth / block_panels;
-      for (int i = 0; i < tall_rows; ++i) {
-        fetch_into<Cache::Second>(output + i * p.output_stride, columns);
-        fetch_into<Cache::Second>(from(p.left, row + tall_rows + i, column / columns * share).data, share);
+      for (int i = 0; i < full_rows; ++i) {
+        fetch_ahead(output + i * p.output_stride, columns);
+        fetch_ahead(from(p.left, row + full_rows + i, column / columns * share).data, share);
       }
-      multiply_tile<Widest<T>, tall_rows, 2>(tile(), 0, 0);
+      multiply_tile<Widest<T>, full_rows, full_packets>(tile(), 0, 0);
     }
   }
 }
@@ -175,7 +171,7 @@ void multiply_large(const Run<T>& run, T* panels) {
 template <class T>
 void multiply(const Product<T>& p) {
   constexpr int64_t block_columns = block_panels * panel_width<T>;
-  const bool repays_copies = p.rows >= 4 * tall_rows || (p.rows > 4 && p.depth * p.columns >= 1 << 16);
+  const bool repays_copies = p.rows >= 48 || (p.rows > 4 && p.depth * p.columns >= 1 << 16);
   const int64_t in_panels = repays_copies ? p.columns - p.columns % panel_width<T> : 0;
   Eigen::Matrix<T, Eigen::Dynamic, 1> panels(at_most(in_panels, block_columns) * at_most(p.depth, run_depth));
   for (int64_t column = 0; column < p.columns;) {

@@ -134,6 +134,22 @@ TEST_CASE("Tensors are identical only if every element is, however they are stri
   CHECK_FALSE(is_known_identical(x, reshape(x, {400, 300})));
 }
 
+TEST_CASE("Long rows of a large tensor are copied and compared to the last element", "[tensor]") {
+  const auto in_tasks = make_host_device([](int64_t count, const std::function<void(int64_t)>& task) {
+    while (count > 0) task(--count);
+  });
+  const Tensor view = narrow(to_device(noise({803, 900}), in_tasks.get()), 1, 5, 777);
+  const Tensor copy = contiguous(view);
+  CHECK(largest(copy - view) == 0);
+  CHECK(is_known_identical(view, copy));
+  for (const int64_t changed : {776, 777, 3 * 777 + 64, 65535, 65536, 803 * 777 - 1}) {
+    const Scalar before = copy.at(changed);
+    copy.set(changed, 100);
+    CHECK_FALSE(is_known_identical(view, copy));
+    copy.set(changed, before);
+  }
+}
+
 TEST_CASE("Every half value survives a trip through float", "[tensor]") {
   int changed = 0;
   for (uint32_t bits = 0; bits <= UINT16_MAX; ++bits) {
