@@ -12,7 +12,7 @@ declare -A share=([suite]=70 [scenarios]=20 [timing]=45 [nccl]=30 [stall]=35 [sp
 total_seconds=465
 
 here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
-if [[ -d $here/tools ]]; then
+if [[ ! -f $here/../CMakeLists.txt || $here != */tools ]]; then
   root=$here binaries=bin destination=$PWD remedy="copy the whole folder"
 else
   root=${here%/*} binaries=build destination=$root/build/gpu_check
@@ -20,6 +20,10 @@ else
 fi
 if [[ ${1:-} == -* ]]; then
   sed -n '2,5s/^# //p' "${BASH_SOURCE[0]}" >&2
+  exit 2
+fi
+if [[ ${1:-} && ${share[$1]:-} ]]; then
+  echo "the folder for the logs comes before the stages, as in: ${0##*/} . $*" >&2
   exit 2
 fi
 destination=$(realpath -m "${1:-$destination}")
@@ -35,7 +39,20 @@ for stage in "${stages[@]}"; do
 done
 
 archive=$destination/gpu-check-logs.tar.gz
-mkdir -p "$destination" && : >"$archive" && scratch=$(realpath "$(mktemp -d)") && cd "$root" || exit 2
+if ! { mkdir -p "$destination" && [[ -w $destination && (-w $archive || ! -e $archive) ]]; }; then
+  echo "$archive cannot be written: name another LOG_FOLDER" >&2
+  exit 2
+fi
+if ! scratch=$(mktemp -d); then
+  echo "there is nowhere for temporary files: set TMPDIR to a folder that can be written" >&2
+  exit 2
+fi
+scratch=$(realpath "$scratch")
+# The loader's folders may be named from the current one, which is about to change.
+IFS=: read -ra folders <<<"${LD_LIBRARY_PATH:-}"
+for i in "${!folders[@]}"; do [[ ${folders[i]} == [/$]* ]] || folders[i]=$PWD/${folders[i]}; done
+LD_LIBRARY_PATH=$(IFS=: && echo "${folders[*]}")
+cd "$root" || exit 2
 logs=$scratch/gpu-check-logs running=
 mkdir "$logs" "$scratch/libraries"
 
@@ -56,9 +73,10 @@ leave_logs() {
 trap leave_logs EXIT
 trap 'say "INTERRUPTED"; exit 1' HUP INT TERM
 
-for file in shardsim libshardsim_cuda.so shardsim_backend_tests shardsim_gpu_timing shardsim_gpu_order; do
-  [[ -f $binaries/$file ]] && continue
-  say "NOT RUN: $binaries/$file is missing; $remedy"
+for file in "$binaries"/{shardsim,libshardsim_cuda.so,shardsim_{backend_tests,gpu_timing,gpu_order}} \
+  tools/gpu_{libraries.sh,stages.sh,timing.py} scenarios; do
+  [[ -e $file ]] && continue
+  say "NOT RUN: $file is missing; $remedy"
   exit 2
 done
 

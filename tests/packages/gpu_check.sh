@@ -90,6 +90,9 @@ check_found() {
 }
 check_found /usr/lib /usr/lib
 check_found /here /there LD_LIBRARY_PATH=/here:/there
+never_said using
+check_found /tmp/here /there LD_LIBRARY_PATH=here:/there
+never_said using
 check_found /usr/local/cuda-13.0/lib64 /usr/local/cuda-13.0/targets/x86_64-linux/lib
 check_found /envs/ml/lib /envs/ml/lib CONDA_PREFIX=/envs/ml
 for packages in /usr/local/lib/python3.12/dist-packages "/srv/an app/.venv/lib/python3.10/site-packages"; do
@@ -136,6 +139,15 @@ check 1 SHARDSIM_CHECK_SMALL=1 SHARDSIM_DOUBLE_BUFFERS_SENDS=1 -- nccl order san
 said "failed: nccl order; not run: sanitizer" "DIFFERS  both send first"
 expect 2 in_root "$inside/gpu_check.sh" /logs no_such_stage
 said "unknown stage"
+expect 2 in_root "$inside/gpu_check.sh" suite
+said "comes before the stages"
+expect 2 in_root TMPDIR=/nowhere "$inside/gpu_check.sh" /logs
+said "set TMPDIR"
+[[ -s $root/logs/gpu-check-logs.tar.gz ]] || fail "it emptied the archive of an earlier run"
+mv "$root$inside/tools" "$scratch/tools"
+check 2
+said "copy the whole folder"
+mv "$scratch/tools" "$root$inside/tools"
 
 echo "-- the timing with a Python, and the script in the checkout"
 expect 0 env SHARDSIM_CHECK_SMALL=1 "$root$inside/gpu_check.sh" "$scratch/logs" timing

@@ -1,9 +1,11 @@
 """Imports, randomness and half types, as the launcher sets them up in each process."""
 
+import gc
 import os
 import random
 import sys
 import warnings
+import weakref
 
 import pytest
 
@@ -22,6 +24,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from shardsim.torch._launch.preload import begins_by_importing, preload  # noqa: E402
 from shardsim.torch._private.in_rank import accumulation  # noqa: E402
 from shardsim.torch._private.in_rank.gpus import map_gpus  # noqa: E402
+from shardsim.torch._private.in_rank.module_names import name_modules  # noqa: E402
 from shardsim.torch._private.in_rank.randomness import draw_dtensors_whole, seed_rank, turn_dropout_off  # noqa: E402
 from shardsim.torch._private.in_rank.shared_shapes import share_shapes  # noqa: E402
 from shardsim.torch._private.in_rank.widening import watch_half_types, widen_half_types  # noqa: E402
@@ -250,3 +253,15 @@ def test_shapes_that_one_process_has_shared_are_those_that_another_would_find(tm
     files[0].write_bytes(files[0].read_bytes()[:20])
     assert on_gloo(1, shapes, lambda rank: share_shapes(tmp_path)) == wanted
     assert sorted(tmp_path.iterdir()) == files
+
+
+def test_the_search_for_modules_keeps_no_other_object_alive():
+    model, other = nn.Linear(2, 2), torch.ones(2)
+    gone = weakref.ref(other)
+    gc.disable()
+    try:
+        assert name_modules([model], set()) == [("", model)]
+        del other
+        assert gone() is None
+    finally:
+        gc.enable()

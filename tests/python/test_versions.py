@@ -4,12 +4,15 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
+from torch.distributed.tensor.placement_types import Shard, _StridedShard
 
 import shardsim.torch
 from shardsim.torch import _versions
+from shardsim.torch._private.groups import placements_of
 
 LAUNCH = ["run", "--nproc-per-node", "2", __file__]
 
@@ -99,3 +102,15 @@ def test_a_crash_is_no_finding(words, module):
     assert done.returncode == 3
     assert "Traceback" in done.stderr
     assert done.stderr.endswith("internal error, which is a bug in shardsim\n")
+
+
+def test_capture_names_its_own_version(complaint, tmp_path):
+    done = python("-c", "from shardsim.torch import capture", folder=tmp_path)
+    assert complaint in done.stderr.splitlines()[-1]
+    assert f"capture needs PyTorch {_versions.spelt(_versions.CAPTURE)} or later" in done.stderr.splitlines()[-1]
+
+
+def test_an_order_that_strided_shards_stand_for_is_counted_once():
+    spec_of_2_10 = SimpleNamespace(shard_order=[SimpleNamespace(mesh_dims=(1, 0))])
+    tensor = SimpleNamespace(placements=(_StridedShard(0, split_factor=2), Shard(0)), _spec=spec_of_2_10)
+    assert placements_of(tensor) == ["_S(0, 2)", "S(0)"]

@@ -24,7 +24,7 @@ mkdir -p "$folder"/{bin,tools,licences}
 cp tools/gpu_check.sh "$folder"
 cp tools/gpu_{libraries.sh,stages.sh,timing.py} "$folder/tools"
 cp -r scenarios "$folder"
-cp docs/cuda.md "$folder"
+cp docs/{cuda,order}.md "$folder"
 built=("${programs[@]/#/build/}" build/libshardsim_cuda.so)
 install --strip "${built[@]}" "$folder/bin"
 

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._versions import TorchVersionError, require_torch
+from ._versions import CAPTURE, TorchVersionError, require_torch
 
 if TYPE_CHECKING:
     from ._capture import Capture, CaptureError, capture
@@ -37,7 +37,12 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        require_torch("shardsim.torch")
+        try:
+            require_torch("shardsim.torch")
+        except TorchVersionError:
+            if name == "capture":
+                require_torch(name, CAPTURE)
+            raise
         return getattr(importlib.import_module(_MODULE_OF[name], __name__), name)
 
 

@@ -68,6 +68,10 @@ def _turns(tensor: DTensor) -> dict[int, int]:
     """By mesh dimension, for the tensor dimensions that are not cut from left to right."""
     if _RELEASE < (2, 10):
         return {}
+    # Strided shards may stand for an order. Some releases then also store the order, which must not count twice.
+    is_strided = any(isinstance(one, _StridedShard) for one in tensor.placements)
+    if is_strided and getattr(tensor._spec, "use_strided_shard_as_shard_order", True):
+        return {}
     orders = [entry.mesh_dims for entry in tensor._spec.shard_order or ()]
     return {dim: turn for order in orders if list(order) != sorted(order) for turn, dim in enumerate(order)}
 

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from torch import nn
 
@@ -26,7 +27,8 @@ def name_modules(called: Iterable[nn.Module], trained: set[int]) -> list[tuple[s
     A script may call a model's parts and never the model, so the models are looked for among all live objects.
     """
     order = {id(module): number for number, module in enumerate(called)}
-    live = {id(one): one for one in (*called, *gc.get_objects()) if issubclass(type(one), nn.Module)}
+    # A list that joined these would be among the objects, and by holding itself keep them all alive.
+    live = {id(one): one for one in chain(called, gc.get_objects()) if issubclass(type(one), nn.Module)}
     live = {key: module for key, module in live.items() if "_modules" in vars(module)}
     inner = {id(child) for module in live.values() for child in module._modules.values()}
     models = []
