@@ -1,3 +1,4 @@
+#include "core/base/dims.hpp"
 #include "core/tensor/element.hpp"
 #include "core/tensor/functors/functor.hpp"
 #include "core/tensor/host/kernels.hpp"
@@ -51,8 +52,8 @@ Matrix<T> corner(const MatmulCall::Matrices& all, int64_t batch, int64_t row, in
 }  // namespace
 
 void matmul(const MatmulCall& call, const Tasks& tasks) {
-  const int64_t down = (call.rows + block_rows - 1) / block_rows;
-  const int64_t across = (call.columns + block_columns - 1) / block_columns;
+  const int64_t down = ceil_div(call.rows, block_rows);
+  const int64_t across = ceil_div(call.columns, block_columns);
   const int64_t area = std::min(call.rows, block_rows) * std::min(call.columns, block_columns);
   const int64_t cost = area * (std::min(call.depth, Tasks::grain) / 8 + 1);
   tasks.run(call.batch * down * across, cost, [&](int64_t begin, int64_t end) {

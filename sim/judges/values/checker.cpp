@@ -236,18 +236,13 @@ void Checker::check_call(const CheckedCall& call, const std::vector<Observed>& v
         if (!errors) errors = errors_of(std::cref(again), terms);
         return errors ? std::optional((*errors)[i]) : std::nullopt;
       };
-      const std::optional<Mismatch> mismatch = judge(subject, outputs[i], rank, ranks,
-                                                     {Basis::OneStep,
-                                                      {},
-                                                      wanted[i],
-                                                      terms,
-                                                      call.rule_was_forced,
-                                                      !call.rule_was_forced,
-                                                      std::cref(errors_of_output)});
+      const bool is_claim = call.rule_was_forced;
+      Question reference{Basis::OneStep, {}, wanted[i], terms, is_claim, !is_claim, std::cref(errors_of_output)};
+      const std::optional<Mismatch> mismatch = judge(subject, outputs[i], rank, ranks, std::move(reference));
       if (!mismatch) continue;
       return fail(outputs[i], *mismatch,
                   outputs[i].classes()->has(rank)
-                      ? repeated_operand(call, values, operands, i, outputs[i].on(rank).value)
+                      ? repeated_operand(call, values, operands, i, outputs[i].value_on(rank))
                       : "");
     }
   }
